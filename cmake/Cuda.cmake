@@ -1,0 +1,1 @@
+# The CUDA and NCCL modules, built where a toolkit is found.

@@ -1,0 +1,143 @@
+/* What a backend is asked to compute: stages, a loss, an optimiser, and the rows that they run on.
+ * Plain data, the same on the host and on a device.
+ *
+ * A row's *units* are numbered in (y, x, channel) order. A flat row of n values has n channels and one pixel.
+ * Random draws are keyed by that number (base/random.h). */
+#pragma once
+
+#include "base/type.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct {
+  int channels, height, width;
+} shape;
+
+static inline int shape_units(shape s) { return s.channels * s.height * s.width; }
+
+/* ---- Stages: output = dropout(activation(operation(input))) ---- */
+
+typedef enum {
+  STAGE_DENSE, /* the input may be an image; the output is flat */
+  STAGE_CONV,
+  STAGE_AVGPOOL,   /* divides by the whole window, padding included */
+  STAGE_MAXPOOL,   /* the first of equal cells wins, in row order */
+  STAGE_STOCHPOOL, /* see below */
+  STAGE_COPY,      /* keeps the shape, or flattens an image in (channel, y, x) order */
+} stage_kind;
+
+/* Stochastic pooling, with a = max(cell, 0) over the cells that lie inside the image. Training takes the
+ * 16-bit draw d of the output unit (RANDOM_POOL, the stage's `layer`) and picks the first cell, in row order,
+ * at which the running sum of a exceeds (d + 0.5) / 65536 times the whole sum. Evaluation gives sum(a * a) /
+ * sum(a). A window whose sum is zero gives zero and passes no gradient. */
+
+typedef enum { ACTIVATION_NONE, ACTIVATION_SIGMOID, ACTIVATION_TANH, ACTIVATION_RELU } activation;
+
+typedef struct {
+  int height, width, stride_y, stride_x, pad_y, pad_x;
+} window;
+
+/* Training zeroes a unit whose 16-bit draw (RANDOM_DROPOUT, `layer`) is below `threshold` and multiplies the
+ * others by `train_scale`. Evaluation multiplies every unit by `eval_scale`. */
+typedef struct {
+  uint32_t threshold; /* the rate times 65536, rounded; 0 means no dropout, and the scales are not read */
+  float train_scale, eval_scale;
+  int layer;
+} dropout;
+
+typedef struct {
+  stage_kind kind;
+  shape in, out;
+  window window; /* convolutions and pools */
+  activation activation;
+  dropout dropout;
+  int layer; /* the operation's position in the net */
+} stage;
+
+static inline bool stage_has_weights(const stage *s) {
+  return s->kind == STAGE_DENSE || s->kind == STAGE_CONV;
+}
+
+/* The weights that feed one output channel. */
+static inline int stage_fan_in(const stage *s) {
+  return s->kind == STAGE_CONV ? s->in.channels * s->window.height * s->window.width : shape_units(s->in);
+}
+
+/* Its weights and biases together. */
+static inline size_t stage_parameters(const stage *s) {
+  return stage_has_weights(s) ? (size_t)s->out.channels * ((size_t)stage_fan_in(s) + 1) : 0;
+}
+
+/* ---- The loss of one row, with n outputs y and targets t ----
+ * A class label stands for a one-hot t; with a single output it is t itself, 0 or 1. */
+
+typedef enum {
+  LOSS_MSE,     /* sum((y - t)^2) / n */
+  LOSS_MAE,     /* sum(|y - t|) / n */
+  LOSS_BCE,     /* -sum(t log y + (1 - t) log(1 - y)) / n, from the input of the last stage's sigmoid */
+  LOSS_XENT,    /* -sum(t log softmax(y)) */
+  LOSS_SSE,     /* sum((y - t)^2) / 2 */
+  LOSS_BPTRAIN, /* sum((y - t)^2), but the error is y - t at the last activation's input, with no derivative
+                 */
+} loss_kind;
+
+/* ---- The optimiser, by PyTorch's formulas. Biases do not decay. ---- */
+
+typedef enum { OPTIMIZER_SGD, OPTIMIZER_ADAMW } optimizer_kind;
+
+#define ADAMW_BETA1 0.9
+#define ADAMW_BETA2 0.999
+#define ADAMW_EPSILON 1e-8
+
+typedef struct {
+  optimizer_kind kind;
+  bool has_momentum; /* SGD keeps a velocity: some step's momentum is not zero */
+  float weight_decay;
+  float clip; /* the gradient is multiplied by min(1, clip / (norm + 1e-6)); 0 is off */
+} optimizer;
+
+/* ---- Rows ---- */
+
+enum { NOISE_ESTIMATE_FRAMES = 6 };
+
+/* How a row is made of a slab's frames. */
+typedef struct {
+  int32_t first;     /* the window's first frame; it may lie before `low` */
+  int32_t low, high; /* the sentence's first and last frame: window frames are clamped to these */
+  int32_t target;    /* the row of the slab's targets */
+} row_descriptor;
+
+/* Data on the device. */
+typedef struct {
+  const void *frames;  /* [frames][frame_width] */
+  const void *targets; /* [targets][outputs] DT_F32 or [targets] DT_I32; NULL if only outputs are wanted */
+  const row_descriptor *rows; /* in the order of use */
+  dt_type frame_type;         /* DT_F32 or DT_U8 */
+  dt_type target_type;        /* DT_F32 values or DT_I32 class labels */
+} slab;
+
+/* How the gather turns frames into the first stage's input: `context` frames one after another, then, with
+ * `noise_estimate`, the mean of the first NOISE_ESTIMATE_FRAMES frames of low..high (or of all, if fewer).
+ * Column c of each is (value - mean[c]) * scale[c]. The arrays are host memory, copied when a plan is made.
+ */
+typedef struct {
+  int frame_width, context;
+  bool noise_estimate;
+  const float *mean, *scale; /* [frame_width]; both NULL for none */
+  const int32_t *columns; /* [frame_width]: place p of a frame takes column columns[p]; NULL for p itself */
+  const float *target_mean,
+      *target_scale; /* [outputs], applied alike to DT_F32 targets; both NULL for none */
+  dropout dropout;
+} gather_spec;
+
+/* What differs from one step to the next. Steps read these on the device, so one graph serves them all. */
+typedef struct {
+  int64_t first_row;  /* this rank's first descriptor in the slab */
+  int32_t rows;       /* this rank's live rows, from 0 to the plan's `rows`; the rest carry no error */
+  int32_t global_row; /* the place of this rank's first row in the global bunch: it keys the draws */
+  uint32_t step;      /* from 0 over the whole run: it keys the draws */
+  float row_weight;   /* the gradient is this times the sum over rows: 1 / (rows in the global bunch) */
+  float lr, momentum; /* AdamW does not read `momentum` */
+  float adam_first, adam_second; /* 1 / (1 - beta1^t) and 1 / sqrt(1 - beta2^t), for t = step + 1 */
+} step_args;
