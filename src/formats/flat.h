@@ -1,0 +1,13 @@
+/* Flat weight files: every layer's weights as [inputs][outputs], then every layer's biases, and no shapes.
+ * FORMAT_BIN is little-endian float32, and FORMAT_TXT is a value a line. */
+#pragma once
+
+#include "src/formats/format.h"
+#include "src/formats/wts.h"
+
+/* The file's values as they come. Free `*values`. */
+dt_status flat_read_values(const char *path, file_format format, float **values, size_t *count);
+
+/* Allocates and fills `stack->values` for the layers that the caller has set. */
+dt_status flat_read(const char *path, file_format format, dense_stack *stack);
+dt_status flat_write(const char *path, file_format format, const dense_stack *stack);

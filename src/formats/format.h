@@ -1,0 +1,30 @@
+/* Which format a file is in. */
+#pragma once
+
+#include "base/error.h"
+
+typedef enum {
+  FORMAT_UNKNOWN,
+  /* Data: src/formats/table.h */
+  FORMAT_PFILE,
+  FORMAT_IDX,
+  FORMAT_NPY,
+  FORMAT_HTK,
+  /* Statistics: src/formats/norm.h */
+  FORMAT_NORM,
+  /* Weights: src/formats/safetensors.h, wts.h and flat.h */
+  FORMAT_SAFETENSORS,
+  FORMAT_WTS,
+  FORMAT_BIN,
+  FORMAT_TXT,
+} file_format;
+
+/* "pfile", "IDX", ... */
+const char *format_name(file_format format);
+
+/* The format that a path's ending stands for: that of a file to be written. */
+file_format format_from_name(const char *path);
+
+/* The format of an existing file, by its content. Only .bin, .txt and norm files, which are bare numbers, go
+ * by their name. */
+dt_status format_detect(const char *path, file_format *format);

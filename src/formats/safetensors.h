@@ -1,0 +1,58 @@
+/* safetensors files: named tensors, and metadata that is a JSON object of strings. */
+#pragma once
+
+#include "base/file.h"
+
+#include <jansson.h>
+
+enum {
+  TENSOR_MAX_RANK = 8,
+  SAFETENSORS_MAX_HEADER = 100000000, /* bytes, as in the reference library */
+};
+
+typedef struct {
+  const char *name;
+  const char *dtype; /* "F32", "F64", "I64", "U8", ... */
+  int rank;
+  int64_t dims[TENSOR_MAX_RANK];
+  const void *values; /* writing only */
+  int64_t offset;     /* reading only: in the file */
+} tensor;
+
+/* Its number of elements. */
+int64_t tensor_count(const tensor *t);
+
+typedef struct {
+  file_reader file;
+  json_t *header;
+  json_t *metadata; /* NULL if there is none */
+  tensor *tensors;  /* in the order of their data */
+  int count;
+  bool has_checksum; /* and it was found right */
+} safetensors;
+
+/* Checks that the tensors fill the file exactly, and the checksum if there is one. Close it even on failure. */
+dt_status safetensors_open(const char *path, safetensors *file);
+void safetensors_close(safetensors *file);
+
+/* NULL if absent. */
+const tensor *safetensors_find(const safetensors *file, const char *name);
+const char *safetensors_text(const safetensors *file, const char *key);
+
+/* Reads a tensor as it is stored. One that is missing, or of another type or element count, is refused. */
+dt_status safetensors_read(const safetensors *file, const char *name, const char *dtype, int64_t count,
+                           void *to);
+
+/* Reads a tensor of F16, BF16, F32 or F64 as floats. */
+dt_status safetensors_read_floats(const safetensors *file, const tensor *t, float *to);
+
+typedef struct {
+  const tensor *tensors;
+  int count;
+  const json_t *metadata; /* may be NULL */
+  bool checksum;          /* adds the metadata key "checksum": XXH3 of the whole file, header included */
+  const char *previous;   /* NULL, or the path under which the old file is kept */
+} safetensors_content;
+
+/* Replaces `path` atomically. The same content gives the same bytes. */
+dt_status safetensors_write(const char *path, const safetensors_content *content);
