@@ -1,0 +1,88 @@
+/* The ranks of a job: who they are, which device each has, how they sum, and how they fail together.
+ *
+ * One thread, the one that called comm_start, makes these calls unless they say "any thread". A collective
+ * call is made by every rank in the same order. With one rank they all work, and MPI is never started.
+ *
+ * A rank that fails simply returns its failure up to comm_stop. Whichever collective call the other ranks
+ * make next returns that status and message to them; if they make none, the heartbeat ends them. Either way
+ * the message is printed once and every rank exits with the same code. */
+#pragma once
+
+#include "kernels/backend.h"
+
+typedef struct comm comm;
+
+/* ---- Starting and stopping ---- */
+
+/* Joins the job that a launcher started, or is a job of one rank. Silences the log on every rank but 0, and
+ * checks that all run the same build. Pass `*ranks` to comm_stop even after a failure. Collective. */
+dt_status comm_start(comm **ranks);
+
+/* Leaves the job and returns the status that every rank exits with. Any message has then been printed, once,
+ * and error_message() is empty. Takes NULL. Collective. */
+dt_status comm_stop(comm *ranks, dt_status status);
+
+int comm_rank(const comm *ranks);
+int comm_size(const comm *ranks);
+int comm_node_size(const comm *ranks); /* the ranks on this node, which share its memory */
+
+/* ---- Host values. All are collective. ---- */
+
+/* Returns the status and message of the lowest rank whose status is not DT_OK, on every rank. Once that has
+ * happened, every collective call returns it at once. */
+dt_status comm_agree(comm *ranks, dt_status status);
+
+/* Fails with DT_BAD_INPUT unless `text` is the same on every rank. The message names `what` ("settings",
+ * "training data"), a rank that differs from rank 0, and the first line in which it does. */
+dt_status comm_compare(comm *ranks, const char *what, const char *text);
+
+/* Copies rank 0's bytes to all. */
+dt_status comm_broadcast(comm *ranks, void *bytes, size_t count);
+
+/* Sum in place. Every rank gets the same bits. */
+dt_status comm_sum_doubles(comm *ranks, double *values, size_t count);
+dt_status comm_sum_integers(comm *ranks, int64_t *values, size_t count);
+
+/* Gives every rank each rank's `bytes`, in rank order: `all` holds comm_size() times as many. */
+dt_status comm_gather(comm *ranks, const void *mine, size_t bytes, void *all);
+
+/* Gives every rank each rank's string, as (*all)[rank]. One free(*all) releases everything. */
+dt_status comm_gather_strings(comm *ranks, const char *mine, char ***all);
+
+/* ---- Devices ---- */
+
+/* Opens this rank's device, of the same kind on every rank. `kind` is "auto", "cuda" or "cpu"; "auto" says
+ * why where it takes the CPU. `threads` of 0 means this rank's fair share of the node's cores. Close it with
+ * (*device)->ops->device_close. Collective; a command that has no ranks passes NULL for them. */
+dt_status comm_open_device(comm *ranks, const char *kind, int threads, backend_device **device);
+
+/* ---- Sums of device values ---- */
+
+/* Makes what plan_spec.exchange takes: NULL for one rank. `kind` is "auto", "nccl" or "mpi". Collective. */
+dt_status comm_open_exchange(comm *ranks, const char *kind, backend_device *device,
+                             const backend_exchange **exchange);
+
+/* Call it after the plans that use the exchange are destroyed and before the device is closed. Waits for no
+ * other rank. Does nothing where none is open. */
+void comm_close_exchange(comm *ranks);
+
+/* How the open exchange travels: "NCCL 2.28.9", "MPI", "CUDA-aware MPI", "MPI through pinned memory"; or
+ * "none". */
+const char *comm_exchange_name(const comm *ranks);
+
+/* ---- The deadline ----
+ *
+ * From comm_start to comm_stop, a heartbeat that is independent of the collectives tells every rank of every
+ * other's progress. When one falls silent, or none makes progress, for the whole timeout, the stalled rank is
+ * named and every process exits with DT_FAILED on the spot. */
+
+/* Ten minutes until this is called. Every rank must be given the same. */
+void comm_set_timeout(comm *ranks, double seconds);
+
+/* Marks progress: this rank has finished `step` steps. Call it for every collected launch. Any thread. */
+void comm_progress(comm *ranks, int64_t step);
+
+/* Begins work of this rank's own that may outlast the timeout, such as "validating"; NULL ends it. Meanwhile
+ * the rank makes progress for as long as this thread gets any work done, so a long job is safe while a read
+ * that hangs is not. `activity` must be a literal. A rank is "starting" until the first call. */
+void comm_busy(comm *ranks, const char *activity);
