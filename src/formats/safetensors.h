@@ -31,7 +31,8 @@ typedef struct {
   bool has_checksum; /* and it was found right */
 } safetensors;
 
-/* Checks that the tensors fill the file exactly, and the checksum if there is one. Close it even on failure. */
+/* Checks that the tensors fill the file exactly, and the checksum if there is one. Close it even on failure.
+ */
 dt_status safetensors_open(const char *path, safetensors *file);
 void safetensors_close(safetensors *file);
 

@@ -1,4 +1,5 @@
-/* A table: the rows of a pfile, an IDX file (plain or gzip), a .npy file or an HTK file, told apart by content.
+/* A table: the rows of a pfile, an IDX file (plain or gzip), a .npy file or an HTK file, told apart by
+ * content.
  *
  * Opening checks the header against the file's size and reads no rows, except that a gzip file is unpacked
  * into memory and a pfile without an index is scanned for its sentences. */
@@ -38,8 +39,8 @@ typedef struct {
   const char *element; /* as stored, for people: "float32", "uint8", ... */
   int64_t rows;        /* may be 0 */
   row_form row;
-  /* Sentence s is rows starts[s] .. starts[s + 1] - 1, and may be empty. Only a pfile marks its sentences: any
-   * other file is one sentence. */
+  /* Sentence s is rows starts[s] .. starts[s + 1] - 1, and may be empty. Only a pfile marks its sentences:
+   * any other file is one sentence. */
   int64_t sentences;
   const int64_t *starts;
   int label_columns; /* a pfile's. Its rows are its features or, if it has none, these labels. */
@@ -62,8 +63,8 @@ dt_status table_read(const table *t, int64_t first, int64_t count, dt_type type,
 
 typedef struct {
   file_format format;
-  row_form row;       /* stored as uint8, int32 or float32. A pfile holds ELEMENT_INTEGER as label columns, and
-                         ELEMENT_BYTE as features; HTK holds everything as float32. */
+  row_form row; /* stored as uint8, int32 or float32. A pfile holds ELEMENT_INTEGER as label columns, and
+                   ELEMENT_BYTE as features; HTK holds everything as float32. */
   bool little_endian; /* HTK only */
 } table_layout;
 
