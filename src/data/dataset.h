@@ -1,0 +1,41 @@
+/* A data set: input frames and, optionally, a target for each, read from one or more files a side. */
+#pragma once
+
+#include "src/data/file_list.h"
+
+/* Files as the user named them, and the key that named them, for messages. */
+typedef struct {
+  const char *key;
+  const char *files; /* a file, a comma list or a glob; NULL for none */
+} named_files;
+
+typedef enum { LABELS_AUTO, LABELS_CLASSES, LABELS_VALUES } label_mode;
+
+typedef struct {
+  file_list *inputs, *targets; /* `targets` may be NULL */
+  dt_type frame_type;          /* how frames are kept: DT_U8 for 8-bit inputs, else DT_F32 */
+  dt_type target_type;         /* DT_F32 values, or DT_I32 once dataset_match_outputs has chosen classes */
+  int classes;                 /* with DT_I32: a label outside 0 .. classes - 1 is refused with its row */
+  int references;
+} dataset;
+
+/* Opens the files and checks that inputs and targets have the same rows and, if both are pfiles, the same
+ * sentences. Reads no rows. A target pfile with one label column gives that column if it has no features or
+ * is the input file itself, or else when dataset_match_outputs finds that the net wants classes. */
+dt_status dataset_open(named_files inputs, named_files targets, dataset **out);
+
+/* Whatever is built on a data set holds a reference of its own. The last release closes the files. */
+dataset *dataset_retain(dataset *data);
+void dataset_release(dataset *data); /* takes NULL */
+
+/* Settles whether the targets are classes or values, and checks that a net with `outputs` outputs fits them.
+ */
+dt_status dataset_match_outputs(dataset *data, label_mode mode, int outputs, bool ends_in_sigmoid);
+
+/* Bytes of one frame and of one target as they are kept in memory; 0 without targets. */
+size_t dataset_frame_bytes(const dataset *data);
+size_t dataset_target_bytes(const dataset *data);
+
+/* Read rows first .. first + count - 1, as `frame_type` and as `target_type`. Any thread. */
+dt_status dataset_read_frames(const dataset *data, int64_t first, int64_t count, void *to);
+dt_status dataset_read_targets(const dataset *data, int64_t first, int64_t count, void *to);

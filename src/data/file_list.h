@@ -1,0 +1,31 @@
+/* Several tables with rows of one form, read as one. */
+#pragma once
+
+#include "src/formats/table.h"
+
+typedef struct {
+  const char *key;  /* the key that named the files */
+  const char *name; /* the file, comma list or glob, as given */
+  int count;
+  table **tables;
+  int64_t *first_rows; /* [count + 1]: each table's first row, then `rows` */
+  int64_t rows;
+  row_form row;
+  bool marks_sentences; /* the files are pfiles; any other file is one sentence */
+  int64_t sentences;
+  int64_t *starts; /* [sentences + 1]: each sentence's first row, then `rows` */
+} file_list;
+
+/* `name` is a file, or a comma list of files and globs. A glob's matches are taken in byte order. */
+dt_status file_list_open(const char *key, const char *name, file_list **out);
+void file_list_close(file_list *list); /* takes NULL */
+
+/* Whether every file is a pfile with exactly one label column, and switching the rows to that column. */
+bool file_list_has_label(const file_list *list);
+void file_list_use_label(file_list *list);
+
+/* The table that holds `row`. */
+int file_list_find(const file_list *list, int64_t row);
+
+/* As table_read, across files. Any thread. */
+dt_status file_list_read(const file_list *list, int64_t first, int64_t count, dt_type type, void *to);

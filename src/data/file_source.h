@@ -1,0 +1,21 @@
+/* Training rows from files: resident on the device if they fit, and streamed if not. */
+#pragma once
+
+#include "comm/comm.h"
+#include "src/data/rowset.h"
+#include "src/data/source.h"
+
+/* What shapes the order of rows, beside the seed and the bunch. It is settled when a run first starts: keep
+ * both numbers in the checkpoint, and hand them back on resuming. Both are 0 for resident data. */
+typedef struct {
+  int64_t slab_steps; /* steps whose rows are shuffled together */
+  int64_t lanes;      /* independent streams from which a bunch's rows are dealt */
+} stream_order;
+
+/* `cache` is the most bytes of data that a rank may hold, or 0 for what fits on the host and the device of
+ * every rank; so call this once the plan has taken its memory. Collective, failures included. */
+dt_status stream_order_settle(const rowset *rows, const source_options *options, int64_t cache, comm *ranks,
+                              stream_order *order);
+
+/* Resident data is read and checked here, and streamed data as it is reached. Not collective. */
+dt_status file_source_open(rowset *rows, const source_options *options, stream_order order, source **out);
