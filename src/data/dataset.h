@@ -1,6 +1,7 @@
 /* A data set: input frames and, optionally, a target for each, read from one or more files a side. */
 #pragma once
 
+#include "src/config/config.h"
 #include "src/data/file_list.h"
 
 /* Files as the user named them, and the key that named them, for messages. */
@@ -8,8 +9,6 @@ typedef struct {
   const char *key;
   const char *files; /* a file, a comma list or a glob; NULL for none */
 } named_files;
-
-typedef enum { LABELS_AUTO, LABELS_CLASSES, LABELS_VALUES } label_mode;
 
 typedef struct {
   file_list *inputs, *targets; /* `targets` may be NULL */

@@ -1,0 +1,202 @@
+/* A command's settings: the defaults, then a recipe, then the command line, checked and typed.
+ *
+ * keys.c describes each field. A key without a default is zero or NULL until it is given. */
+#pragma once
+
+#include "kernels/backend.h"
+
+/* Bits, so that a key can list the commands that take it. */
+typedef enum {
+  COMMAND_TRAIN = 1 << 0,
+  COMMAND_EVAL = 1 << 1,
+  COMMAND_PREDICT = 1 << 2,
+  COMMAND_ENHANCE = 1 << 3,
+  COMMAND_SCORE = 1 << 4,
+  COMMAND_PREPARE = 1 << 5,
+  COMMAND_BPTRAIN = 1 << 6,
+  COMMAND_CONVERT = 1 << 7,
+  COMMAND_INSPECT = 1 << 8,
+  COMMAND_REPORT = 1 << 9,
+  COMMAND_BENCH = 1 << 10,
+  COMMAND_DOCTOR = 1 << 11,
+} command_id;
+
+/* ---- Values ---- */
+
+/* `a,b,c`. Empty only if the key has no value. */
+typedef struct {
+  const double *values;
+  int count;
+} number_list;
+
+/* The value for an epoch (from 0): the last one repeats. */
+static inline double number_list_at(number_list list, int epoch) {
+  return list.values[epoch < list.count ? epoch : list.count - 1];
+}
+
+/* `low:high`, or one number for both. */
+typedef struct {
+  double low, high;
+} number_span;
+
+/* `500` or `30s`: exactly one of the two is positive. */
+typedef struct {
+  int64_t steps;
+  double seconds;
+} interval;
+
+/* Each lists a key's choices in the order of keys.c. */
+typedef enum { LABELS_AUTO, LABELS_CLASSES, LABELS_VALUES } label_mode;
+typedef enum { LAYOUT_CHW, LAYOUT_HWC } layout_choice;
+typedef enum { NORMALIZE_NONE, NORMALIZE_INPUTS, NORMALIZE_BOTH } normalize_choice;
+typedef enum { SCHEDULE_CONSTANT, SCHEDULE_LINEAR, SCHEDULE_COSINE, SCHEDULE_NEWBOB } schedule_kind;
+typedef enum { EXCHANGE_ALLREDUCE, EXCHANGE_BLOCK } exchange_choice;
+typedef enum { VALIDATE_RANK0, VALIDATE_ALL } validate_choice;
+typedef enum { TARGET_MASK, TARGET_SPECTRUM } target_choice;
+typedef enum { OUTPUT_RAW, OUTPUT_PROB, OUTPUT_LABEL } output_choice;
+typedef enum { BYTE_ORDER_BIG, BYTE_ORDER_LITTLE } byte_order_choice;
+typedef enum { VARIANT_ORIGINAL, VARIANT_2016, VARIANT_2017, VARIANT_2019 } variant_choice;
+
+/* BPtrain's own keys, spelled as it spells them. It shares `norm_file` with `train`. */
+typedef struct {
+  variant_choice variant;
+  const char *fea_file, *targ_file, *initwts_file, *outwts_file, *log_file;
+  const char *train_sent_range, *cv_sent_range;
+  int fea_dim, fea_context, targ_offset;
+  number_list layersizes; /* whole numbers */
+  int bunchsize, traincache;
+  double lrate, momentum, weightcost;
+  int dropoutflag;
+  double visible_omit, hid_omit;
+  int64_t init_randem_seed;
+  double init_randem_weight_min, init_randem_weight_max, init_randem_bias_min, init_randem_bias_max;
+  int gpu_used;
+  const char *numlayers;
+  int MLflag;
+  double shapefactor;
+} bptrain_keys;
+
+enum { CONFIG_MAX_KEYS = 160 };
+
+/* Paths open from the working folder. Text and lists are borrowed: those that were read live until
+ * config_free, and a caller may point a field at its own. */
+typedef struct {
+  command_id command;
+  const char *recipe;          /* the recipe's path, or NULL */
+  const char *const *operands; /* the arguments that are neither keys nor the recipe, as typed */
+  int operand_count;
+
+  /* The net and its start. */
+  const char *net, *init;
+  loss_kind loss;
+  int init_layers;
+  double init_gain, init_bias;
+  int64_t seed;
+
+  /* Data. */
+  const char *train_x, *train_y, *valid_x, *valid_y;
+  label_mode labels;
+  double input_scale;
+  layout_choice layout;
+  double valid_split;
+  int64_t split_seed;
+  const char *train_range, *valid_range;
+  int context;
+  normalize_choice normalize;
+  const char *norm_file;
+  bool shuffle;
+  int64_t cache; /* bytes */
+
+  /* Audio. */
+  const char *clean, *noise, *noisy;
+  number_span snr;
+  int rate;
+  target_choice target;
+  bool noise_aware, augment;
+  int mixtures;
+
+  /* Optimisation. */
+  int bunch, epochs;
+  optimizer_kind optimizer;
+  number_list lr, momentum;
+  double weight_decay;
+  schedule_kind schedule;
+  int warmup;
+  double clip;
+
+  /* Hardware and ranks. */
+  const char *device; /* "auto", "cuda" or "cpu" */
+  precision precision;
+  int threads;
+  const char *comm; /* "auto", "nccl" or "mpi" */
+  exchange_choice exchange;
+  int sync_every;
+  dt_type wire;
+  validate_choice validate;
+  double rank_timeout; /* seconds */
+
+  /* The run folder. */
+  const char *out; /* always set for `train` */
+  bool overwrite;
+  interval checkpoint_every;
+  double time_limit; /* seconds; 0 is none */
+  int log_every;
+
+  /* Other commands. */
+  const char *x, *y;
+  const char *range;
+  output_choice output;
+  const char *plot;
+  byte_order_choice byte_order;
+  shape input_shape; /* `784` is {784, 1, 1} and `28x28` is {1, 28, 28} */
+  int steps;
+  bptrain_keys bptrain;
+
+  /* Private. */
+  bool given[CONFIG_MAX_KEYS];
+  struct config_block *blocks;
+} config;
+
+/* ---- Reading. Call config_free afterwards, on failure too. ---- */
+
+/* Reads the arguments that follow the command's name. For `train` and `bench`, an argument that is not
+ * key=value is the recipe. An empty value unsets a key, and the command line's last one wins. */
+dt_status config_read(config *settings, command_id command, int count, const char *const *arguments);
+
+/* Reads the text that config_recipe wrote. `origin` names it in messages. */
+dt_status config_read_text(config *settings, const char *text, const char *origin);
+
+/* Gives one key, as if it ended the command line. */
+dt_status config_set(config *settings, const char *key, const char *value);
+
+void config_free(config *settings);
+
+/* ---- Given keys. These take a field: `CONFIG_GIVEN(settings, bptrain.MLflag)`. ---- */
+
+#define CONFIG_GIVEN(settings, field) config_is_given(settings, offsetof(config, field))
+
+/* Settles a value that depends on the data or on a model. It then counts as given, and reaches the recipe. */
+#define CONFIG_RESOLVE(settings, field, ...)                                                                 \
+  ((settings)->field = __VA_ARGS__, config_mark_given(settings, offsetof(config, field)))
+
+bool config_is_given(const config *settings, size_t offset);
+void config_mark_given(config *settings, size_t offset);
+
+/* ---- Writing and comparing ---- */
+
+typedef enum {
+  KEY_DECIDES = 1 << 0,   /* it decides the result, and so is in recipe.ini */
+  KEY_RESUMABLE = 1 << 1, /* a run may continue with another value all the same */
+  KEY_FILES = 1 << 2,     /* it names input files, whose content matters and not their place */
+} key_flag;
+
+/* recipe.ini: every KEY_DECIDES key that is given or has a default. Free the text with free(). */
+dt_status config_recipe(const config *settings, char **text);
+
+typedef struct {
+  const char *key;
+  char before[512], after[512]; /* the values, cut short if need be, or "unset" */
+} config_change;
+
+/* Finds the first KEY_DECIDES key that differs and has none of the flags `ignored`. */
+bool config_differs(const config *before, const config *after, unsigned ignored, config_change *change);

@@ -1,0 +1,235 @@
+#include "src/config/keys.h"
+
+#include <limits.h>
+
+/* A row starts with its name, which is its field's, and its type. */
+#define KEY(field, kind) .name = #field, .offset = offsetof(config, field), .type = VALUE_##kind
+#define BPTRAIN_KEY(field, kind)                                                                             \
+  .name = #field, .offset = offsetof(config, bptrain.field), .type = VALUE_##kind
+
+#define FROM(least) .limits = {.low = (least), .high = INT_MAX}
+#define WITHIN(least, most) .limits = {.low = (least), .high = (most)}
+#define FRACTION .limits = {.low = 0, .high = 1, .high_open = true}
+#define POSITIVE .limits = {.low = 0, .high = 1e30, .low_open = true}
+#define NOT_NEGATIVE WITHIN(0, 1e30)
+#define ANY_NUMBER WITHIN(-1e30, 1e30)
+
+enum {
+  TRAINING = COMMAND_TRAIN | COMMAND_BENCH,
+  LOOP = TRAINING | COMMAND_BPTRAIN,
+  READS_ROWS = COMMAND_EVAL | COMMAND_PREDICT,
+  INFERENCE = READS_ROWS | COMMAND_ENHANCE,
+  WTS = COMMAND_BPTRAIN | COMMAND_CONVERT, /* what a .wts file does not say about itself */
+  INPUT = KEY_DECIDES | KEY_FILES,
+  TUNABLE = KEY_DECIDES | KEY_RESUMABLE,
+};
+
+/* Help and recipe.ini list the keys in this order. */
+const config_key config_keys[] = {
+    /* ---- The net and its start ---- */
+    {KEY(net, TEXT), NULL, TRAINING | COMMAND_CONVERT, KEY_DECIDES,
+     .help = "The layers, separated by spaces, as in \"dense:100 relu dense:10\"."},
+    {KEY(loss, CHOICE), NULL, TRAINING | COMMAND_EVAL | COMMAND_CONVERT, KEY_DECIDES,
+     .choices = "mse|mae|bce|xent|sse",
+     .help =
+         "As in PyTorch; sse is half the squared error summed over the outputs. Without it: the model's own, "
+         "or xent for classes (bce after a last sigmoid) and mse for values."},
+    {KEY(init, PATH), NULL, TRAINING, INPUT,
+     .help = "Starting weights, matched to the weighted layers in order. A dtrain model also brings its net, "
+             "context, statistics and audio settings, unless keys say otherwise."},
+    {KEY(init_layers, INT), NULL, TRAINING, KEY_DECIDES, FROM(1),
+     .help = "Take only the first so many weighted layers from init."},
+    {KEY(init_gain, NUMBER), "1", TRAINING, KEY_DECIDES, NOT_NEGATIVE,
+     .help = "Random weights are uniform within this times sqrt(6 / (fan in + fan out))."},
+    {KEY(init_bias, NUMBER), "0", TRAINING, KEY_DECIDES, ANY_NUMBER, .help = "Every bias starts at this."},
+    {KEY(seed, INT64), "1", TRAINING | COMMAND_PREPARE, KEY_DECIDES,
+     .help = "Decides the random weights, the row order, dropout and audio mixtures."},
+
+    /* ---- Data ---- */
+    {KEY(train_x, PATHS), NULL, TRAINING, INPUT,
+     .help = "Training inputs: pfile, IDX (plain or gzip) or .npy. One file, a comma list or a glob."},
+    {KEY(train_y, PATHS), NULL, TRAINING, INPUT, .help = "Their targets: class labels or values."},
+    {KEY(valid_x, PATHS), NULL, TRAINING, INPUT, .help = "Validation inputs."},
+    {KEY(valid_y, PATHS), NULL, TRAINING, INPUT, .help = "Their targets."},
+    {KEY(x, PATHS), NULL, COMMAND_EVAL, .help = "Inputs: pfile, IDX (plain or gzip) or .npy."},
+    {KEY(y, PATHS), NULL, COMMAND_EVAL, .help = "Their targets: class labels or values."},
+    {KEY(range, RANGE), NULL, READS_ROWS | COMMAND_CONVERT,
+     .help = "Use only these sentences of a pfile, or rows of another file: from 0, inclusive."},
+    {KEY(labels, CHOICE), "auto", TRAINING | COMMAND_EVAL, KEY_DECIDES, .choices = "auto|classes|values",
+     .help =
+         "What the targets are. auto takes one column of integers for classes, unless the net has one output "
+         "and no last sigmoid."},
+    {KEY(input_scale, NUMBER), NULL, TRAINING | READS_ROWS | COMMAND_CONVERT, KEY_DECIDES, POSITIVE,
+     .help =
+         "Multiplies the inputs. Without it: 1/255 for 8-bit inputs, else 1. A model keeps it, and refuses "
+         "inputs of another kind until it is given."},
+    {KEY(layout, CHOICE), NULL, TRAINING | READS_ROWS | COMMAND_CONVERT, KEY_DECIDES, .choices = "chw|hwc",
+     .help =
+         "Where a four-dimensional input has its channels. Without it: the model's own, or chw. Needed where "
+         "the last dimension is 1 or 3."},
+    {KEY(input_shape, SHAPE), NULL, COMMAND_BENCH | COMMAND_CONVERT,
+     .help = "The shape of an input row where no file gives it: 784, 28x28 or 3x32x32."},
+    {KEY(valid_split, NUMBER), "0", TRAINING, KEY_DECIDES, FRACTION,
+     .help =
+         "Without validation data, hold out this random fraction of the training data (whole sentences of a "
+         "pfile)."},
+    {KEY(split_seed, INT64), "1", TRAINING, KEY_DECIDES, .help = "Decides that split; seed does not."},
+    {KEY(train_range, RANGE), NULL, TRAINING, KEY_DECIDES,
+     .help = "Train on these sentences of a pfile, or rows of another file: from 0, inclusive."},
+    {KEY(valid_range, RANGE), NULL, TRAINING, KEY_DECIDES,
+     .help = "Validate on these: of valid_x, or without it of the training files."},
+    {KEY(context, INT), "1", TRAINING | COMMAND_CONVERT, KEY_DECIDES, WITHIN(1, 1001),
+     .help = "Frames in the window around each frame; odd. A sentence's edge frames repeat."},
+    {KEY(normalize, CHOICE), "none", TRAINING, KEY_DECIDES, .choices = "none|inputs|both",
+     .help =
+         "Give the inputs, or the targets too, the training data's zero mean and unit deviation. The model "
+         "keeps the statistics."},
+    {KEY(norm_file, PATH), NULL, TRAINING | WTS, INPUT,
+     .help = "The inputs' means and reciprocal deviations, in QuickNet's norm format."},
+    {KEY(shuffle, BOOL), "true", TRAINING, KEY_DECIDES, .help = "false takes the rows in file order."},
+    {KEY(cache, BYTES), NULL, TRAINING, KEY_DECIDES,
+     .help =
+         "The most training data that a rank holds at once, such as 2G; more than that streams. Without it: "
+         "what fits."},
+
+    /* ---- Audio ---- */
+    {KEY(clean, PATH), NULL, TRAINING | COMMAND_PREPARE, INPUT, .help = "A folder of clean speech."},
+    {KEY(noise, PATH), NULL, TRAINING | COMMAND_PREPARE, INPUT, .help = "A folder of noise to mix with it."},
+    {KEY(noisy, PATH), NULL, TRAINING, INPUT,
+     .help = "In place of noise: a folder of noisy recordings, paired with the clean ones by name."},
+    {KEY(snr, SPAN), "-5:20", TRAINING | COMMAND_PREPARE, KEY_DECIDES, WITHIN(-100, 100),
+     .help = "The mixtures' signal-to-noise ratios, in dB."},
+    {KEY(rate, RATE), "16000", TRAINING | COMMAND_PREPARE | COMMAND_CONVERT, KEY_DECIDES,
+     .help = "The sample rate that the features are made at, in Hz."},
+    {KEY(target, CHOICE), "mask", TRAINING | COMMAND_PREPARE | COMMAND_CONVERT, KEY_DECIDES,
+     .choices = "mask|spectrum",
+     .help = "What the net gives: the ideal ratio mask, or the clean log-power spectrum."},
+    {KEY(target, CHOICE), NULL, COMMAND_ENHANCE, .choices = "mask|spectrum",
+     .help = "What the net gives, for a model that does not say."},
+    {KEY(rate, RATE), NULL, COMMAND_ENHANCE,
+     .help = "The model's sample rate in Hz, for one that does not say."},
+    {KEY(mixtures, INT), "1", TRAINING | COMMAND_PREPARE, KEY_DECIDES, WITHIN(1, 100000),
+     .help = "How many times each clean recording is mixed: in an epoch, or by prepare."},
+    {KEY(augment, BOOL), "true", TRAINING | COMMAND_PREPARE, KEY_DECIDES,
+     .help = "Vary the speech and the noise, and add generated noise."},
+    {KEY(noise_aware, BOOL), "false", TRAINING, KEY_DECIDES,
+     .help = "Append a noise estimate, the mean of a sentence's first six frames, to each input."},
+
+    /* ---- Optimisation ---- */
+    {KEY(bunch, INT), "128", TRAINING, KEY_DECIDES, WITHIN(1, 1 << 24), .alias = "batch",
+     .help = "Rows in a step, over all ranks together. An epoch's last bunch may be short."},
+    {KEY(epochs, INT), "10", TRAINING, TUNABLE, WITHIN(1, 1000000), .help = "Passes over the training data."},
+    {KEY(optimizer, CHOICE), "sgd", TRAINING, KEY_DECIDES, .choices = "sgd|adamw",
+     .help = "With PyTorch's formulas."},
+    {KEY(lr, NUMBERS), "0.01", TRAINING, TUNABLE, NOT_NEGATIVE,
+     .help =
+         "The learning rate, or a comma list with one for each epoch, the last repeating. The default for "
+         "adamw is 0.001."},
+    {KEY(momentum, NUMBERS), "0", TRAINING, KEY_DECIDES, FRACTION,
+     .help = "SGD's momentum, or a comma list as for lr."},
+    {KEY(weight_decay, NUMBER), "0", TRAINING, KEY_DECIDES, NOT_NEGATIVE, .help = "Biases do not decay."},
+    {KEY(schedule, CHOICE), "constant", TRAINING, KEY_DECIDES, .choices = "constant|linear|cosine|newbob",
+     .help = "How the rate falls. newbob halves it when validation stalls, then stops."},
+    {KEY(warmup, INT), "0", TRAINING, KEY_DECIDES, FROM(0),
+     .help = "Steps over which the rate rises at first."},
+    {KEY(clip, NUMBER), "0", TRAINING, TUNABLE, NOT_NEGATIVE,
+     .help = "The largest norm of the whole gradient; 0 is off."},
+
+    /* ---- BPtrain ---- */
+    {BPTRAIN_KEY(variant, CHOICE), NULL, WTS, .choices = "original|2016|2017|2019",
+     .help =
+         "Which build of BPtrain. Without it, bptrain takes 2019 where MLflag is given, and else original."},
+    {BPTRAIN_KEY(fea_file, PATH), NULL, COMMAND_BPTRAIN, .help = "The input pfile."},
+    {BPTRAIN_KEY(targ_file, PATH), NULL, COMMAND_BPTRAIN,
+     .help = "The target pfile, with the same sentences."},
+    {BPTRAIN_KEY(initwts_file, PATH), NULL, COMMAND_BPTRAIN,
+     .help = "Starting weights. Without it they are random."},
+    {BPTRAIN_KEY(outwts_file, PATH), NULL, COMMAND_BPTRAIN,
+     .help = "Where the weights go. It may be initwts_file."},
+    {BPTRAIN_KEY(log_file, PATH), NULL, COMMAND_BPTRAIN, .help = "Where the log goes."},
+    {BPTRAIN_KEY(train_sent_range, RANGE), NULL, COMMAND_BPTRAIN,
+     .help = "The training sentences: from 0, inclusive."},
+    {BPTRAIN_KEY(cv_sent_range, RANGE), NULL, COMMAND_BPTRAIN, .help = "The validation sentences."},
+    {BPTRAIN_KEY(fea_dim, INT), NULL, WTS, FROM(1), .help = "Values in a frame."},
+    {BPTRAIN_KEY(fea_context, INT), NULL, WTS, WITHIN(1, 1001), .help = "Frames in a window."},
+    {BPTRAIN_KEY(targ_offset, INT), NULL, WTS, FROM(0), .help = "The target's place in the window, from 0."},
+    {BPTRAIN_KEY(layersizes, INTS), NULL, WTS, FROM(1), .help = "The widths, from input to output."},
+    {BPTRAIN_KEY(bunchsize, INT), NULL, COMMAND_BPTRAIN, WITHIN(1, 1 << 24),
+     .help = "Rows in a step, over all ranks together."},
+    {BPTRAIN_KEY(traincache, INT), NULL, COMMAND_BPTRAIN, FROM(1), .help = "Rows in a chunk."},
+    {BPTRAIN_KEY(lrate, NUMBER), NULL, COMMAND_BPTRAIN, NOT_NEGATIVE,
+     .help = "The learning rate. As in BPtrain, the gradient is divided by bunchsize twice."},
+    {BPTRAIN_KEY(momentum, NUMBER), "0", COMMAND_BPTRAIN, FRACTION, .help = "The momentum."},
+    {BPTRAIN_KEY(weightcost, NUMBER), "0", COMMAND_BPTRAIN, NOT_NEGATIVE, .help = "Weight decay."},
+    {BPTRAIN_KEY(dropoutflag, INT), "0", WTS, WITHIN(0, 1), .help = "1 turns dropout on."},
+    {BPTRAIN_KEY(visible_omit, NUMBER), "0", WTS, FRACTION, .help = "The inputs' drop rate."},
+    {BPTRAIN_KEY(hid_omit, NUMBER), "0", WTS, FRACTION, .help = "The hidden layers' drop rate."},
+    {BPTRAIN_KEY(init_randem_seed, INT64), "0", COMMAND_BPTRAIN,
+     .help = "Decides the random weights, the row order and dropout."},
+    {BPTRAIN_KEY(init_randem_weight_min, NUMBER), "-0.1", COMMAND_BPTRAIN, ANY_NUMBER,
+     .help = "The least random weight."},
+    {BPTRAIN_KEY(init_randem_weight_max, NUMBER), "0.1", COMMAND_BPTRAIN, ANY_NUMBER,
+     .help = "The greatest random weight."},
+    {BPTRAIN_KEY(init_randem_bias_min, NUMBER), "-0.1", COMMAND_BPTRAIN, ANY_NUMBER,
+     .help = "The least random bias."},
+    {BPTRAIN_KEY(init_randem_bias_max, NUMBER), "0.1", COMMAND_BPTRAIN, ANY_NUMBER,
+     .help = "The greatest random bias."},
+    {BPTRAIN_KEY(gpu_used, INT), NULL, COMMAND_BPTRAIN, FROM(0),
+     .help = "A count of GPUs, or in 2019 a device number. Each GPU needs a rank from mpirun."},
+    {BPTRAIN_KEY(numlayers, TEXT), NULL, COMMAND_BPTRAIN, .help = "Unused, as in BPtrain."},
+    {BPTRAIN_KEY(MLflag, INT), NULL, COMMAND_BPTRAIN, FROM(0),
+     .help = "2019 only, and only 0: squared error."},
+    {BPTRAIN_KEY(shapefactor, NUMBER), "2", COMMAND_BPTRAIN, ANY_NUMBER,
+     .help = "2019 only; 2 is squared error."},
+
+    /* ---- Hardware and ranks ---- */
+    {KEY(device, WORD), "auto", LOOP | INFERENCE | COMMAND_DOCTOR, .choices = "auto|cuda|cpu",
+     .help = "auto takes a GPU where one works, and says which it chose."},
+    {KEY(precision, CHOICE), "tf32", TRAINING, TUNABLE, .choices = "fp32|tf32|bf16",
+     .help =
+         "Of the matrix products. bf16 keeps fp32 master weights, sums and loss. Hardware without the one "
+         "asked for uses fp32."},
+    {KEY(precision, CHOICE), "fp32", COMMAND_BPTRAIN | INFERENCE, .choices = "fp32|tf32|bf16",
+     .help = "Of the matrix products. Hardware without the one asked for uses fp32."},
+    {KEY(threads, INT), NULL, LOOP | INFERENCE | COMMAND_DOCTOR, WITHIN(1, 4096),
+     .help = "CPU threads for a rank. Without it: the cores that it may use, shared fairly on a node."},
+    {KEY(comm, WORD), "auto", LOOP | COMMAND_DOCTOR, .choices = "auto|nccl|mpi",
+     .help = "What carries the gradients. auto takes NCCL where every rank has its own GPU, else MPI."},
+    {KEY(exchange, CHOICE), "allreduce", LOOP, KEY_DECIDES, .choices = "allreduce|block",
+     .help =
+         "allreduce sums the gradients in every step. block takes local steps and averages the models with "
+         "block momentum; its result depends on the rank count."},
+    {KEY(sync_every, INT), "50", LOOP, KEY_DECIDES, FROM(1), .help = "Steps between averages, for block."},
+    {KEY(wire, CHOICE), "fp32", LOOP, KEY_DECIDES, .choices = "fp32|bf16",
+     .help = "How gradients travel; bf16 halves the traffic."},
+    {KEY(validate, CHOICE), "rank0", LOOP, .choices = "rank0|all",
+     .help = "all shares validation among the ranks."},
+    {KEY(rank_timeout, SECONDS), "10m", LOOP | COMMAND_DOCTOR,
+     .help = "Give up on a stalled rank after this long."},
+
+    /* ---- Outputs. `bench` takes the run folder's keys so that it can read any recipe. ---- */
+    {KEY(out, PATH), NULL, TRAINING,
+     .help =
+         "The run folder. Without it: runs/ and the recipe's name (or run), plus the task number in a Slurm "
+         "array."},
+    {KEY(out, PATH), NULL, COMMAND_PREPARE, .help = "The folder to write."},
+    {KEY(overwrite, BOOL), "false", TRAINING,
+     .help = "Start afresh in a folder that holds a run. It has no effect in a requeued job."},
+    {KEY(overwrite, BOOL), "false", COMMAND_PREDICT | COMMAND_ENHANCE | COMMAND_PREPARE | COMMAND_CONVERT,
+     .help = "Replace an existing output."},
+    {KEY(checkpoint_every, INTERVAL), "10m", TRAINING,
+     .help = "Steps (500) or time (30s, 10m) between checkpoints. The run's end has one too."},
+    {KEY(time_limit, SECONDS), NULL, TRAINING,
+     .help = "Save a checkpoint and exit 75 after this long: 90s, 30m, 4h or 4:00:00."},
+    {KEY(log_every, INT), "0", TRAINING, FROM(0), .help = "Also record the loss every so many steps."},
+    {KEY(steps, INT), NULL, COMMAND_BENCH, FROM(1), .help = "Steps in each timed block."},
+    {KEY(output, CHOICE), "raw", COMMAND_PREDICT, .choices = "raw|prob|label",
+     .help = "The net's outputs in the targets' units, class probabilities, or the likeliest class."},
+    {KEY(plot, PATH), NULL, COMMAND_ENHANCE,
+     .help = "Draw the spectrograms before and after into this PNG file."},
+    {KEY(byte_order, CHOICE), "big", COMMAND_CONVERT, .choices = "big|little",
+     .help = "Of the HTK files that are written."},
+};
+
+const int config_key_count = sizeof config_keys / sizeof *config_keys;
+_Static_assert(sizeof config_keys / sizeof *config_keys <= CONFIG_MAX_KEYS, "raise CONFIG_MAX_KEYS");
