@@ -51,15 +51,19 @@ dt_status comm_gather_strings(comm *ranks, const char *mine, char ***all);
 
 /* ---- Devices ---- */
 
-/* Opens this rank's device, of the same kind on every rank. `kind` is "auto", "cuda" or "cpu"; "auto" says
- * why where it takes the CPU. `threads` of 0 means this rank's fair share of the node's cores. Close it with
+typedef enum { DEVICE_AUTO, DEVICE_CUDA, DEVICE_CPU } device_choice;
+
+/* Opens this rank's device, of the same kind on every rank. DEVICE_AUTO says why where it takes the CPU.
+ * `threads` of 0 means this rank's fair share of the node's cores. Close it with
  * (*device)->ops->device_close. Collective; a command that has no ranks passes NULL for them. */
-dt_status comm_open_device(comm *ranks, const char *kind, int threads, backend_device **device);
+dt_status comm_open_device(comm *ranks, device_choice choice, int threads, backend_device **device);
 
 /* ---- Sums of device values ---- */
 
-/* Makes what plan_spec.exchange takes: NULL for one rank. `kind` is "auto", "nccl" or "mpi". Collective. */
-dt_status comm_open_exchange(comm *ranks, const char *kind, backend_device *device,
+typedef enum { TRANSPORT_AUTO, TRANSPORT_NCCL, TRANSPORT_MPI } transport_choice;
+
+/* Makes what plan_spec.exchange takes: NULL for one rank. Once in a job. Collective. */
+dt_status comm_open_exchange(comm *ranks, transport_choice choice, backend_device *device,
                              const backend_exchange **exchange);
 
 /* Call it after the plans that use the exchange are destroyed and before the device is closed. Waits for no

@@ -3,6 +3,7 @@
  * keys.c describes each field. A key without a default is zero or NULL until it is given. */
 #pragma once
 
+#include "comm/comm.h"
 #include "kernels/backend.h"
 
 /* Bits, so that a key can list the commands that take it. */
