@@ -1,0 +1,23 @@
+/* What a rank trains on: its device, and the way to the other ranks. */
+#pragma once
+
+#include "src/config/config.h"
+
+typedef struct {
+  comm *ranks; /* NULL to work alone, whatever job this process is part of */
+  int rank, size;
+  backend_device *device;
+  const backend_exchange *exchange; /* NULL for one rank */
+  precision precision;              /* the one asked for if the device has it, else fp32 */
+} hardware;
+
+/* Reads device, threads, comm, precision and rank_timeout. Close it even on failure. Collective. */
+dt_status hardware_open(const config *settings, comm *ranks, hardware *hw);
+
+/* After every trainer on it is destroyed. */
+void hardware_close(hardware *hw);
+
+/* The start-up line: device, precision, ranks and transport. */
+void hardware_log(const hardware *hw, const config *settings);
+
+const char *precision_name(precision p);

@@ -1,0 +1,43 @@
+/* The figures of a run, and metrics.jsonl, which has a line for each set of them. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdint.h>
+#include <stdio.h>
+
+typedef struct {
+  int epoch;                      /* from 1 */
+  int64_t step;                   /* steps done in the whole run */
+  double lr;                      /* of the last step */
+  double train_loss;              /* the mean over the rows, each as its step met it */
+  double valid_loss, valid_error; /* NAN without validation data, or without class labels */
+  double samples_per_s;           /* over the steps alone */
+  double seconds;                 /* the whole epoch, validation included */
+} epoch_metrics;
+
+typedef struct {
+  int epoch;
+  int64_t step;
+  double lr;
+  double train_loss; /* the mean over the rows since the line before */
+} step_metrics;
+
+typedef struct {
+  FILE *stream; /* NULL while closed */
+  char *path;
+} metrics_file;
+
+/* Keeps the first `bytes` of the file, which a checkpoint vouches for, and drops what a lost run added. */
+dt_status metrics_open(const char *folder, int64_t bytes, metrics_file *file);
+void metrics_close(metrics_file *file);
+
+/* Lines are buffered, and a failure shows at the next flush. */
+void metrics_add_epoch(metrics_file *file, const epoch_metrics *metrics);
+void metrics_add_step(metrics_file *file, const step_metrics *metrics);
+
+/* Hands the lines to the system without waiting for the disk, and gives the file's length. */
+dt_status metrics_flush(metrics_file *file, int64_t *bytes);
+
+/* Waits until the lines flushed so far are on the disk. Any thread. */
+dt_status metrics_sync(const metrics_file *file);

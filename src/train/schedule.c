@@ -1,0 +1,27 @@
+#include "src/train/schedule.h"
+
+#include <math.h>
+
+static const double NEWBOB_HALVE_BELOW = 0.01, NEWBOB_END_BELOW = 0.001;
+
+double schedule_rate(const config *settings, newbob state, int64_t epoch_steps, int64_t step) {
+  double rate = ldexp(number_list_at(settings->lr, (int)(step / epoch_steps)), -state.halvings);
+  if (step < settings->warmup) return rate * (double)(step + 1) / (double)settings->warmup;
+
+  double elapsed =
+      (double)(step - settings->warmup) / (double)(settings->epochs * epoch_steps - settings->warmup);
+  switch (settings->schedule) {
+  case SCHEDULE_LINEAR: return rate * (1 - elapsed);
+  case SCHEDULE_COSINE: return rate * (1 + cos(M_PI * elapsed)) / 2;
+  default: return rate;
+  }
+}
+
+newbob schedule_judge(newbob state, double best_loss, double loss) {
+  double gain = best_loss > 0 ? (best_loss - loss) / best_loss : 0;
+  if (state.halvings > 0 && gain < NEWBOB_END_BELOW)
+    state.ended = true;
+  else if (state.halvings > 0 || gain < NEWBOB_HALVE_BELOW)
+    state.halvings++;
+  return state;
+}
