@@ -1,0 +1,80 @@
+/* The loss of a row and the error that starts backward, by one warp. */
+#pragma once
+
+#include "kernels/cuda/pointwise.cuh"
+
+#include <math_constants.h>
+
+/* The last stage's activation belongs to the loss, which needs its input to be exact. */
+struct Loss {
+  loss_kind kind;
+  activation last;
+  int outputs;
+
+  /* z is a row before the last activation, t its targets. Calls emit(j, d loss / d z[j]) for each output, on
+   * lane j % 32, and gives every lane the row's loss. */
+  template <class Emit>
+  __device__ float of_row(const float *z, const float *t, Emit emit) const {
+    const int lane = threadIdx.x % 32;
+    Softmax softmax = kind == LOSS_XENT ? softmax_of(z, t) : Softmax{};
+    const float share = 1.f / float(outputs);
+    float sum = 0.f;
+    for (int j = lane; j < outputs; j += 32) {
+      const float y = activation_value(last, z[j]), miss = y - t[j], slope = activation_slope(last, y);
+      float loss = miss * miss, error = miss;
+      switch (kind) {
+      case LOSS_MSE: loss *= share, error *= 2.f * share * slope; break;
+      case LOSS_MAE:
+        loss = fabsf(miss) * share, error = float((miss > 0.f) - (miss < 0.f)) * share * slope;
+        break;
+      case LOSS_BCE:
+        loss = (fmaxf(z[j], 0.f) - t[j] * z[j] + log1pf(expf(-fabsf(z[j])))) * share, error *= share;
+        break;
+      case LOSS_XENT: {
+        const float log_p = y - softmax.largest - softmax.log_sum;
+        loss = -t[j] * log_p, error = (expf(log_p) * softmax.target_sum - t[j]) * slope;
+        break;
+      }
+      case LOSS_SSE: loss *= 0.5f, error *= slope; break;
+      case LOSS_BPTRAIN: break;
+      }
+      sum += loss;
+      emit(j, error);
+    }
+    return warp_sum(sum);
+  }
+
+private:
+  struct Softmax {
+    float largest, log_sum, target_sum;
+  };
+
+  __device__ Softmax softmax_of(const float *z, const float *t) const {
+    float largest = -CUDART_INF_F, sum = 0.f, target_sum = 0.f;
+    for (int j = threadIdx.x % 32; j < outputs; j += 32)
+      largest = fmaxf(largest, activation_value(last, z[j]));
+    for (int distance = 16; distance > 0; distance /= 2)
+      largest = fmaxf(largest, __shfl_xor_sync(~0u, largest, distance));
+    for (int j = threadIdx.x % 32; j < outputs; j += 32) {
+      sum += expf(activation_value(last, z[j]) - largest);
+      target_sum += t[j];
+    }
+    return {largest, logf(warp_sum(sum)), warp_sum(target_sum)};
+  }
+};
+
+/* Writes each row's loss, and its error times step->row_weight. Both are zero for rows past step->rows. */
+dt_status loss_backward(const Lane &lane, const Loss &loss, const Tensor &z, const Tensor &targets,
+                        const step_args *step, const Tensor &errors, float *row_losses);
+
+/* What evaluation adds up on the device. */
+struct Tally {
+  double loss;
+  long long wrong;
+};
+
+/* For each row of z: adds its loss and whether its guess misses its label to the tally, writes its guess, and
+ * replaces z by the net's outputs. Without targets, `targets` has no data; without class labels, `labels` is
+ * NULL. */
+dt_status loss_evaluate(const Lane &lane, const Loss &loss, const Tensor &z, const Tensor &targets,
+                        const int32_t *labels, float *row_losses, int32_t *guesses, Tally *tally);

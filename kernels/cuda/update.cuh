@@ -1,0 +1,75 @@
+/* The optimiser, as a sink for gradients (see pointwise.cuh). */
+#pragma once
+
+#include "kernels/cuda/parameters.cuh"
+
+/* Takes the gradient of the parameters at `at`. With one rank it updates them there and then, and the
+ * gradient never reaches memory; else it stores the gradient for the exchange. */
+struct GradientSink {
+  struct Fetched {
+    Raw weights, moment, second_moment;
+  };
+
+  Array deferred; /* where gradients wait; without data, they are applied */
+  Weights weights;
+  Moments moment, second_moment; /* AdamW alone has the second */
+  size_t biases;                 /* where the stage's biases start: they do not decay */
+  float weight_decay;
+  const step_args *step;
+  float *fault; /* set where a gradient is not finite */
+
+  __device__ Fetched fetch(size_t at) const {
+    return deferred.data ? Fetched{} : Fetched{weights.fetch(at), moment.fetch(at), second_moment.fetch(at)};
+  }
+
+  __device__ void put(size_t at, const Octet &gradient, const Fetched &old) const {
+    if (deferred.data) return deferred.store(at, gradient);
+
+    float poison = 0.f; /* 0 times a finite value is 0, and else NaN */
+#pragma unroll
+    for (int i = 0; i < OCTET; i++) poison = fmaf(gradient[i], 0.f, poison);
+    if (poison != 0.f) *fault = 1.f;
+
+    Octet w = weights.decode(old.weights), first = decode_f32(old.moment);
+    const float lr = step->lr, decay = at < biases ? weight_decay : 0.f;
+    if (second_moment.words) {
+      Octet second = decode_f32(old.second_moment);
+      const float rate = lr * step->adam_first, correction = step->adam_second;
+#pragma unroll
+      for (int i = 0; i < OCTET; i++) {
+        first[i] += float(1 - ADAMW_BETA1) * (gradient[i] - first[i]);
+        second[i] = float(ADAMW_BETA2) * second[i] + float(1 - ADAMW_BETA2) * gradient[i] * gradient[i];
+        float deviation = fmaf(root(second[i]), correction, float(ADAMW_EPSILON));
+        w[i] = w[i] * (1.f - lr * decay) - rate * __fdividef(first[i], deviation);
+      }
+      second_moment.store(at, second);
+    } else {
+      const float momentum = step->momentum;
+#pragma unroll
+      for (int i = 0; i < OCTET; i++) {
+        first[i] = fmaf(momentum, first[i], fmaf(decay, w[i], gradient[i]));
+        w[i] = fmaf(-lr, first[i], w[i]);
+      }
+    }
+    if (moment.words) moment.store(at, first);
+    weights.store(at, w);
+  }
+
+  __device__ void put(size_t at, const Octet &gradient) const { put(at, gradient, fetch(at)); }
+
+  /* Within 2 ulp, in one instruction. */
+  __device__ static float root(float value) {
+    asm("sqrt.approx.f32 %0, %0;" : "+f"(value));
+    return value;
+  }
+};
+
+/* Passes gradients[first .. end), times *factor unless that is NULL, through the sink. */
+dt_status update_range(const Lane &lane, Array gradients, size_t first, size_t end, const float *factor,
+                       const GradientSink &sink);
+
+enum { CLIP_PARTS = 512 };
+
+/* *factor = min(1, clip / (norm + 1e-6)) over `count` gradients. `parts` is scratch for CLIP_PARTS floats. */
+dt_status clip_factor(const Lane &lane, Array gradients, size_t count, float clip, float *parts,
+                      float *factor);
