@@ -38,6 +38,9 @@ dtrain_library(dt_net FOLDERS src/net LINKS dt_base)
 dtrain_library(dt_model FOLDERS src/model LINKS dt_net dt_data)
 dtrain_library(dt_train FOLDERS src/train LINKS dt_model)
 
+# Loops with a select or a square root vectorise only with these. Unlike -ffast-math, they change no result.
+target_compile_options(dt_kernels PRIVATE -fno-trapping-math -fno-math-errno)
+
 file(RELATIVE_PATH module_folder ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/dtrain)
 target_compile_definitions(dt_base PRIVATE DTRAIN_MODULE_FOLDER="${module_folder}")
 
