@@ -1,0 +1,115 @@
+/* Mixing speech and noise into features and targets. The short-time Fourier transform is linear, so stored
+ * complex spectra add as their waveforms would, and no mixture is ever transformed.
+ *
+ * The inline functions state the arithmetic of one cell, a bin of a frame, for both backends. */
+#pragma once
+
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#ifdef __CUDACC__
+#define MIX_FUNCTION static inline __host__ __device__
+#else
+#define MIX_FUNCTION static inline
+#endif
+
+enum {
+  MIX_MAX_BINS = 257,
+  MIX_MAX_VOICES = 4, /* the speech, then the noises */
+  MIX_KNOTS = 9,
+};
+
+#define MIX_LOG_FLOOR (-50.0f) /* the least value of a feature */
+
+typedef struct {
+  float real, imaginary;
+} phasor;
+
+/* One recording as it is heard in a mixture. */
+typedef struct {
+  int64_t first;  /* its first frame in the bank */
+  int32_t frames; /* its length: it loops */
+  int32_t start;  /* the frame that is heard first */
+  float power;    /* it is scaled to this mean power a cell, over the mixture; silence stays silent */
+  float stretch;  /* bin k is taken from the place k * stretch, at most 2, so pitch is divided by this */
+  float knots[MIX_KNOTS]; /* log gains, joined by lines, evenly spaced in the square root of frequency */
+  float swell, swell_rate,
+      swell_phase; /* frame t has the log gain swell * sin(swell_rate * t + swell_phase) */
+} mix_voice;
+
+typedef struct {
+  int32_t first, frames; /* in the job's outputs */
+  int32_t voice_count;
+  mix_voice voices[MIX_MAX_VOICES];
+} mixture;
+
+/* The arrays are device memory. */
+typedef struct mix_job {
+  const phasor *bank; /* [frames][bins] */
+  const mixture *mixtures;
+  int count, bins;
+  bool mask;       /* targets are ideal ratio masks, and else the speech's features */
+  float *features; /* [frames][bins]: the log power of speech and noise together */
+  float *targets;  /* [frames][bins] */
+} mix_job;
+
+MIX_FUNCTION float phasor_power(phasor z) { return z.real * z.real + z.imaginary * z.imaginary; }
+
+/* The feature of a cell. */
+MIX_FUNCTION float phasor_log_power(phasor z) {
+  float value = logf(phasor_power(z));
+  return value > MIX_LOG_FLOOR ? value : MIX_LOG_FLOOR;
+}
+
+/* How one bin of a voice is made of two neighbouring stored bins. */
+typedef struct {
+  int bin;
+  float lower, upper; /* the weights of `bin` and `bin + 1` */
+} mix_tap;
+
+MIX_FUNCTION mix_tap mix_tap_of(const mix_voice *voice, int bin, int bins) {
+  float top = (float)(bins - 1), knot_place = sqrtf((float)bin / top) * (MIX_KNOTS - 1);
+  int knot = (int)fminf(knot_place, MIX_KNOTS - 2);
+  float slope = voice->knots[knot + 1] - voice->knots[knot];
+  float gain = expf(voice->knots[knot] + (knot_place - (float)knot) * slope);
+
+  float place = top - fabsf(top - (float)bin * voice->stretch); /* folded back at the top bin */
+  int below = (int)fminf(place, top - 1);
+  float part = place - (float)below;
+  /* A window that is centred in its frame turns the phase by half a circle from each bin to the next. The
+   * signs take that turn out to interpolate, and put back the one of `bin`. */
+  if ((below + bin) % 2) gain = -gain;
+  mix_tap tap = {below, gain * (1 - part), -gain * part};
+  return tap;
+}
+
+/* The stored frame that a voice plays in frame `t` of its mixture. */
+MIX_FUNCTION const phasor *mix_frame(const mix_job *job, const mix_voice *voice, int t) {
+  return job->bank + (voice->first + (voice->start + t) % voice->frames) * job->bins;
+}
+
+MIX_FUNCTION float mix_swell(const mix_voice *voice, int t) {
+  return expf(voice->swell * sinf(voice->swell_rate * (float)t + voice->swell_phase));
+}
+
+MIX_FUNCTION phasor mix_cell(const phasor *frame, mix_tap tap, float gain) {
+  phasor lower = frame[tap.bin], upper = frame[tap.bin + 1];
+  phasor cell = {gain * (tap.lower * lower.real + tap.upper * upper.real),
+                 gain * (tap.lower * lower.imaginary + tap.upper * upper.imaginary)};
+  return cell;
+}
+
+/* The gain that brings a voice to its power, from its mean power a cell without one. Anything far below the
+ * last bit of 24-bit audio counts as silence, which keeps the gain finite. */
+MIX_FUNCTION float mix_gain(const mix_voice *voice, float measured) {
+  return measured > 1e-12f ? sqrtf(voice->power) / sqrtf(measured) : 0;
+}
+
+/* Writes cell `at` of the outputs. */
+MIX_FUNCTION void mix_store(const mix_job *job, int64_t at, phasor speech, phasor noise) {
+  phasor sum = {speech.real + noise.real, speech.imaginary + noise.imaginary};
+  float speech_power = phasor_power(speech), both = speech_power + phasor_power(noise);
+  job->features[at] = phasor_log_power(sum);
+  job->targets[at] = !job->mask ? phasor_log_power(speech) : both > 0 ? sqrtf(speech_power / both) : 0;
+}

@@ -1,0 +1,36 @@
+/* Short-time spectra and their inverse, as matrix products.
+ *
+ * Frames overlap by half, so a signal is a matrix with a hop in each row, and frame t is rows t and t + 1.
+ * Neither direction then copies a frame: each is one product for a frame's first half and one for its second.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "kernels/mix.h"
+
+typedef struct {
+  int hop, bins;    /* a frame is two hops */
+  float *analysis;  /* [2 hop][bins][2]: the window times the Fourier basis */
+  float *synthesis; /* the same shape: the inverse basis times the window, over the summed squared window */
+} stft;
+
+/* The transform of the features: 16 ms hops, a symmetric Hamming window, samples on the 16-bit scale. */
+static inline int stft_hop(int rate) { return rate * 16 / 1000; }
+static inline int stft_bins(int rate) { return stft_hop(rate) + 1; }
+dt_status stft_create(int rate, stft *out);
+
+/* A Hann window without its zeros, padded to `points`. For analysis only. */
+dt_status stft_create_hann(int hop, int points, stft *out);
+
+void stft_free(stft *transform);
+
+/* The whole frames in `samples` samples. */
+static inline int64_t stft_frames(const stft *transform, int64_t samples) {
+  return samples < transform->hop ? 0 : samples / transform->hop - 1;
+}
+
+/* From frames + 1 hops to [frames][bins]. */
+void stft_analyse(const stft *transform, const float *samples, int64_t frames, phasor *spectra);
+
+/* Adds [frames][bins] into frames + 1 hops. A hop is complete once both of its frames have been added. */
+void stft_synthesise(const stft *transform, const phasor *spectra, int64_t frames, float *samples);
