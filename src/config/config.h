@@ -4,7 +4,7 @@
 #pragma once
 
 #include "comm/comm.h"
-#include "kernels/backend.h"
+#include "comm/comm.h"
 
 /* Bits, so that a key can list the commands that take it. */
 typedef enum {
@@ -126,10 +126,10 @@ typedef struct {
   double clip;
 
   /* Hardware and ranks. */
-  const char *device; /* "auto", "cuda" or "cpu" */
+  device_choice device;
   precision precision;
   int threads;
-  const char *comm; /* "auto", "nccl" or "mpi" */
+  transport_choice comm;
   exchange_choice exchange;
   int sync_every;
   dt_type wire;

@@ -183,7 +183,7 @@ const config_key config_keys[] = {
      .help = "2019 only; 2 is squared error."},
 
     /* ---- Hardware and ranks ---- */
-    {KEY(device, WORD), "auto", LOOP | INFERENCE | COMMAND_DOCTOR, .choices = "auto|cuda|cpu",
+    {KEY(device, CHOICE), "auto", LOOP | INFERENCE | COMMAND_DOCTOR, .choices = "auto|cuda|cpu",
      .help = "auto takes a GPU where one works, and says which it chose."},
     {KEY(precision, CHOICE), "tf32", TRAINING, TUNABLE, .choices = "fp32|tf32|bf16",
      .help =
@@ -193,7 +193,7 @@ const config_key config_keys[] = {
      .help = "Of the matrix products. Hardware without the one asked for uses fp32."},
     {KEY(threads, INT), NULL, LOOP | INFERENCE | COMMAND_DOCTOR, WITHIN(1, 4096),
      .help = "CPU threads for a rank. Without it: the cores that it may use, shared fairly on a node."},
-    {KEY(comm, WORD), "auto", LOOP | COMMAND_DOCTOR, .choices = "auto|nccl|mpi",
+    {KEY(comm, CHOICE), "auto", LOOP | COMMAND_DOCTOR, .choices = "auto|nccl|mpi",
      .help = "What carries the gradients. auto takes NCCL where every rank has its own GPU, else MPI."},
     {KEY(exchange, CHOICE), "allreduce", LOOP, KEY_DECIDES, .choices = "allreduce|block",
      .help =

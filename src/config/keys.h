@@ -10,7 +10,6 @@ typedef enum {
   VALUE_PATHS,    /* const char *: a comma list of paths and globs */
   VALUE_BOOL,     /* bool */
   VALUE_CHOICE,   /* an enum */
-  VALUE_WORD,     /* const char *: one of the choices */
   VALUE_INT,      /* int, within the limits */
   VALUE_INT64,    /* int64_t */
   VALUE_NUMBER,   /* double, within the limits */
