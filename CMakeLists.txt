@@ -29,7 +29,7 @@ endfunction()
 
 dtrain_library(dt_base FOLDERS base LINKS Threads::Threads ${CMAKE_DL_LIBS} m)
 dtrain_library(dt_kernels FOLDERS kernels kernels/cpu LINKS dt_base PkgConfig::OPENBLAS OpenMP::OpenMP_C)
-dtrain_library(dt_comm FOLDERS comm LINKS dt_kernels MPI::MPI_C)
+dtrain_library(dt_comm FOLDERS comm LINKS dt_kernels MPI::MPI_C PkgConfig::XXHASH)
 dtrain_library(dt_config FOLDERS src/config LINKS dt_base)
 dtrain_library(dt_formats FOLDERS src/formats LINKS dt_base PkgConfig::JANSSON PkgConfig::ZLIB PkgConfig::XXHASH PkgConfig::PNG PkgConfig::SNDFILE)
 dtrain_library(dt_audio FOLDERS src/audio LINKS dt_formats dt_kernels PkgConfig::SOXR)

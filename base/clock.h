@@ -8,3 +8,15 @@ static inline double clock_seconds(void) {
   clock_gettime(CLOCK_MONOTONIC, &now);
   return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
+
+static inline struct timespec clock_timespec(double seconds) {
+  struct timespec time = {(time_t)seconds, 0};
+  time.tv_nsec = (long)(1e9 * (seconds - (double)time.tv_sec));
+  return time;
+}
+
+/* A signal may end it early. */
+static inline void clock_sleep(double seconds) {
+  struct timespec time = clock_timespec(seconds);
+  nanosleep(&time, NULL);
+}

@@ -25,6 +25,10 @@ dt_status comm_stop(comm *ranks, dt_status status);
 int comm_rank(const comm *ranks);
 int comm_size(const comm *ranks);
 int comm_node_size(const comm *ranks); /* the ranks on this node, which share its memory */
+const char *comm_host(const comm *ranks);
+
+/* Writes "Open MPI v4.1.4", for the library that is loaded. */
+void comm_describe_library(char *text, size_t capacity);
 
 /* ---- Host values. All are collective. ---- */
 

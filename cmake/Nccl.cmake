@@ -1,0 +1,15 @@
+# The NCCL module. Without it, GPU ranks sum through MPI. Set NCCL_ROOT where NCCL is in an unusual place.
+set(nccl_hints ${NCCL_ROOT} $ENV{NCCL_ROOT} $ENV{NCCL_HOME} ${CUDAToolkit_LIBRARY_ROOT} ${CUDAToolkit_BIN_DIR}/..)
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${nccl_hints} PATH_SUFFIXES include)
+find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${nccl_hints} PATH_SUFFIXES lib lib64)
+
+if(NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
+  message(STATUS "Found NCCL: ${NCCL_LIBRARY}")
+  add_library(dtrain-nccl MODULE comm/nccl/module.c)
+  target_include_directories(dtrain-nccl SYSTEM PRIVATE ${NCCL_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})
+  target_link_libraries(dtrain-nccl PRIVATE ${NCCL_LIBRARY})
+  set_target_properties(dtrain-nccl PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS dtrain-nccl LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/dtrain)
+else()
+  message(STATUS "NCCL was not found: GPU ranks will sum through MPI")
+endif()

@@ -1,0 +1,123 @@
+/* In host memory the sum is made of plain messages: each rank adds up one slice and hands it round. That
+ * moves as few bytes as a ring. MPI_Allreduce would spin on a core that backward needs, allocate in every
+ * call, and round a bfloat16 sum once for each rank. */
+#include "comm/allreduce.h"
+
+#include "base/bf16.h"
+#include "base/memory.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+
+enum { BLOCK = 1024 }; /* values added at a time, in the first-level cache */
+enum { TAG_PART, TAG_TOTAL };
+
+/* A rank's slice of the values, in elements. */
+typedef struct {
+  size_t first, count;
+} slice;
+
+static slice slice_of(const allreduce *sums, size_t count, int rank) {
+  size_t first = count * (size_t)rank / (size_t)sums->size;
+  return (slice){first, count * (size_t)(rank + 1) / (size_t)sums->size - first};
+}
+
+static void accumulate(float *restrict total, const void *part, size_t count, dt_type type) {
+  if (type == DT_F32)
+    for (size_t i = 0; i < count; i++) total[i] += ((const float *)part)[i];
+  else
+    for (size_t i = 0; i < count; i++) total[i] += bf16_to_float(((const uint16_t *)part)[i]);
+}
+
+static void store(void *values, const float *restrict total, size_t count, dt_type type) {
+  if (type == DT_F32)
+    memcpy(values, total, count * sizeof *total);
+  else
+    for (size_t i = 0; i < count; i++) ((uint16_t *)values)[i] = bf16_from_float(total[i]);
+}
+
+/* `mine` holds this rank's part of its slice, and sums->arrivals the others' as [rank][count]. */
+static void add_slice(const allreduce *sums, char *mine, size_t count, dt_type type) {
+  size_t width = type_bytes(type);
+  for (size_t first = 0; first < count; first += BLOCK) {
+    size_t block = count - first < BLOCK ? count - first : BLOCK;
+    float total[BLOCK] = {0};
+    for (int rank = 0; rank < sums->size; rank++) {
+      const char *part = rank == sums->rank ? mine : sums->arrivals + (size_t)rank * count * width;
+      accumulate(total, part + first * width, block, type);
+    }
+    store(mine + first * width, total, block, type);
+  }
+}
+
+/* TAG_PART sends every other rank its slice and receives this rank's; TAG_TOTAL does the reverse. */
+static dt_status trade_slices(allreduce *sums, char *values, size_t count, size_t width, int tag) {
+  slice mine = slice_of(sums, count, sums->rank);
+  int posted = 0;
+  for (int distance = 1; distance < sums->size;
+       distance++) { /* staggered, so that no rank is everyone's first */
+    int other = (sums->rank + distance) % sums->size;
+    slice theirs = slice_of(sums, count, other);
+    slice in = tag == TAG_PART ? mine : theirs, out = tag == TAG_PART ? theirs : mine;
+    char *to =
+        tag == TAG_PART ? sums->arrivals + (size_t)other * in.count * width : values + in.first * width;
+    MPI_TRY(
+        MPI_Irecv(to, (int)(in.count * width), MPI_BYTE, other, tag, sums->group, &sums->requests[posted++]));
+    MPI_TRY(MPI_Isend(values + out.first * width, (int)(out.count * width), MPI_BYTE, other, tag, sums->group,
+                      &sums->requests[posted++]));
+  }
+  return job_wait(sums->requests, posted, &sums->is_cancelled);
+}
+
+dt_status allreduce_host(allreduce *sums, void *values, size_t count, dt_type type) {
+  size_t width = type_bytes(type);
+  slice mine = slice_of(sums, count, sums->rank);
+  DT_TRY(trade_slices(sums, values, count, width, TAG_PART));
+  add_slice(sums, (char *)values + mine.first * width, mine.count, type);
+  return trade_slices(sums, values, count, width, TAG_TOTAL);
+}
+
+/* ---- Device memory ---- */
+
+/* Asked of the library that is loaded: clusters swap one Open MPI for another under the same program. */
+bool allreduce_takes_device_memory(void) {
+  int (*query)(void) = (int (*)(void))dlsym(RTLD_DEFAULT, "MPIX_Query_cuda_support");
+  return query && query() == 1;
+}
+
+/* MPI has no bfloat16. It brings the operands of a user's operation to the host. */
+static void add_bf16(void *from, void *to, int *count, MPI_Datatype *type) { // NOLINT: MPI's signature
+  (void)type;
+  const uint16_t *part = from;
+  uint16_t *total = to;
+  for (int i = 0; i < *count; i++)
+    total[i] = bf16_from_float(bf16_to_float(total[i]) + bf16_to_float(part[i]));
+}
+
+dt_status allreduce_device(allreduce *sums, void *values, size_t count, dt_type type) {
+  MPI_TRY(MPI_Allreduce(MPI_IN_PLACE, values, (int)count, type == DT_F32 ? MPI_FLOAT : MPI_UINT16_T,
+                        type == DT_F32 ? MPI_SUM : sums->add_bf16, sums->group));
+  return DT_OK;
+}
+
+/* ---- Opening and closing ---- */
+
+dt_status allreduce_open(comm *ranks, allreduce *sums) {
+  size_t size = (size_t)ranks->size;
+  sums->rank = ranks->rank;
+  sums->size = ranks->size;
+  sums->group = MPI_COMM_NULL;
+  sums->add_bf16 = MPI_OP_NULL;
+  DT_TRY(DT_NEW(sums->requests, 2 * size));
+  DT_TRY(DT_NEW(sums->arrivals, ALLREDUCE_PIECE_BYTES + size * sizeof(float))); /* slices round up */
+  MPI_TRY(MPI_Op_create(add_bf16, 1, &sums->add_bf16));
+  return job_copy_world(ranks, &sums->group);
+}
+
+void allreduce_close(allreduce *sums) {
+  if (sums->is_cancelled) return; /* MPI may still write to what an abandoned sum gave it */
+  if (sums->group != MPI_COMM_NULL) MPI_Comm_free(&sums->group);
+  if (sums->add_bf16 != MPI_OP_NULL) MPI_Op_free(&sums->add_bf16);
+  free(sums->arrivals);
+  free((void *)sums->requests);
+}

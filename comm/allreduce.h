@@ -1,0 +1,30 @@
+/* The two ways in which MPI sums floats or bfloat16s in place. Each gives every rank the same bits. */
+#pragma once
+
+#include "comm/job.h"
+
+/* The most bytes in one call. A piece stays in the cache between arriving and being added. */
+enum { ALLREDUCE_PIECE_BYTES = 4 << 20 };
+
+/* Zero it before opening. One thread at a time may use it. */
+typedef struct {
+  int rank, size;
+  MPI_Comm group;
+  MPI_Op add_bf16;
+  MPI_Request *requests;    /* [2 * size] */
+  char *arrivals;           /* every rank's copy of this rank's slice */
+  atomic_bool is_cancelled; /* set from any thread, this makes allreduce_host give up */
+} allreduce;
+
+/* Collective. */
+dt_status allreduce_open(comm *ranks, allreduce *sums);
+void allreduce_close(allreduce *sums);
+
+/* Host memory. Adds in rank order and in fp32, so a bfloat16 sum is rounded once. Collective. */
+dt_status allreduce_host(allreduce *sums, void *values, size_t count, dt_type type);
+
+/* Whether the MPI library that was loaded takes device pointers. */
+bool allreduce_takes_device_memory(void);
+
+/* Device memory, where it does. Collective. */
+dt_status allreduce_device(allreduce *sums, void *values, size_t count, dt_type type);

@@ -1,0 +1,90 @@
+/* It reaches the GPU through the backend, and so links no CUDA library but NCCL. */
+#include "comm/nccl/module.h"
+
+#include <nccl.h>
+#include <stdio.h>
+#include <string.h>
+
+_Static_assert(sizeof(nccl_address) == sizeof(ncclUniqueId), "an address holds NCCL's identifier");
+
+/* NCCL picks an algorithm by size, and connects its peers on first use. These sizes reach every one. */
+enum { WARM_UP_FIRST_BYTES = 32, WARM_UP_GROWTH = 16, WARM_UP_LAST_BYTES = 32 << 20 };
+
+static dt_status check(ncclResult_t result, const char *action) {
+  if (result == ncclSuccess) return DT_OK;
+  const char *detail = ncclGetLastError(NULL);
+  return DT_FAIL(DT_FAILED,
+                 "NCCL could not %s: %s%s%s. NCCL_DEBUG=INFO shows more, and comm=mpi does without it.",
+                 action, ncclGetErrorString(result), *detail ? "; " : "", detail);
+}
+
+static void describe(char *text, size_t capacity) {
+  int version = 0;
+  ncclGetVersion(&version);
+  snprintf(text, capacity, "NCCL %d.%d.%d", version / 10000, version / 100 % 100, version % 100);
+}
+
+static dt_status listen_for_ranks(nccl_address *address) {
+  ncclUniqueId id;
+  DT_TRY(check(ncclGetUniqueId(&id), "listen for the other ranks"));
+  memcpy(address, &id, sizeof id);
+  return DT_OK;
+}
+
+static dt_status start_sum(void *context, void *values, size_t count, dt_type type, backend_stream *stream) {
+  ncclDataType_t wire = type == DT_BF16 ? ncclBfloat16 : ncclFloat32;
+  return check(ncclAllReduce(values, values, count, wire, ncclSum, context, (cudaStream_t)stream),
+               "start a sum");
+}
+
+/* The stream's own order is enough. */
+static dt_status finish_sum(void *context) {
+  (void)context;
+  return DT_OK;
+}
+
+/* The values are whatever the memory held: only the connections matter. */
+static dt_status warm_up(ncclComm_t group, backend_device *device, void *values, backend_stream *stream) {
+  for (size_t bytes = WARM_UP_FIRST_BYTES; bytes <= WARM_UP_LAST_BYTES; bytes *= WARM_UP_GROWTH)
+    DT_TRY(start_sum(group, values, bytes / sizeof(float), DT_F32, stream));
+  DT_TRY(start_sum(group, values, WARM_UP_FIRST_BYTES, DT_BF16, stream));
+  return device->ops->stream_wait(device, stream);
+}
+
+static dt_status open_group(const nccl_address *address, int rank, int size, backend_device *device,
+                            nccl_group **group, backend_exchange *exchange) {
+  ncclUniqueId id;
+  memcpy(&id, address, sizeof id);
+  ncclComm_t joined = NULL;
+  backend_stream *stream = NULL;
+  void *values = NULL;
+  dt_status status = DT_OK;
+
+  /* These also make the GPU current on this thread, which is how NCCL learns of it. */
+  DT_TRY_GOTO(device->ops->stream_create(device, &stream));
+  DT_TRY_GOTO(device->ops->alloc(device, WARM_UP_LAST_BYTES, "connecting the ranks", &values));
+  DT_TRY_GOTO(check(ncclCommInitRank(&joined, size, id, rank), "connect the ranks"));
+  /* After a failure here, sums may be waiting on the stream for ever, and releasing would wait for them. */
+  DT_TRY(warm_up(joined, device, values, stream));
+  *group = (nccl_group *)joined;
+  *exchange = (backend_exchange){
+      .context = joined, .start = start_sum, .finish = finish_sum, .capturable = true, .ranks = size};
+done:
+  if (values) device->ops->release(device, values);
+  if (stream) device->ops->stream_destroy(device, stream);
+  return status;
+}
+
+static dt_status poll_group(nccl_group *group) {
+  ncclResult_t state = ncclSuccess;
+  DT_TRY(check(ncclCommGetAsyncError((ncclComm_t)group, &state), "report on its connections"));
+  return state == ncclInProgress ? DT_OK : check(state, "finish a sum");
+}
+
+static void close_group(nccl_group *group) { ncclCommDestroy((ncclComm_t)group); }
+
+const nccl_module nccl_functions = {.describe = describe,
+                                    .listen = listen_for_ranks,
+                                    .open = open_group,
+                                    .poll = poll_group,
+                                    .close = close_group};
