@@ -1,0 +1,189 @@
+/* Puts comm/ through what training cannot be made to do on demand. tests/e2e/test_comm.py runs it.
+ *
+ *   mpirun -np N drill SCENARIO [RANKS]
+ *
+ * RANKS is a string of digits: the ranks that misbehave. */
+#include "base/bf16.h"
+#include "base/clock.h"
+#include "base/memory.h"
+#include "base/random.h"
+#include "comm/comm.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const double TIMEOUT_SECONDS = 2;
+
+typedef struct {
+  comm *ranks;
+  int rank, size;
+  bool is_chosen;
+  backend_device *device;
+  const backend_exchange *exchange;
+} drill;
+
+#define REQUIRE(condition)                                                                                   \
+  do {                                                                                                       \
+    if (!(condition)) return DT_FAIL(DT_FAILED, "line %d: %s", __LINE__, #condition);                        \
+  } while (0)
+
+static dt_status host_values(const drill *d) {
+  double real = d->rank + 0.5;
+  int64_t whole = ((int64_t)1 << 53) + 1, copied = d->rank + 7;
+  DT_TRY(comm_sum_doubles(d->ranks, &real, 1));
+  DT_TRY(comm_sum_integers(d->ranks, &whole, 1));
+  DT_TRY(comm_broadcast(d->ranks, &copied, sizeof copied));
+  REQUIRE(real == d->size * d->size / 2.0 && whole == d->size * (((int64_t)1 << 53) + 1) && copied == 7);
+
+  static const char digits[] = "0123456789";
+  char **strings = NULL;
+  bool are_right = true;
+  DT_TRY(comm_gather_strings(d->ranks, digits + 10 - d->rank, &strings));
+  for (int rank = 0; rank < d->size; rank++) are_right &= strcmp(strings[rank], digits + 10 - rank) == 0;
+  free((void *)strings);
+  REQUIRE(are_right);
+  return DT_OK;
+}
+
+/* Exact in bfloat16, and spread so widely that the order of a sum shows in its rounding. */
+static float part(size_t index, int rank) {
+  random_block drawn = random_philox(1, (uint32_t)index, (uint32_t)rank, 0, 0);
+  return ((float)(drawn.word[0] % 255) - 127) * (float)(1u << drawn.word[1] % 24);
+}
+
+/* The sum in rank order, rounded to its type once. */
+static bool is_sum(const drill *d, const void *values, size_t count, dt_type type) {
+  for (size_t i = 0; i < count; i++) {
+    float total = 0;
+    for (int rank = 0; rank < d->size; rank++) total += part(i, rank);
+    if (type == DT_F32 ? ((const float *)values)[i] != total
+                       : ((const uint16_t *)values)[i] != bf16_from_float(total))
+      return false;
+  }
+  return true;
+}
+
+/* All under way at once: fewer values than ranks, odd counts, and more than one piece. */
+static dt_status sums(const drill *d) {
+  static const size_t counts[] = {1, 2, 1025, (2 << 20) + 3};
+  enum { SUMS = 2 * sizeof counts / sizeof *counts };
+  void *values[SUMS] = {0};
+  dt_status status = DT_OK;
+  for (int s = 0; s < SUMS; s++) {
+    dt_type type = s % 2 ? DT_BF16 : DT_F32;
+    float *floats = NULL;
+    DT_TRY_GOTO(DT_NEW(floats, counts[s / 2]));
+    values[s] = floats;
+    for (size_t i = 0; i < counts[s / 2]; i++)
+      if (type == DT_F32)
+        floats[i] = part(i, d->rank);
+      else
+        ((uint16_t *)values[s])[i] = bf16_from_float(part(i, d->rank));
+    DT_TRY_GOTO(d->exchange->start(d->exchange->context, values[s], counts[s / 2], type, NULL));
+  }
+  for (int s = 0; s < SUMS; s++) {
+    DT_TRY_GOTO(d->exchange->finish(d->exchange->context));
+    if (!is_sum(d, values[s], counts[s / 2], s % 2 ? DT_BF16 : DT_F32))
+      status = DT_FAIL(DT_FAILED, "sum %d is wrong", s);
+  }
+done:
+  for (int s = 0; s < SUMS; s++) free(values[s]);
+  return status;
+}
+
+static dt_status step(const drill *d, int64_t number) {
+  float value = 1;
+  DT_TRY(d->exchange->start(d->exchange->context, &value, 1, DT_F32, NULL));
+  DT_TRY(d->exchange->finish(d->exchange->context));
+  comm_progress(d->ranks, number);
+  return DT_OK;
+}
+
+/* The others finish the sum, and then meet the chosen ranks, which have not yet asked for theirs. */
+static dt_status overlap(const drill *d) {
+  float value = 1;
+  DT_TRY(d->exchange->start(d->exchange->context, &value, 1, DT_F32, NULL));
+  if (!d->is_chosen) DT_TRY(d->exchange->finish(d->exchange->context));
+  DT_TRY(comm_agree(d->ranks, DT_OK));
+  if (d->is_chosen) DT_TRY(d->exchange->finish(d->exchange->context));
+  REQUIRE(value == (float)d->size);
+  return DT_OK;
+}
+
+static dt_status fail_before_collective(const drill *d) {
+  if (d->is_chosen) return DT_FAIL(DT_BAD_INPUT, "the drill's fault");
+  int64_t value = 0;
+  return comm_sum_integers(d->ranks, &value, 1);
+}
+
+static dt_status fail_before_step(const drill *d) {
+  comm_set_timeout(d->ranks, 600);
+  return d->is_chosen ? DT_FAIL(DT_BAD_INPUT, "the drill's fault") : step(d, 1);
+}
+
+static dt_status fail_while_others_stop(const drill *d) {
+  return d->is_chosen ? DT_FAIL(DT_FAILED, "the drill's fault") : DT_FAIL(DT_STOPPED, "stopped");
+}
+
+static dt_status work_long(const drill *d) {
+  comm_set_timeout(d->ranks, TIMEOUT_SECONDS);
+  if (d->is_chosen) {
+    comm_busy(d->ranks, "validating");
+    for (double start = clock_seconds(); clock_seconds() - start < 2 * TIMEOUT_SECONDS;) clock_sleep(0.01);
+    comm_busy(d->ranks, NULL);
+  }
+  return step(d, 1);
+}
+
+/* The heartbeat goes on, as it does while a read from a dead file server hangs. */
+static dt_status hang(const drill *d) {
+  comm_set_timeout(d->ranks, TIMEOUT_SECONDS);
+  DT_TRY(step(d, 7));
+  while (d->is_chosen) pause();
+  return step(d, 8);
+}
+
+static dt_status hang_while_busy(const drill *d) {
+  if (d->is_chosen) comm_busy(d->ranks, "validating");
+  return hang(d);
+}
+
+static const struct {
+  const char *name;
+  dt_status (*run)(const drill *d);
+} scenarios[] = {
+    {"host-values", host_values},
+    {"sums", sums},
+    {"overlap", overlap},
+    {"fail-before-collective", fail_before_collective},
+    {"fail-before-step", fail_before_step},
+    {"fail-while-others-stop", fail_while_others_stop},
+    {"work-long", work_long},
+    {"hang", hang},
+    {"hang-while-busy", hang_while_busy},
+};
+
+static dt_status run(drill *d, const char *name, const char *chosen) {
+  d->rank = comm_rank(d->ranks);
+  d->size = comm_size(d->ranks);
+  d->is_chosen = strchr(chosen, '0' + d->rank);
+  DT_TRY(comm_open_device(d->ranks, DEVICE_CPU, 1, &d->device));
+  DT_TRY(comm_open_exchange(d->ranks, TRANSPORT_MPI, d->device, &d->exchange));
+  comm_busy(d->ranks, NULL);
+  for (size_t i = 0; i < sizeof scenarios / sizeof *scenarios; i++)
+    if (strcmp(name, scenarios[i].name) == 0) return scenarios[i].run(d);
+  return DT_FAIL(DT_BAD_INPUT, "there is no scenario %s", name);
+}
+
+int main(int count, char **arguments) {
+  drill d = {0};
+  dt_status status = comm_start(&d.ranks);
+  if (status == DT_OK) status = run(&d, count > 1 ? arguments[1] : "", count > 2 ? arguments[2] : "");
+  if (d.device) {
+    comm_close_exchange(d.ranks);
+    d.device->ops->device_close(d.device);
+  }
+  return (int)comm_stop(d.ranks, status);
+}
