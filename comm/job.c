@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "comm/heartbeat.h"
+#include "comm/leaks.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -85,7 +86,9 @@ dt_status comm_start(comm **ranks) {
   if (launched_size == 1) return DT_OK;
   if (getenv("PMIX_RANK") || getenv("PMI_RANK")) {
     watch_waiting(job->watch, true);
+    leaks_begin_excuse();
     dt_status status = start_mpi(job);
+    leaks_end_excuse();
     watch_waiting(job->watch, false);
     DT_TRY(status);
   }
@@ -124,7 +127,9 @@ dt_status comm_stop(comm *ranks, dt_status status) {
   /* After a failure NCCL may hold unmatched work, and its clean-up would wait for that. */
   if (ranks->nccl_group && status != DT_FAILED) ranks->nccl->close(ranks->nccl_group);
   if (ranks->node != MPI_COMM_NULL) MPI_Comm_free(&ranks->node);
+  leaks_begin_excuse();
   if (ranks->has_mpi) MPI_Finalize();
+  leaks_end_excuse();
   watch_stop(ranks->watch);
   free(ranks);
   return status;
