@@ -1,0 +1,75 @@
+/* A model: a net, its weights, and all else that using it takes.
+ *
+ * To make one: zero it, net_parse into `net`, set `rule`, model_set_input, model_build, then fill
+ * `parameters` and set the rest. A shallow copy that points at other parameters may be written or planned. */
+#pragma once
+
+#include "src/data/rowset.h"
+#include "src/formats/norm.h"
+#include "src/net/net.h"
+
+typedef enum { AUDIO_TARGET_UNKNOWN, AUDIO_TARGET_MASK, AUDIO_TARGET_SPECTRUM } audio_target;
+
+typedef struct {
+  int rate; /* in Hz; 0 if unknown */
+  audio_target target;
+  float variance_gain; /* global variance equalisation of a spectrum; 0 or 1 for none */
+} model_audio;
+
+typedef struct {
+  net net;
+  float *parameters; /* [net.parameters], in PyTorch's order */
+
+  /* One frame as files hold it. Column c enters the net as (x * input_scale - mean[c]) * scale[c]. */
+  row_form frame;
+  layout_choice layout; /* of a frame with three dimensions */
+  double input_scale;
+  bool any_kind;   /* frame.kind means nothing: the model was converted, and told its scale */
+  norm input_norm; /* empty, or [frame.width] */
+  row_rule rule;
+
+  norm target_norm; /* empty, or [net.outputs]: the net gives (t - mean) * scale */
+  bool classes;     /* the targets are class labels */
+  loss_kind loss;
+  model_audio audio;
+} model;
+
+void model_free(model *m); /* leaves it zeroed; a zeroed model may be freed */
+
+/* ---- Inputs. These read the keys input_scale and layout; `name` is the data's, for messages. ---- */
+
+/* Gives a new model the form of its data. */
+dt_status model_set_input(model *m, const row_form *frame, const config *settings, const char *name);
+
+/* Checks other data against a model that has a form, and takes those two keys where they are given. */
+dt_status model_accept_input(model *m, const row_form *frame, const config *settings, const char *name);
+
+/* Takes `input_norm` from a norm file, whose values are in the data's own units, before input_scale. */
+dt_status model_read_norm(model *m, const char *path);
+
+/* A frame's shape as (channels, height, width), whatever its layout. */
+shape model_frame_shape(const model *m);
+
+/* Infers the net's shapes from `frame` and `rule`. */
+dt_status model_infer_shapes(model *m);
+
+/* That, and replaces `parameters` with zeros. */
+dt_status model_build(model *m);
+
+/* ---- Outputs ---- */
+
+/* Sets `loss` from the key if it is given, or else by `classes` and the last layer, and checks that it suits.
+ */
+dt_status model_choose_loss(model *m, const config *settings);
+
+/* How many classes the outputs tell apart: one output stands for two. */
+static inline int model_class_count(const model *m) { return m->net.outputs == 1 ? 2 : m->net.outputs; }
+
+/* Turns [rows][outputs] of the net's outputs into the targets' own units. */
+void model_restore_units(const model *m, float *outputs, int64_t rows);
+
+/* ---- Running ---- */
+
+/* Makes a plan that holds the model's weights. The model supplies the spec's stages, gather and loss, and
+ * `spec` the rest. Every command's plan is made here. Destroy `*plan` if it is set, on failure too. */
+dt_status model_plan_create(const model *m, backend_device *device, plan_spec spec, backend_plan **plan);

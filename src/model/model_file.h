@@ -1,0 +1,24 @@
+/* A model as a safetensors file. docs/formats.md has the schema. */
+#pragma once
+
+#include "src/formats/safetensors.h"
+#include "src/model/model.h"
+
+enum { MODEL_FORMAT_VERSION = 1 };
+
+/* Reads a model, or the one inside a checkpoint. Free it even on failure. */
+dt_status model_read(const char *path, model *m);
+
+/* Replaces `path` atomically. Weights that are not finite are refused. */
+dt_status model_write(const char *path, const model *m);
+
+/* Whether `path` is a file that model_read takes, rather than bare weights. */
+dt_status model_file_is_described(const char *path, bool *described);
+
+/* ---- Files that hold a model and more, as checkpoints do ---- */
+
+/* Writes the model with `more`'s tensors, metadata, checksum and previous path. */
+dt_status model_write_with(const char *path, const model *m, const safetensors_content *more);
+
+/* model_read on an open file. Tensors and metadata that are not the model's are passed over. */
+dt_status model_from_safetensors(const safetensors *file, model *m);

@@ -1,0 +1,11 @@
+/* A model's weights, to and from files that hold nothing else: safetensors, .wts, .bin and .txt. */
+#pragma once
+
+#include "src/model/model.h"
+
+/* Overwrites the first `layers` weighted layers of a built model, or all if 0, with those of a file in any
+ * weight format, matched in order. A layer of another shape is refused. */
+dt_status weights_load(model *m, const char *path, int layers);
+
+/* Writes the weights as FORMAT_WTS, FORMAT_BIN or FORMAT_TXT. Only dense layers fit those. */
+dt_status weights_save(const model *m, const char *path, file_format format);
