@@ -88,7 +88,7 @@ struct backend_plan {
   size_t parameters; /* padding included */
   Weights weights;
   Moments moment, second_moment;
-  float *block_delta, *block_start, *block_mean;
+  float *block_delta, *block_start;
   float *gradients;    /* where a gradient goes that is not handed to its sink as it is computed */
   Array exchanged;     /* gradients as they travel: `gradients` itself, or bf16 */
   float *clip_scratch; /* the factor, then CLIP_PARTS parts */
@@ -139,6 +139,12 @@ dt_status stream_after(Plan &plan, cudaStream_t stream, cudaStream_t before);
 /* step.cu: queues `count` steps of plan.orders on `lane`, and the forward pass alone. */
 dt_status enqueue_steps(Plan &plan, const Lane &lane, int count);
 dt_status enqueue_forward(const Work &work, int stage_count);
+
+/* launch.cu: queues the copy of a launch's orders to the device, and starts its record with the votes. */
+dt_status post_orders(Plan &plan, const Orders &orders, const float *votes);
+
+/* launch.cu: sums in place on the main lane. With one rank it does nothing. Collective. */
+dt_status sum_over_ranks(Plan &plan, void *floats, size_t count);
 
 /* The backend's table takes these as they are; see kernels/backend.h. */
 dt_status plan_create(backend_device *device, const plan_spec *spec, Plan **created);

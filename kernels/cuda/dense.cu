@@ -1,0 +1,95 @@
+/* A dense layer is three products over x [rows][in], w [out][in] and e [rows][out]:
+ *
+ *   forward  x w'      backward  e w      gradient  e' x
+ *
+ * On Hopper in bf16 each runs as one kernel of ours that ends in its sink. Elsewhere cuBLAS computes it, and
+ * a second kernel passes it through the sink. */
+#include "kernels/cuda/bias.cuh"
+#include "kernels/cuda/hopper/product.cuh"
+#include "kernels/cuda/knob.cuh"
+#include "kernels/cuda/plan.cuh"
+
+namespace {
+struct Dense : Layer {
+  int stage;
+  explicit Dense(int index) : stage(index) {}
+
+  Matrix weights(const Work &work, bool transposed) const {
+    const placement &place = work.plan.places[stage];
+    return {work.plan.weights.operand.from(place.weights), place.pitch, transposed};
+  }
+  Product forward_product(const Work &work) const {
+    const Tensor &x = work.input_of(stage);
+    return {x.rows, work.plan.places[stage].rows, x.pitch(), {x, x.pitch()}, weights(work, true)};
+  }
+  Product backward_product(const Work &work) const {
+    const Tensor &e = work.pass.errors[stage];
+    return {e.rows, work.plan.places[stage].pitch, e.pitch(), {e, e.pitch()}, weights(work, false)};
+  }
+  Product gradient_product(const Work &work) const {
+    const Tensor &x = work.input_of(stage), &e = work.pass.errors[stage];
+    return {e.pitch(), x.pitch(), x.rows, {e, e.pitch(), true}, {x, x.pitch()}};
+  }
+};
+
+struct BlasDense : Dense {
+  float *bias_scratch = nullptr;
+
+  BlasDense(Plan &plan, int index) : Dense(index) {
+    if (plan.training.rows)
+      bias_scratch = plan.allocate<float>(bias_scratch_floats(plan.training.errors[stage]));
+  }
+
+  template <class Sink>
+  static dt_status multiply(const Work &work, const Product &product, const Sink &sink) {
+    DT_TRY(blas_multiply(work.lane, work.plan.spec.precision, product, {sink.out, sink.out.pitch()}));
+    return pointwise(work.lane, sink.out, sink);
+  }
+
+  dt_status forward(const Work &work) override {
+    return multiply(work, forward_product(work), work.forward_sink(stage));
+  }
+  dt_status backward(const Work &work) override {
+    return multiply(work, backward_product(work), work.backward_sink(stage));
+  }
+
+  dt_status gradient(const Work &work) override {
+    const placement &place = work.plan.places[stage];
+    const GradientSink sink = work.gradient_sink(stage);
+    const Array gradients = sink.deferred.data ? sink.deferred : Array{work.plan.gradients, DT_F32};
+    DT_TRY(bias_gradient(work.lane, work.pass.errors[stage], bias_scratch, sink));
+    DT_TRY(blas_multiply(work.lane, work.plan.spec.precision, gradient_product(work),
+                         {gradients.from(place.weights), place.pitch}));
+    return sink.deferred.data
+               ? DT_OK
+               : update_range(work.lane, gradients, place.weights, place.biases, nullptr, sink);
+  }
+};
+
+struct HopperDense : BlasDense {
+  using BlasDense::BlasDense;
+
+  dt_status forward(const Work &work) override {
+    if (knob("DT_BLAS", 0) & 1) return BlasDense::forward(work);
+    return hopper_forward(work.lane, forward_product(work), work.forward_sink(stage));
+  }
+  dt_status backward(const Work &work) override {
+    if (knob("DT_BLAS", 0) & 2) return BlasDense::backward(work);
+    return hopper_backward(work.lane, backward_product(work), work.backward_sink(stage));
+  }
+  dt_status gradient(const Work &work) override {
+    if (knob("DT_BLAS", 0) & 4) return BlasDense::gradient(work);
+    return hopper_gradient(work.lane, gradient_product(work), work.plan.places[stage].weights,
+                           work.gradient_sink(stage));
+  }
+};
+} // namespace
+
+std::unique_ptr<Layer> make_dense(Plan &plan, int stage) {
+  if (plan.device->has_warpgroup_mma && plan.type == DT_BF16) {
+    plan.note("dense-wgmma");
+    return std::make_unique<HopperDense>(plan, stage);
+  }
+  plan.note("dense-cublas");
+  return std::make_unique<BlasDense>(plan, stage);
+}

@@ -1,0 +1,17 @@
+/* A dense layer's three bf16 products on Hopper, each fused with its sink. Dimensions other than the rows of
+ * the bunch are multiples of OCTET. */
+#pragma once
+
+#include "kernels/cuda/blas.cuh"
+#include "kernels/cuda/pointwise.cuh"
+#include "kernels/cuda/update.cuh"
+
+/* b, the weights, is transposed. */
+dt_status hopper_forward(const Lane &lane, const Product &product, const Activate &sink);
+
+/* Neither operand is transposed. */
+dt_status hopper_backward(const Lane &lane, const Product &product, const Backpropagate &sink);
+
+/* a, the errors, is transposed. The result is the gradient of the [m][n] weights that start at `weights`; the
+ * sink gets that of the m biases too. */
+dt_status hopper_gradient(const Lane &lane, const Product &product, size_t weights, const GradientSink &sink);

@@ -1,0 +1,83 @@
+#include "kernels/cuda/loss.cuh"
+
+enum { ROWS_IN_BLOCK = 4 };
+
+static Grid warp_a_row(int rows) {
+  return {unsigned(divide_up<int>(rows, ROWS_IN_BLOCK)), 32 * ROWS_IN_BLOCK};
+}
+
+static __device__ int row_of_warp() { return blockIdx.x * ROWS_IN_BLOCK + threadIdx.x / 32; }
+
+static __device__ float *floats_of(const Tensor &tensor, int row) {
+  return static_cast<float *>(tensor.data) + size_t(row) * tensor.pitch();
+}
+
+/* The loss reads a row one value after another. Touching its lines first makes those reads hit L1. */
+static __device__ void warm(const float *row, int count) {
+  for (int j = threadIdx.x % 32 * 8; j < count; j += 32 * 8)
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(row + j));
+}
+
+static __global__ void start_backward(Loss loss, Tensor z, Tensor targets, const step_args *step,
+                                      Tensor errors, float *row_losses) {
+  await_previous_kernel();
+  const int row = row_of_warp();
+  if (row >= z.rows) return;
+  warm(floats_of(z, row), loss.outputs);
+  warm(floats_of(targets, row), loss.outputs);
+  const bool live = row < step->rows;
+  const float weight = step->row_weight;
+  const float value = loss.of_row(floats_of(z, row), floats_of(targets, row), [&](int j, float error) {
+    errors.store_one(errors.index({row, 0, j}), live ? error * weight : 0.f);
+  });
+  if (threadIdx.x % 32 == 0) row_losses[row] = live ? value : 0.f;
+}
+
+dt_status loss_backward(const Lane &lane, const Loss &loss, const Tensor &z, const Tensor &targets,
+                        const step_args *step, const Tensor &errors, float *row_losses) {
+  return launch(lane, warp_a_row(z.rows), start_backward, loss, z, targets, step, errors, row_losses);
+}
+
+static __global__ void judge_rows(Loss loss, Tensor z, Tensor targets, float *row_losses, int32_t *guesses) {
+  await_previous_kernel();
+  const int row = row_of_warp(), lane = threadIdx.x % 32;
+  if (row >= z.rows) return;
+  float *outputs = floats_of(z, row);
+  const float value = targets.data ? loss.of_row(outputs, floats_of(targets, row), [](int, float) {}) : 0.f;
+
+  float largest = -CUDART_INF_F;
+  int guess = 0;
+  for (int j = lane; j < loss.outputs; j += 32) {
+    const float y = outputs[j] = activation_value(loss.last, outputs[j]);
+    if (y > largest) largest = y, guess = j;
+  }
+  for (int distance = 16; distance > 0; distance /= 2) {
+    const float other = __shfl_xor_sync(~0u, largest, distance);
+    const int other_guess = __shfl_xor_sync(~0u, guess, distance);
+    if (other > largest || (other == largest && other_guess < guess)) largest = other, guess = other_guess;
+  }
+  if (lane != 0) return;
+  row_losses[row] = value;
+  guesses[row] = loss.outputs == 1 ? largest > 0.5f : guess;
+}
+
+static __global__ void __launch_bounds__(BLOCK_THREADS)
+    add_to_tally(int rows, const float *row_losses, const int32_t *guesses, const int32_t *labels,
+                 Tally *tally) {
+  await_previous_kernel();
+  double loss = 0.;
+  int wrong = 0;
+  for (int row = threadIdx.x; row < rows; row += BLOCK_THREADS) {
+    loss += row_losses[row];
+    wrong += labels && labels[row] != guesses[row];
+  }
+  loss = block_sum(loss);
+  wrong = block_sum(wrong);
+  if (threadIdx.x == 0) *tally = {tally->loss + loss, tally->wrong + wrong};
+}
+
+dt_status loss_evaluate(const Lane &lane, const Loss &loss, const Tensor &z, const Tensor &targets,
+                        const int32_t *labels, float *row_losses, int32_t *guesses, Tally *tally) {
+  DT_TRY(launch(lane, warp_a_row(z.rows), judge_rows, loss, z, targets, row_losses, guesses));
+  return launch(lane, {1, BLOCK_THREADS}, add_to_tally, z.rows, row_losses, guesses, labels, tally);
+}
