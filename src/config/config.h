@@ -4,7 +4,6 @@
 #pragma once
 
 #include "comm/comm.h"
-#include "comm/comm.h"
 
 /* Bits, so that a key can list the commands that take it. */
 typedef enum {
@@ -161,7 +160,8 @@ typedef struct {
 /* ---- Reading. Call config_free afterwards, on failure too. ---- */
 
 /* Reads the arguments that follow the command's name. For `train` and `bench`, an argument that is not
- * key=value is the recipe. An empty value unsets a key, and the command line's last one wins. */
+ * key=value is the recipe. The last value of a key wins, and an empty one unsets a key that has no default.
+ */
 dt_status config_read(config *settings, command_id command, int count, const char *const *arguments);
 
 /* Reads the text that config_recipe wrote. `origin` names it in messages. */

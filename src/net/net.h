@@ -12,7 +12,8 @@ enum {
   NET_MAX_WINDOW = 4096,   /* k, stride and pad */
   NET_MAX_UNITS = 1 << 26, /* values in one row, at any layer */
   NET_MAX_PARAMETERS = 2000000000,
-  NET_TEXT_BYTES = NET_MAX_LAYERS * 64,
+  LAYER_TEXT_BYTES = 64,
+  NET_TEXT_BYTES = NET_MAX_LAYERS * LAYER_TEXT_BYTES,
   SHAPE_TEXT_BYTES = 40,
 };
 
@@ -27,7 +28,10 @@ typedef enum {
   LAYER_TANH,
   LAYER_RELU,
   LAYER_FLATTEN,
+  LAYER_KIND_COUNT,
 } layer_kind;
+
+
 
 typedef struct {
   layer_kind kind;
@@ -57,6 +61,17 @@ static inline bool layer_has_weights(const layer *l) {
   return l->kind == LAYER_DENSE || l->kind == LAYER_CONV;
 }
 
+static inline bool layer_is_pool(const layer *l) {
+  return l->kind == LAYER_AVGPOOL || l->kind == LAYER_MAXPOOL || l->kind == LAYER_STOCHPOOL;
+}
+
+/* Its weights and biases together. */
+static inline size_t layer_parameters(const layer *l) {
+  return layer_has_weights(l) ? l->weights + (size_t)l->width : 0;
+}
+
+static inline bool shape_is_image(shape s) { return s.height > 1 || s.width > 1; }
+
 /* ---- Text ---- */
 
 /* Reads the value of the key `net`. A net has at least one weighted layer. */
@@ -65,8 +80,11 @@ dt_status net_parse(const char *text, net *result);
 /* The shortest spelling, which net_parse reads back to the same net. */
 void net_format(const net *n, char text[NET_TEXT_BYTES]);
 
-/* One layer of that. */
-void layer_format(const layer *l, char text[64]);
+/* One layer of that. Returns `text`. */
+const char *layer_format(const layer *l, char text[LAYER_TEXT_BYTES]);
+
+/* How a kind of layer is written, for help: "dense:N". */
+const char *layer_usage(layer_kind kind);
 
 /* "784" or "6x24x24". Returns `text`. */
 const char *shape_format(shape s, char text[SHAPE_TEXT_BYTES]);

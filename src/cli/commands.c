@@ -1,0 +1,44 @@
+#include "src/cli/commands.h"
+
+#include <limits.h>
+
+/* Help lists the commands in this order. The first is also the one that runs when none is named. */
+const command commands[] = {
+    {"train", COMMAND_TRAIN, NULL, true, 0, 0, "[RECIPE.ini] [key=value ...]",
+     "Train a net into a run folder. The same command again resumes."},
+
+    {"eval", COMMAND_EVAL, NULL, false, 1, 1, "MODEL x=FILE y=FILE [key=value ...]",
+     "Print a model's loss on a data set as JSON, and for class labels its error and confusion matrix."},
+
+    {"predict", COMMAND_PREDICT, NULL, false, 3, 3, "MODEL IN OUT.npy [key=value ...]",
+     "Write a row of outputs for each input row."},
+
+    {"enhance", COMMAND_ENHANCE, NULL, false, 3, 3, "MODEL IN OUT [key=value ...]",
+     "Turn noisy speech into clean speech: a file or a folder."},
+
+    {"score", COMMAND_SCORE, NULL, false, 2, 2, "CLEAN TEST",
+     "Print STOI, SI-SDR, segmental SNR and log-spectral distance as JSON: a file or a folder."},
+
+    {"prepare", COMMAND_PREPARE, NULL, false, 0, 0, "clean=DIR noise=DIR out=DIR [key=value ...]",
+     "Write mixtures of speech and noise as audio, and as pfiles with a norm file."},
+
+    {"bptrain", COMMAND_BPTRAIN, NULL, true, 0, 0, "key=value ...",
+     "Train one epoch from BPtrain's own command line. A link named BPtrain does the same."},
+
+    {"convert", COMMAND_CONVERT, NULL, false, 2, 2, "IN OUT [key=value ...]",
+     "Convert between the data formats, or between the weight formats."},
+
+    {"inspect", COMMAND_INSPECT, NULL, false, 1, 1, "FILE",
+     "Say what a data, model or checkpoint file holds, and whether it is whole."},
+
+    {"report", COMMAND_REPORT, NULL, false, 1, INT_MAX, "RUN_DIR ...",
+     "Write report.html into the first folder, and print the runs ranked by validation loss."},
+
+    {"bench", COMMAND_BENCH, NULL, true, 0, 0, "[RECIPE.ini] [key=value ...]",
+     "Time the steps of the training loop."},
+
+    {"doctor", COMMAND_DOCTOR, NULL, true, 0, 0, "[key=value ...]",
+     "Show versions and each rank's GPU, and time a checked matrix product and allreduce."},
+};
+
+const int command_count = sizeof commands / sizeof *commands;
