@@ -1,6 +1,7 @@
 # The libraries that every build needs. Each is in both Debian and conda-forge.
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS C)
+set(MPI_DETERMINE_LIBRARY_VERSION ON)
 find_package(MPI REQUIRED COMPONENTS C)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)

@@ -13,3 +13,23 @@ endforeach()
 # Run under mpirun by e2e/test_comm.py.
 add_executable(drill ranks/drill.c)
 target_link_libraries(drill PRIVATE dt_comm)
+
+# Each e2e/test_NAME.py is a test, and so are its cases that need a GPU, which then show as skipped without one.
+find_package(Python3 COMPONENTS Interpreter)
+file(GLOB e2e_tests CONFIGURE_DEPENDS e2e/test_*.py)
+function(add_e2e_test name source marks)
+  add_test(NAME ${name} COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/e2e/run_file.py ${source} -m ${marks}
+                                -q -p no:cacheprovider --basetemp ${CMAKE_CURRENT_BINARY_DIR}/${name})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT DTRAIN=$<TARGET_FILE:dtrain> SKIP_RETURN_CODE 77 TIMEOUT 900)
+endfunction()
+if(Python3_FOUND)
+  foreach(source ${e2e_tests})
+    get_filename_component(name ${source} NAME_WE)
+    string(REPLACE test_ e2e_ name ${name})
+    add_e2e_test(${name} ${source} "not gpu")
+    file(STRINGS ${source} gpu_cases REGEX "mark\\.gpu|[(, ](device|flavour)[,)]")
+    if(gpu_cases)
+      add_e2e_test(${name}_gpu ${source} gpu)
+    endif()
+  endforeach()
+endif()

@@ -42,7 +42,9 @@ static void plain_paragraph(const char *text) {
   wrap(text, 0, 0);
 }
 
-static void plain_term(const char *term, const char *meaning) { wrap(meaning, printf("  %s", term), MEANING_COLUMN); }
+static void plain_term(const char *term, const char *meaning) {
+  wrap(meaning, printf("  %s", term), MEANING_COLUMN);
+}
 
 static const style plain = {plain_heading, plain_synopsis, plain_paragraph, plain_term};
 
@@ -85,8 +87,9 @@ enum { LINE_BYTES = 1024 };
 
 static void describe_commands(const style *s) {
   s->synopsis("[mpirun -np N] dtrain [COMMAND] [ARGUMENT ...] [key=value ...]");
-  s->paragraph("dtrain trains dense and convolutional nets on CPUs and NVIDIA GPUs. Without a command it trains. "
-               "Progress and messages go to stderr, and results to stdout.");
+  s->paragraph(
+      "dtrain trains dense and convolutional nets on CPUs and NVIDIA GPUs. Without a command it trains. "
+      "Progress and messages go to stderr, and results to stdout.");
   s->heading("Commands");
   for (const command *c = commands; c < commands + command_count; c++) s->term(c->name, c->summary);
   s->heading("Options");
@@ -104,7 +107,8 @@ static void describe_key(const style *s, const config_key *key) {
   char term[LINE_BYTES], meaning[LINE_BYTES];
   snprintf(term, sizeof term, "%s=%s", key->name, key_placeholder(key));
   size_t used = (size_t)snprintf(meaning, sizeof meaning, "%s", key->help);
-  if (key->alias) used += (size_t)snprintf(meaning + used, sizeof meaning - used, " Also called %s.", key->alias);
+  if (key->alias)
+    used += (size_t)snprintf(meaning + used, sizeof meaning - used, " Also called %s.", key->alias);
   if (key->fallback) snprintf(meaning + used, sizeof meaning - used, " Default: %s.", key->fallback);
   s->term(term, meaning);
 }
@@ -124,15 +128,19 @@ static void describe_command(const style *s, const command *c, unsigned covered)
 static void describe_layers(const style *s) {
   static const char *const meanings[LAYER_KIND_COUNT] = {
       [LAYER_DENSE] = "N outputs. An image is flattened in channel, row, column order.",
-      [LAYER_CONV] = "A convolution with MAPS output channels. The stride is 1 and the pad 0 unless given. K, S and P "
-                     "also take height by width, as 3x2.",
-      [LAYER_AVGPOOL] = "The mean of each window, padding included. A pool's stride is K unless given, and its pad at "
-                        "most K / 2.",
+      [LAYER_CONV] =
+          "A convolution with MAPS output channels. The stride is 1 and the pad 0 unless given. K, S and P "
+          "also take height by width, as 3x2.",
+      [LAYER_AVGPOOL] =
+          "The mean of each window, padding included. A pool's stride is K unless given, and its pad at "
+          "most K / 2.",
       [LAYER_MAXPOOL] = "The largest value of each window.",
-      [LAYER_STOCHPOOL] = "Training draws a cell of each window in proportion to its value; evaluation takes the mean "
-                          "with those weights. Negative values count as zero.",
-      [LAYER_DROPOUT] = "Drops a fraction P of the values in training and scales the rest up. With scale=test it "
-                        "scales down in evaluation instead.",
+      [LAYER_STOCHPOOL] =
+          "Training draws a cell of each window in proportion to its value; evaluation takes the mean "
+          "with those weights. Negative values count as zero.",
+      [LAYER_DROPOUT] =
+          "Drops a fraction P of the values in training and scales the rest up. With scale=test it "
+          "scales down in evaluation instead.",
       [LAYER_SIGMOID] = "1 / (1 + exp(-x)).",
       [LAYER_TANH] = "tanh(x).",
       [LAYER_RELU] = "max(x, 0).",
@@ -142,7 +150,8 @@ static void describe_layers(const style *s) {
   for (layer_kind kind = 0; kind < LAYER_KIND_COUNT; kind++) s->term(layer_usage(kind), meanings[kind]);
   char limits[LINE_BYTES];
   snprintf(limits, sizeof limits,
-           "The input's shape comes from the data. A net has at most %d layers and %d parameters. A layer has at most "
+           "The input's shape comes from the data. A net has at most %d layers and %d parameters. A layer "
+           "has at most "
            "%d outputs or maps, a window of at most %d a side, and at most %d values in a row.",
            NET_MAX_LAYERS, NET_MAX_PARAMETERS, NET_MAX_WIDTH, NET_MAX_WINDOW, NET_MAX_UNITS);
   s->paragraph(limits);
@@ -150,12 +159,15 @@ static void describe_layers(const style *s) {
 
 static void describe_recipes(const style *s) {
   s->heading("Recipes");
-  s->paragraph("A recipe is a UTF-8 file of key = value lines, with the same keys as the command line, which wins. A # "
-               "starts a comment, a value may stand in quotes, and a backslash at the end of a line continues it. "
-               "Paths in a recipe are relative to the recipe.");
-  s->paragraph("On the command line, --key=value is the same as key=value. An empty value unsets a key that has no "
-               "default, such as a recipe's valid_x. Numbers take a decimal point, times a unit (s, m, h or d), and "
-               "sizes K, M, G or T, in powers of 1024.");
+  s->paragraph(
+      "A recipe is a UTF-8 file of key = value lines, with the same keys as the command line, which wins. A "
+      "# "
+      "starts a comment, a value may stand in quotes, and a backslash at the end of a line continues it. "
+      "Paths in a recipe are relative to the recipe.");
+  s->paragraph(
+      "On the command line, --key=value is the same as key=value. An empty value unsets a key that has no "
+      "default, such as a recipe's valid_x. Numbers take a decimal point, times a unit (s, m, h or d), and "
+      "sizes K, M, G or T, in powers of 1024.");
 }
 
 static void describe_everything(const style *s) {

@@ -22,7 +22,8 @@ static const command *find_command(const char *name) {
 }
 
 static invocation read_invocation(int argc, const char *const *argv) {
-  if (strcmp(basename(argv[0]), "BPtrain") == 0) return (invocation){find_command("bptrain"), true, argc - 1, argv + 1};
+  if (strcmp(basename(argv[0]), "BPtrain") == 0)
+    return (invocation){find_command("bptrain"), true, argc - 1, argv + 1};
   const command *named = argc > 1 ? find_command(argv[1]) : NULL;
   if (named) return (invocation){named, true, argc - 2, argv + 2};
   return (invocation){&commands[0], false, argc - 1, argv + 1};
@@ -56,13 +57,16 @@ static bool answer_question(const invocation *call) {
 /* Without a command's name, a first word that is no key and no file is most likely a misspelt command. */
 static dt_status check_first_word(const invocation *call) {
   if (call->count == 0)
-    return DT_FAIL(DT_BAD_INPUT, "nothing to do. Name a recipe or a command; dtrain --help lists the commands.");
+    return DT_FAIL(DT_BAD_INPUT,
+                   "nothing to do. Name a recipe or a command; dtrain --help lists the commands.");
   const char *word = call->arguments[0];
   if (strpbrk(word, "=./") || word[0] == '-' || file_exists(word)) return DT_OK;
   nearest_word search = {.typed = word};
   for (int i = 0; i < command_count; i++) text_consider(&search, commands[i].name);
-  if (search.best) return DT_FAIL(DT_BAD_INPUT, "%s is neither a command nor a recipe. Did you mean %s?", word, search.best);
-  return DT_FAIL(DT_BAD_INPUT, "%s is neither a command nor a recipe. dtrain --help lists the commands.", word);
+  if (search.best)
+    return DT_FAIL(DT_BAD_INPUT, "%s is neither a command nor a recipe. Did you mean %s?", word, search.best);
+  return DT_FAIL(DT_BAD_INPUT, "%s is neither a command nor a recipe. dtrain --help lists the commands.",
+                 word);
 }
 
 static dt_status check_operands(const command *c, const config *settings) {

@@ -31,8 +31,6 @@ typedef enum {
   LAYER_KIND_COUNT,
 } layer_kind;
 
-
-
 typedef struct {
   layer_kind kind;
   int width;          /* dense: outputs; conv: maps */

@@ -16,7 +16,7 @@ pytest.register_assert_rewrite("files", "launcher")
 import launcher  # noqa: E402
 
 
-@functools.lru_cache(maxsize=None)
+@functools.cache
 def has_gpu():
     """Asks the driver and not dtrain, so that a build that fails to find its GPU fails the tests."""
     if not shutil.which("nvidia-smi"):
