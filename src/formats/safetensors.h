@@ -44,7 +44,7 @@ const char *safetensors_text(const safetensors *file, const char *key);
 dt_status safetensors_read(const safetensors *file, const char *name, const char *dtype, int64_t count,
                            void *to);
 
-/* Reads a tensor of F16, BF16, F32 or F64 as floats. */
+/* Reads a tensor of F16, BF16, F32 or F64 as floats. A value that is not finite is refused. */
 dt_status safetensors_read_floats(const safetensors *file, const tensor *t, float *to);
 
 typedef struct {

@@ -65,6 +65,7 @@ typedef struct {
   file_format format;
   row_form row; /* stored as uint8, int32 or float32. A pfile holds ELEMENT_INTEGER as label columns, and
                    ELEMENT_BYTE as features; HTK holds everything as float32. */
+  int64_t rows; /* that will be appended; a pfile needs no count */
   bool little_endian; /* HTK only */
 } table_layout;
 

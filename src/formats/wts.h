@@ -1,22 +1,14 @@
 /* BPtrain's .wts file: dense layers as MATLAB level 4 matrices, `weights12`, `bias2`, `weights23`, ... */
 #pragma once
 
-#include "base/error.h"
+#include "src/formats/dense.h"
 
-enum { DENSE_MAX_LAYERS = 256 };
+#include <stdbool.h>
+#include <stdint.h>
 
-/* A run of dense layers. */
-typedef struct {
-  int count;
-  struct {
-    int inputs, outputs;
-  } layers[DENSE_MAX_LAYERS];
-  float *values; /* for each layer, its weights as [outputs][inputs] and then its biases */
-} dense_stack;
+/* Whether a file that starts with these `bytes`, at least 20, starts with a named matrix. */
+bool wts_match(const uint8_t *head, size_t bytes);
 
-/* The length of `values`. */
-size_t dense_stack_parameters(const dense_stack *stack);
-
-/* Free `stack->values`. */
+/* Also reads the doubles that MATLAB and SciPy save by default. Free `stack->values`, on failure too. */
 dt_status wts_read(const char *path, dense_stack *stack);
 dt_status wts_write(const char *path, const dense_stack *stack);

@@ -1,0 +1,24 @@
+/* A run of dense layers: what .wts, .bin and .txt files hold. */
+#pragma once
+
+#include "base/error.h"
+
+enum { DENSE_MAX_LAYERS = 256 };
+
+typedef struct {
+  int inputs, outputs;
+} dense_layer;
+
+typedef struct {
+  int count;
+  dense_layer layers[DENSE_MAX_LAYERS];
+  float *values; /* for each layer, its weights as [outputs][inputs] and then its biases */
+} dense_stack;
+
+static inline size_t dense_weights(dense_layer l) { return (size_t)l.inputs * (size_t)l.outputs; }
+
+/* The length of `values`. */
+size_t dense_stack_parameters(const dense_stack *stack);
+
+/* Turns from[rows][columns] into to[columns][rows]: these files hold weights as [inputs][outputs]. */
+void dense_transpose(const float *from, int rows, int columns, float *to);

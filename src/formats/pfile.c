@@ -1,0 +1,200 @@
+/* ICSI QuickNet's pfile. A text header; rows of big-endian words (sentence, frame, features, labels); and
+ * usually an index of the row at which each sentence starts. The header counts in words. */
+#include "base/memory.h"
+#include "src/formats/table_storage.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { WORD = 4, ID_COLUMNS = 2, SCAN_BYTES = 256 << 10, ABSENT = -1 };
+
+typedef struct {
+  int64_t sentences, frames, columns;
+  int64_t first_feature, features, first_label, labels;
+  int64_t data_offset, index_offset, index_size;
+} pfile_fields;
+
+static dt_status refuse(const table *t, const char *cause) {
+  return DT_FAIL(DT_BAD_INPUT, "%s is a damaged pfile: %s. Copy or make it again.", t->path, cause);
+}
+
+/* What follows `key` on the line that starts with it, or NULL. */
+static const char *find_line(const char *header, const char *key) {
+  for (const char *at = strstr(header, key); at; at = strstr(at + 1, key))
+    if ((at == header || at[-1] == '\n') && isblank((unsigned char)at[strlen(key)])) return at + strlen(key);
+  return NULL;
+}
+
+/* The number after `word` ("" for the first) on the line of `key`. If there is none, `value` is left alone.
+ */
+static dt_status read_field(const table *t, const char *header, const char *key, const char *word,
+                            int64_t *value) {
+  const char *line = find_line(header, key);
+  const char *at = line ? memmem(line, strcspn(line, "\n"), word, strlen(word)) : NULL;
+  if (!at) return DT_OK;
+  at += strlen(word);
+  char *end;
+  *value = strtoll(at, &end, 10);
+  if (end == at || !isspace((unsigned char)*end) || *value < 0 || *value > (int64_t)1 << 56)
+    return DT_FAIL(DT_BAD_INPUT,
+                   "%s is a damaged pfile: its %s line has a bad number. Copy or make it again.", t->path,
+                   key);
+  return DT_OK;
+}
+
+/* Whether a format such as "ddfffd" or "2d3f1d" has floats in the feature columns and nowhere else. */
+static bool format_agrees(const char *format, const pfile_fields *f) {
+  int64_t column = 0;
+  format += strspn(format, " \t");
+  while (*format && !isspace((unsigned char)*format)) {
+    char *letter = (char *)format;
+    int64_t run = isdigit((unsigned char)*format) ? strtoll(format, &letter, 10) : 1;
+    if (run > f->columns - column || (*letter != 'f' && *letter != 'd')) return false;
+    for (int64_t end = column + run; column < end; column++)
+      if ((*letter == 'f') != (column >= f->first_feature && column < f->first_feature + f->features))
+        return false;
+    format = letter + 1;
+  }
+  return column == f->columns;
+}
+
+static dt_status read_columns(const table *t, const char *header, pfile_fields *f) {
+  DT_TRY(read_field(t, header, "-num_features", "", &f->features));
+  DT_TRY(read_field(t, header, "-num_labels", "", &f->labels));
+  if (f->features + f->labels == 0) return refuse(t, "its header gives neither features nor labels");
+  if (f->features + f->labels > TABLE_MAX_WIDTH)
+    return DT_FAIL(DT_BAD_INPUT, "%s has frames wider than the limit of %d values. Check its header.",
+                   t->path, TABLE_MAX_WIDTH);
+  f->columns = ID_COLUMNS + f->features + f->labels;
+  f->first_feature = ID_COLUMNS;
+  f->first_label = ID_COLUMNS + f->features;
+  if (f->features) DT_TRY(read_field(t, header, "-first_feature_column", "", &f->first_feature));
+  if (f->labels) DT_TRY(read_field(t, header, "-first_label_column", "", &f->first_label));
+  int64_t columns = f->columns;
+  DT_TRY(read_field(t, header, "-data", "ncol", &columns));
+  const char *format = find_line(header, "-format");
+  bool features_first = f->first_feature == ID_COLUMNS && f->first_label == ID_COLUMNS + f->features;
+  bool labels_first = f->first_label == ID_COLUMNS && f->first_feature == ID_COLUMNS + f->labels;
+  if (columns != f->columns || !(features_first || labels_first) || (format && !format_agrees(format, f)))
+    return refuse(t, "its header's features, labels, format and ncol disagree");
+  return DT_OK;
+}
+
+static dt_status read_fields(const table *t, const char *header, pfile_fields *f) {
+  int64_t version = 0, size = TABLE_HEADER_BYTES;
+  DT_TRY(read_field(t, header, "-pfile_header", "version", &version));
+  DT_TRY(read_field(t, header, "-pfile_header", "size", &size));
+  if (version != 0 || size != TABLE_HEADER_BYTES) return refuse(t, "its header is not version 0, size 32768");
+  *f = (pfile_fields){.sentences = ABSENT, .frames = ABSENT, .index_offset = ABSENT};
+  DT_TRY(read_field(t, header, "-num_sentences", "", &f->sentences));
+  DT_TRY(read_field(t, header, "-num_frames", "", &f->frames));
+  if (f->sentences == ABSENT || f->frames == ABSENT)
+    return refuse(t, "its header lacks -num_sentences or -num_frames");
+  int64_t rows = f->frames;
+  DT_TRY(read_field(t, header, "-data", "nrow", &rows));
+  if (rows != f->frames) return refuse(t, "its header's -num_frames and nrow disagree");
+  DT_TRY(read_field(t, header, "-data", "offset", &f->data_offset));
+  DT_TRY(read_field(t, header, "-sent_table_data", "size", &f->index_size));
+  DT_TRY(read_field(t, header, "-sent_table_data", "offset", &f->index_offset));
+  return read_columns(t, header, f);
+}
+
+static dt_status check_reaches(const table *t, int64_t words) {
+  int64_t needed = TABLE_HEADER_BYTES + words * WORD;
+  if (t->storage->file.bytes >= needed) return DT_OK;
+  return DT_FAIL(DT_BAD_INPUT,
+                 "%s is cut off: it has %lld bytes, but its header needs %lld. Copy or make it again.",
+                 t->path, (long long)t->storage->file.bytes, (long long)needed);
+}
+
+static dt_status read_index(table *t, const pfile_fields *f) {
+  if (f->index_size != t->sentences + 1 || f->index_offset < f->data_offset + f->frames * f->columns)
+    return refuse(t, "its header's -sent_table_data line does not fit its sentences and frames");
+  DT_TRY(check_reaches(t, f->index_offset + f->index_size));
+  DT_TRY(DT_NEW(t->storage->starts, (size_t)f->index_size));
+  int64_t *starts = t->storage->starts;
+  DT_TRY(file_read_at(&t->storage->file, TABLE_HEADER_BYTES + f->index_offset * WORD, starts,
+                      (size_t)f->index_size * WORD));
+  /* Widened in place, so from the end. */
+  for (int64_t s = t->sentences; s >= 0; s--)
+    starts[s] = (int64_t)field_load((uint8_t *)starts + s * WORD, WORD, true);
+  bool ordered = starts[0] == 0 && starts[t->sentences] == t->rows;
+  for (int64_t s = 0; s < t->sentences; s++) ordered = ordered && starts[s] <= starts[s + 1];
+  return ordered ? DT_OK : refuse(t, "its sentence index does not run in order from 0 to -num_frames");
+}
+
+/* Without an index, a sentence starts wherever the first column changes. */
+static dt_status scan_sentences(table *t) {
+  table_storage *s = t->storage;
+  if (t->sentences > t->rows) return refuse(t, "it has more sentences than frames");
+  DT_TRY(DT_NEW(s->starts, (size_t)t->sentences + 1));
+  int64_t piece_rows = SCAN_BYTES / s->row_bytes + 1, found = 0;
+  uint8_t *piece;
+  DT_TRY(DT_NEW(piece, SCAN_BYTES + WORD));
+  dt_status status = DT_OK;
+  uint64_t current = UINT64_MAX;
+  for (int64_t first = 0; first < t->rows; first += piece_rows) {
+    int64_t rows = t->rows - first < piece_rows ? t->rows - first : piece_rows;
+    DT_TRY_GOTO(file_read_at(&s->file, s->offset + first * s->row_bytes, piece,
+                             (size_t)((rows - 1) * s->row_bytes + WORD)));
+    for (int64_t row = 0; row < rows; row++) {
+      uint64_t sentence = field_load(piece + row * s->row_bytes, WORD, true);
+      if (sentence != current && found++ < t->sentences) s->starts[found - 1] = first + row;
+      current = sentence;
+    }
+  }
+  s->starts[t->sentences] = t->rows;
+  if (found != t->sentences) status = refuse(t, "its rows do not make the sentences that its header counts");
+done:
+  free(piece);
+  return status;
+}
+
+dt_status pfile_open(table *t) {
+  table_storage *s = t->storage;
+  char header[TABLE_HEADER_BYTES + 1] = {0};
+  DT_TRY(file_read_at(&s->file, 0, header, TABLE_HEADER_BYTES));
+  pfile_fields f;
+  DT_TRY(read_fields(t, header, &f));
+  s->element = (element){STORED_F32, .big_endian = true};
+  DT_TRY(table_set_shape(t, (uint64_t[]){(uint64_t)f.frames, (uint64_t)(f.features ? f.features : f.labels)},
+                         2));
+  if (f.frames > UINT32_MAX) return refuse(t, "its header claims more frames than a pfile can hold");
+  DT_TRY(check_reaches(t, f.data_offset + f.frames * f.columns));
+  s->offset = TABLE_HEADER_BYTES + f.data_offset * WORD;
+  s->row_bytes = f.columns * WORD;
+  s->skip = f.first_feature * WORD;
+  s->label_skip = f.first_label * WORD;
+  t->label_columns = (int)f.labels;
+  if (f.features == 0) table_use_labels(t);
+  t->sentences = f.sentences;
+  return f.index_size ? read_index(t, &f) : scan_sentences(t);
+}
+
+size_t pfile_header(const table_layout *layout, int64_t sentences, char *header) {
+  enum { MOST_LETTERS = 30000 }; /* a letter a column, as every reader knows, while the header has room */
+  bool are_labels = layout->row.kind == ELEMENT_INTEGER;
+  int width = layout->row.width, features = are_labels ? 0 : width;
+  char letter = are_labels ? 'd' : 'f', format[MOST_LETTERS + 1] = {0};
+  if (width <= MOST_LETTERS)
+    memset(format, letter, (size_t)width);
+  else
+    snprintf(format, sizeof format, "%d%c", width, letter);
+  long long rows = layout->rows, words = rows * (ID_COLUMNS + width);
+  snprintf(header, TABLE_HEADER_BYTES,
+           "-pfile_header version 0 size %d\n"
+           "-num_sentences %lld\n"
+           "-num_frames %lld\n"
+           "-first_feature_column %d\n"
+           "-num_features %d\n"
+           "-first_label_column %d\n"
+           "-num_labels %d\n"
+           "-format dd%s\n"
+           "-data size %lld offset 0 ndim 2 nrow %lld ncol %d\n"
+           "-sent_table_data size %lld offset %lld ndim 1\n"
+           "-end\n",
+           TABLE_HEADER_BYTES, (long long)sentences, rows, ID_COLUMNS, features, ID_COLUMNS + features,
+           width - features, format, words, rows, ID_COLUMNS + width, (long long)sentences + 1, words);
+  return TABLE_HEADER_BYTES;
+}
