@@ -5,6 +5,7 @@
  * On Hopper in bf16 each runs as one kernel of ours that ends in its sink. Elsewhere cuBLAS computes it, and
  * a second kernel passes it through the sink. */
 #include "kernels/cuda/bias.cuh"
+#include "kernels/cuda/head.cuh"
 #include "kernels/cuda/hopper/product.cuh"
 #include "kernels/cuda/knob.cuh"
 #include "kernels/cuda/plan.cuh"
@@ -12,7 +13,14 @@
 namespace {
 struct Dense : Layer {
   int stage;
-  explicit Dense(int index) : stage(index) {}
+  bool is_head;
+
+  Dense(Plan &plan, int index)
+      : stage(index), is_head(index == plan.spec.stage_count - 1 && plan.training.rows && head_fits(plan)) {
+    if (is_head) plan.note("head");
+  }
+
+  dt_status turn(const Work &work) override { return is_head ? head_turn(work) : Layer::turn(work); }
 
   Matrix weights(const Work &work, bool transposed) const {
     const placement &place = work.plan.places[stage];
@@ -35,7 +43,7 @@ struct Dense : Layer {
 struct BlasDense : Dense {
   float *bias_scratch = nullptr;
 
-  BlasDense(Plan &plan, int index) : Dense(index) {
+  BlasDense(Plan &plan, int index) : Dense(plan, index) {
     if (plan.training.rows)
       bias_scratch = plan.allocate<float>(bias_scratch_floats(plan.training.errors[stage]));
   }

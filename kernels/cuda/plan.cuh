@@ -51,6 +51,8 @@ struct Layer {
   virtual dt_status forward(const Work &work) = 0;
   /* From pass.errors[stage] to work.backward_sink(stage). Not called where no weights lie below. */
   virtual dt_status backward(const Work &work) = 0;
+  /* The last stage's forward, the loss, and that stage's backward: where a step turns round. */
+  virtual dt_status turn(const Work &work);
   /* The gradient of every weight and bias, padding included, to work.gradient_sink(stage). */
   virtual dt_status gradient(const Work &) { return DT_OK; }
 };

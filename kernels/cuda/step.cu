@@ -66,6 +66,20 @@ dt_status enqueue_forward(const Work &work, int stage_count) {
   return DT_OK;
 }
 
+dt_status Layer::turn(const Work &work) {
+  DT_TRY(forward(work));
+  DT_TRY(loss_backward(work.lane, work.plan.loss, work.pass.values.back(), work.targets, work.step,
+                       work.pass.errors.back(), work.row_losses));
+  return work.plan.spec.stage_count - 1 > work.plan.first_weighted ? backward(work) : DT_OK;
+}
+
+/* Passes a stage's errors down, unless its turn has done so or no weights lie below. */
+static dt_status pass_back(const Work &work, int stage) {
+  const Plan &plan = work.plan;
+  return stage > plan.first_weighted && stage < plan.spec.stage_count - 1 ? plan.layers[stage]->backward(work)
+                                                                          : DT_OK;
+}
+
 /* Applies the stored gradients of stages lowest .. highest. */
 static dt_status update_stages(const Work &work, int lowest, int highest, const float *factor) {
   Phase phase("update");
@@ -95,7 +109,7 @@ static dt_status backward_alone(const Work &work) {
   Plan &plan = work.plan;
   bool forked = false;
   for (int i = plan.spec.stage_count - 1; i > plan.first_weighted; i--) {
-    DT_TRY(plan.layers[i]->backward(work));
+    DT_TRY(pass_back(work, i));
     if (!stage_has_weights(&plan.stages[i])) continue;
     if (!knob("DT_SIDE", 1)) {
       DT_TRY(plan.layers[i]->gradient(work));
@@ -116,7 +130,7 @@ static dt_status backward_exchanging(const Work &work, Stamps *stamps) {
   for (size_t b = 0; b < plan.buckets.size(); b++) {
     const Bucket &bucket = plan.buckets[b];
     for (int i = bucket.highest; i >= bucket.lowest; i--) {
-      if (i > plan.first_weighted) DT_TRY(plan.layers[i]->backward(work));
+      DT_TRY(pass_back(work, i));
       DT_TRY(plan.layers[i]->gradient(work));
     }
     DT_TRY(stream_after(plan, bucket.stream, work.lane.stream));
@@ -155,9 +169,8 @@ static dt_status enqueue_step(const Work &work, Stamps *stamps) {
   const Work after_exchange = on_lane(work, {plan.device, work.lane.stream, work.lane.workspace, !exchanges});
 
   if (exchanges) DT_TRY(launch(work.lane, {1, 1}, write_time, &stamps->start));
-  DT_TRY(enqueue_forward(work, plan.spec.stage_count));
-  DT_TRY(loss_backward(work.lane, plan.loss, work.pass.values.back(), work.targets, work.step,
-                       work.pass.errors.back(), work.row_losses));
+  DT_TRY(enqueue_forward(work, plan.spec.stage_count - 1));
+  DT_TRY(plan.layers.back()->turn(work));
   if (exchanges) {
     DT_TRY(backward_exchanging(work, stamps));
     DT_TRY(finish_exchange(work));
