@@ -19,8 +19,7 @@ typedef struct {
 } dataset;
 
 /* Opens the files and checks that inputs and targets have the same rows and, if both are pfiles, the same
- * sentences. Reads no rows. A target pfile with one label column gives that column if it has no features or
- * is the input file itself, or else when dataset_match_outputs finds that the net wants classes. */
+ * sentences. Reads no rows. The keys must outlast the data set. */
 dt_status dataset_open(named_files inputs, named_files targets, dataset **out);
 
 /* Whatever is built on a data set holds a reference of its own. The last release closes the files. */
@@ -28,7 +27,8 @@ dataset *dataset_retain(dataset *data);
 void dataset_release(dataset *data); /* takes NULL */
 
 /* Settles whether the targets are classes or values, and checks that a net with `outputs` outputs fits them.
- */
+ * A target pfile with one label column gives that column, unless it is another file than the inputs and its
+ * features fit the net. */
 dt_status dataset_match_outputs(dataset *data, label_mode mode, int outputs, bool ends_in_sigmoid);
 
 /* Bytes of one frame and of one target as they are kept in memory; 0 without targets. */

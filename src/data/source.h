@@ -48,6 +48,11 @@ typedef struct {
 /* The descriptors that this rank needs for `rows` rows taken in bunches, the last of which may be short. */
 int64_t source_share_rows(const source_options *options, int64_t rows);
 
+/* Takes rows[order[0]], rows[order[1]], ... in bunches, `count` in all, and writes this rank's share of each
+ * to `to`. A NULL order is 0, 1, ... Returns how many it wrote. */
+int64_t source_deal(const source_options *options, const row_descriptor *rows, const int32_t *order,
+                    int64_t count, row_descriptor *to);
+
 /* An epoch of `rows` rows in bunches, cut into slabs of `slab_steps` steps, or else at `cuts`. */
 typedef struct {
   int64_t rows;

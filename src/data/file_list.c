@@ -1,0 +1,154 @@
+#include "src/data/file_list.h"
+
+#include "base/file.h"
+#include "base/integer.h"
+#include "base/memory.h"
+#include "base/text.h"
+
+#include <glob.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+
+static dt_status add_table(file_list *list, const char *path) {
+  table **grown = (table **)realloc((void *)list->tables, ((size_t)list->count + 1) * sizeof(table *));
+  if (!grown) return DT_FAIL(DT_FAILED, "Out of memory while listing the files of %s.", list->key);
+  list->tables = grown;
+  DT_TRY(table_open(path, &list->tables[list->count]));
+  list->count++;
+  return DT_OK;
+}
+
+/* Every table keeps its file open, and a corpus may have more of them than the usual soft limit of 1024. */
+static void allow_many_open_files(void) {
+  struct rlimit limit;
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  (void)setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+/* A name that exists is never taken as a pattern. */
+static dt_status add_item(file_list *list, const char *item) {
+  if (file_exists(item) || !strpbrk(item, "*?[")) return add_table(list, item);
+  glob_t found = {0};
+  dt_status status = DT_OK;
+  if (glob(item, 0, NULL, &found) != 0)
+    status = DT_FAIL(DT_BAD_INPUT, "No file matches %s. Check %s.", item, list->key);
+  for (size_t i = 0; status == DT_OK && i < found.gl_pathc; i++) status = add_table(list, found.gl_pathv[i]);
+  globfree(&found);
+  return status;
+}
+
+static dt_status add_items(file_list *list) {
+  if (file_exists(list->name)) return add_table(list, list->name);
+  allow_many_open_files();
+  char *items = NULL;
+  DT_TRY(DT_NEW(items, strlen(list->name) + 1));
+  memcpy(items, list->name, strlen(list->name) + 1);
+  dt_status status = DT_OK;
+  for (char *rest = items; status == DT_OK && rest;) {
+    const char *item = text_trim(strsep(&rest, ","));
+    if (*item) status = add_item(list, item);
+  }
+  free(items);
+  return status;
+}
+
+bool row_form_same_dims(row_form a, row_form b) {
+  if (a.rank <= 1 && b.rank <= 1) return a.width == b.width;
+  return a.rank == b.rank && memcmp(a.dims, b.dims, (size_t)a.rank * sizeof *a.dims) == 0;
+}
+
+static dt_status settle_form(file_list *list) {
+  const table *first = list->tables[0];
+  list->row = first->row;
+  list->marks_sentences = first->format == FORMAT_PFILE;
+  for (int i = 1; i < list->count; i++) {
+    const table *other = list->tables[i];
+    if (!row_form_same_dims(first->row, other->row))
+      return DT_FAIL(DT_BAD_INPUT,
+                     "The rows of %s (%d values) are not shaped like those of %s (%d). Check %s.",
+                     other->path, other->row.width, first->path, first->row.width, list->key);
+    if ((other->format == FORMAT_PFILE) != list->marks_sentences)
+      return DT_FAIL(DT_BAD_INPUT, "Only one of %s and %s is a pfile. Use dtrain convert, or check %s.",
+                     first->path, other->path, list->key);
+    if (other->row.kind > list->row.kind) list->row.kind = other->row.kind;
+  }
+  return DT_OK;
+}
+
+static dt_status number_rows(file_list *list) {
+  for (int i = 0; i < list->count; i++) list->sentences += list->tables[i]->sentences;
+  DT_TRY(DT_NEW(list->first_rows, (size_t)list->count + 1));
+  DT_TRY(DT_NEW(list->starts, (size_t)list->sentences + 1));
+  int64_t *start = list->starts;
+  for (int i = 0; i < list->count; i++) {
+    const table *part = list->tables[i];
+    for (int64_t s = 0; s < part->sentences; s++) *start++ = list->rows + part->starts[s];
+    list->rows += part->rows;
+    list->first_rows[i + 1] = list->rows;
+  }
+  *start = list->rows;
+  return DT_OK;
+}
+
+dt_status file_list_open(const char *key, const char *name, file_list **out) {
+  /* The name's copy lies behind the structure. */
+  file_list *list = memory_zeroed(1, sizeof *list + strlen(name) + 1);
+  if (!list) return DT_FAILED;
+  list->key = key;
+  list->name = memcpy(list + 1, name, strlen(name) + 1);
+  dt_status status = add_items(list);
+  if (status == DT_OK && list->count == 0) status = DT_FAIL(DT_BAD_INPUT, "%s names no file. Give one.", key);
+  if (status == DT_OK) status = settle_form(list);
+  if (status == DT_OK) status = number_rows(list);
+  if (status == DT_OK)
+    *out = list;
+  else
+    file_list_close(list);
+  return status;
+}
+
+void file_list_close(file_list *list) {
+  if (!list) return;
+  for (int i = 0; i < list->count; i++) table_close(list->tables[i]);
+  free((void *)list->tables);
+  free(list->first_rows);
+  free(list->starts);
+  free(list);
+}
+
+bool file_list_has_label(const file_list *list) {
+  for (int i = 0; i < list->count; i++)
+    if (list->tables[i]->label_columns != 1) return false;
+  return true;
+}
+
+void file_list_use_label(file_list *list) {
+  for (int i = 0; i < list->count; i++) table_use_labels(list->tables[i]);
+  list->row = list->tables[0]->row;
+}
+
+int file_list_find(const file_list *list, int64_t row) {
+  int low = 0, high = list->count - 1;
+  while (low < high) {
+    int middle = (low + high) / 2;
+    if (row < list->first_rows[middle + 1])
+      high = middle;
+    else
+      low = middle + 1;
+  }
+  return low;
+}
+
+dt_status file_list_read(const file_list *list, int64_t first, int64_t count, dt_type type, void *to) {
+  size_t row_bytes = (size_t)list->row.width * type_bytes(type);
+  for (int64_t done = 0; done < count;) {
+    int64_t row = first + done;
+    int i = file_list_find(list, row);
+    int64_t part = min64(count - done, list->first_rows[i + 1] - row);
+    DT_TRY(table_read(list->tables[i], row - list->first_rows[i], part, type, (char *)to + done * row_bytes));
+    done += part;
+  }
+  return DT_OK;
+}

@@ -1,0 +1,15 @@
+/* Training rows that do not fit, read a slab at a time.
+ *
+ * Each epoch puts blocks of consecutive rows in a new order and cuts that sequence into lanes. Lane l of L
+ * supplies places share_start(n, l, L) onward of every bunch of n, so a rank reads only the lanes that its
+ * share of a bunch comes from. What a lane gives to one slab is its window, and the rows in a window are
+ * shuffled. None of this depends on the number of ranks. */
+#pragma once
+
+#include "src/data/file_source.h"
+
+/* The order whose slabs let a lone rank stay within `cache` bytes, or else the smallest order there is.
+ * `*needed` is what it takes. */
+stream_order stream_order_for(const rowset *rows, int bunch, bool shuffle, int64_t cache, int64_t *needed);
+
+dt_status stream_source_open(rowset *rows, const source_options *options, stream_order order, source **out);
