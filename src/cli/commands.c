@@ -37,7 +37,7 @@ const command commands[] = {
     {"bench", COMMAND_BENCH, NULL, true, 0, 0, "[RECIPE.ini] [key=value ...]",
      "Time the steps of the training loop."},
 
-    {"doctor", COMMAND_DOCTOR, NULL, true, 0, 0, "[key=value ...]",
+    {"doctor", COMMAND_DOCTOR, command_doctor, true, 0, 0, "[key=value ...]",
      "Show versions and each rank's GPU, and time a checked matrix product and allreduce."},
 };
 
