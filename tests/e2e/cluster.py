@@ -61,8 +61,9 @@ class Host:
 
     def processes(self, name=None):
         return processes_where(
-            lambda folder: os.readlink(folder / "ns/net") == self.network
-            and name in (None, (folder / "comm").read_text().strip())
+            lambda folder: (
+                os.readlink(folder / "ns/net") == self.network and name in (None, (folder / "comm").read_text().strip())
+            )
         )
 
     def end_processes(self):
