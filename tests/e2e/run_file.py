@@ -2,7 +2,12 @@
 
 import sys
 
-import pytest
+try:
+    import numpy  # noqa: F401
+    import pytest
+except ImportError as missing:
+    print(f"skipped: {missing} in {sys.executable}; tests/run installs it")
+    sys.exit(77)
 
 
 class Count:

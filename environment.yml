@@ -1,0 +1,20 @@
+# All that building and running dtrain takes, without root. docs/install.md has the commands, and how to add CUDA.
+name: dtrain
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - c-compiler
+  - cmake >=3.22
+  - make
+  - pkg-config
+  - openmpi 5.*
+  - openblas
+  - jansson
+  - zlib
+  - xxhash
+  - libpng
+  - libsndfile
+  - soxr
+  - cmocka
+  - python # for the tests alone

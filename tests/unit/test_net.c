@@ -1,0 +1,191 @@
+#include "src/net/net.h"
+
+#include <math.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+static const shape digit = {1, 28, 28}, flat = {20, 1, 1};
+
+static dt_status make(const char *text, shape input, net *n) {
+  DT_TRY(net_parse(text, n));
+  return net_infer_shapes(n, input);
+}
+
+static void assert_refused(const char *text, shape input, const char *cause) {
+  net n;
+  if (make(text, input, &n) != DT_BAD_INPUT) fail_msg("%s was taken", text);
+  if (!strstr(error_message(), cause)) fail_msg("\"%s\" is not in: %s", cause, error_message());
+}
+
+static void test_nets_print_in_their_shortest_spelling(void **state) {
+  (void)state;
+  net n;
+  char text[NET_TEXT_BYTES];
+  assert_int_equal(
+      net_parse(" dropout:.10,scale=test\tconv:6,pad=1x0,k=3x2,stride=1 ReLU maxpool:3,stride=2,pad=1 "
+                "avgpool:2,stride=2 stochpool:2x3 flatten  dense:10 ",
+                &n),
+      DT_OK);
+  net_format(&n, text);
+  assert_string_equal(text,
+                      "dropout:0.1,scale=test conv:6,k=3x2,pad=1x0 relu maxpool:3,stride=2,pad=1 avgpool:2 "
+                      "stochpool:2x3 flatten dense:10");
+}
+
+static void test_shapes_and_parameters(void **state) {
+  (void)state;
+  net n;
+  char text[SHAPE_TEXT_BYTES];
+  assert_int_equal(
+      make("conv:6,k=5 sigmoid avgpool:2 conv:12,k=5 sigmoid avgpool:2 flatten dense:10 sigmoid", digit, &n),
+      DT_OK);
+  assert_string_equal(shape_format(n.layers[5].out, text), "12x4x4");
+  assert_true(n.parameters == 156 + 1812 + 1930 && n.layers[7].offset == 156 + 1812 && n.outputs == 10);
+  assert_true(net_ends_in_sigmoid(&n));
+  assert_int_equal(make("conv:4,k=3x2,stride=2x3,pad=1x0", (shape){3, 10, 17}, &n), DT_OK);
+  assert_string_equal(shape_format(n.layers[0].out, text), "4x5x6");
+  assert_int_equal(make("conv:4,k=28 conv:2,k=1", digit, &n), DT_OK);
+}
+
+static void test_bad_nets_name_their_cause(void **state) {
+  (void)state;
+  assert_refused("", flat, "nothing to train");
+  assert_refused("relu", flat, "nothing to train");
+  assert_refused("dense:3 sigmod", flat,
+                 "layer 1, \"sigmod\": there is no such layer. Did you mean sigmoid?");
+  assert_refused("dense:3 softmax", flat, "loss=xent");
+  assert_refused("dense", flat, "dense:N");
+  assert_refused("dense:3, relu", flat, "spaces alone");
+  assert_refused("dense:3 relu:2", flat, "write it as relu");
+  assert_refused("dense:0", flat, "from 1");
+  assert_refused("dense:3 dropout:1", flat, "below 1");
+  assert_refused("dense:3 dropout:0,5", flat, "decimal comma");
+  assert_refused("conv:3", digit, "k is missing");
+  assert_refused("conv:3,k=3,stride=0", digit, "stride must");
+  assert_refused("maxpool:2,pad=2 dense:1", digit, "half its window");
+  assert_refused("conv:3,k=3,pad=1", flat, "needs an image");
+  assert_refused("flatten conv:3,k=1", digit, "needs an image");
+  assert_refused("conv:6,k=5 maxpool:8 conv:2,k=5", digit,
+                 "input 1x28x28 -> conv:6,k=5 6x24x24 -> maxpool:8 6x3x3");
+}
+
+static void test_limits(void **state) {
+  (void)state;
+  assert_refused("dense:99999999999999999999", flat, "limit of 1048576");
+  assert_refused("dense:1000000 dense:1000000", flat, "limit of 2000000000 parameters");
+  assert_refused("conv:1000000,k=1,pad=4096", digit, "limit of 67108864");
+  assert_refused("dense:1", (shape){1 << 30, 1 << 30, 4}, "too large");
+
+  char text[8 * (NET_MAX_LAYERS + 1) + 1], *end = text;
+  for (int i = 0; i < NET_MAX_LAYERS; i++) end = stpcpy(end, "dense:1 ");
+  net n;
+  assert_int_equal(make(text, flat, &n), DT_OK);
+  stpcpy(end, "dense:1");
+  assert_refused(text, flat, "limit of 256");
+}
+
+/* `expected` has "operation input>output" for each stage, then +activation, then ~ and its dropout's layer.
+ */
+static void assert_lowered(const char *text, shape input, const char *expected) {
+  static const char *const operations[] = {"dense", "conv", "avg", "max", "stoch", "copy"};
+  static const char *const activations[] = {"", "+sigmoid", "+tanh", "+relu"};
+  net n;
+  net_stages lowered;
+  assert_int_equal(make(text, input, &n), DT_OK);
+  net_lower(&n, &lowered);
+  char found[1024], *end = found, in[SHAPE_TEXT_BYTES], out[SHAPE_TEXT_BYTES];
+  end = stpcpy(end, lowered.input_dropout.threshold ? "~" : "");
+  for (const stage *s = lowered.stages; s < lowered.stages + lowered.count; s++) {
+    end += sprintf(end, "[%s %s>%s%s", operations[s->kind], shape_format(s->in, in),
+                   shape_format(s->out, out), activations[s->activation]);
+    end += s->dropout.threshold ? sprintf(end, "~%d]", s->dropout.layer) : sprintf(end, "]");
+  }
+  assert_string_equal(found, expected);
+}
+
+static void test_lowering(void **state) {
+  (void)state;
+  assert_lowered("flatten dropout:0.1 dense:5 relu dropout:0.2 dense:2", digit,
+                 "~[dense 784>5+relu~4][dense 5>2]");
+  assert_lowered("conv:2,k=5 maxpool:2 tanh flatten dropout:0.5 dense:3", digit,
+                 "[conv 1x28x28>2x24x24][max 2x24x24>2x12x12+tanh~4][dense 2x12x12>3]");
+  assert_lowered("tanh dense:5 dropout:0.5 relu sigmoid", flat,
+                 "[copy 20>20+tanh][dense 20>5~2][copy 5>5+relu][copy 5>5+sigmoid]");
+  assert_lowered("dropout:0.1 dropout:0.1 dense:5 dropout:0 relu dropout:0.5", flat,
+                 "~[copy 20>20~1][dense 20>5+relu~5][copy 5>5]");
+  assert_lowered("conv:2,k=27 sigmoid", digit, "[conv 1x28x28>2x2x2][copy 2x2x2>8+sigmoid]");
+}
+
+static void test_dropout_scales(void **state) {
+  (void)state;
+  net n;
+  net_stages lowered;
+  assert_int_equal(make("dropout:0.75 dense:2 dropout:0.25,scale=test dense:1", flat, &n), DT_OK);
+  net_lower(&n, &lowered);
+  dropout up = lowered.input_dropout, down = lowered.stages[0].dropout;
+  assert_true(up.threshold == 49152 && up.train_scale == 4 && up.eval_scale == 1);
+  assert_true(down.threshold == 16384 && down.train_scale == 1 && down.eval_scale == 0.75f);
+}
+
+static void assert_columns(const char *text, bool channels_last, const int32_t expected[6]) {
+  net n;
+  int32_t *columns;
+  assert_int_equal(make(text, (shape){2, 1, 3}, &n), DT_OK);
+  assert_int_equal(net_gather_columns(&n, channels_last, &columns), DT_OK);
+  if (expected)
+    assert_memory_equal(columns, expected, 6 * sizeof *columns);
+  else
+    assert_null(columns);
+  free(columns);
+}
+
+static void test_gather_columns(void **state) {
+  (void)state;
+  assert_columns("conv:1,k=1", false, (int32_t[]){0, 3, 1, 4, 2, 5});
+  assert_columns("conv:1,k=1", true, NULL);
+  assert_columns("dense:1", false, NULL);
+  assert_columns("dense:1", true, (int32_t[]){0, 2, 4, 1, 3, 5});
+}
+
+static void test_initial_weights(void **state) {
+  (void)state;
+  enum { WEIGHTS = 40 * 30 * 9 };
+  static float first[WEIGHTS + 40], again[WEIGHTS + 40 + 41];
+  net n;
+  assert_int_equal(make("conv:40,k=3", (shape){30, 3, 3}, &n), DT_OK);
+  net_initialize(&n, 7, 2, -0.5, first);
+  double bound = 2 * sqrt(6.0 / (270 + 360)), sum = 0, squares = 0;
+  for (int i = 0; i < WEIGHTS; i++) {
+    assert_true(fabsf(first[i]) <= (float)bound);
+    sum += first[i] / bound;
+    squares += first[i] / bound * (first[i] / bound);
+  }
+  assert_true(fabs(sum / WEIGHTS) < 0.02 && fabs(squares / WEIGHTS - 1.0 / 3) < 0.01);
+  assert_true(first[WEIGHTS] == -0.5f && first[WEIGHTS + 39] == -0.5f);
+
+  /* Later layers do not move an earlier one's weights; the seed does. */
+  assert_int_equal(make("conv:40,k=3 dense:1", (shape){30, 3, 3}, &n), DT_OK);
+  net_initialize(&n, 7, 2, -0.5, again);
+  assert_memory_equal(first, again, sizeof first);
+  net_initialize(&n, 8, 2, -0.5, again);
+  assert_true(first[0] != again[0]);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(test_nets_print_in_their_shortest_spelling),
+      cmocka_unit_test(test_shapes_and_parameters),
+      cmocka_unit_test(test_bad_nets_name_their_cause),
+      cmocka_unit_test(test_limits),
+      cmocka_unit_test(test_lowering),
+      cmocka_unit_test(test_dropout_scales),
+      cmocka_unit_test(test_gather_columns),
+      cmocka_unit_test(test_initial_weights),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
