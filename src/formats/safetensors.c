@@ -35,6 +35,14 @@ int64_t tensor_count(const tensor *t) {
   return count;
 }
 
+const char *tensor_format_shape(const tensor *t, char text[TENSOR_TEXT_BYTES]) {
+  snprintf(text, TENSOR_TEXT_BYTES, "a scalar");
+  for (int axis = 0, used = 0; axis < t->rank; axis++)
+    used +=
+        snprintf(text + used, TENSOR_TEXT_BYTES - (size_t)used, "%s%" PRId64, axis ? "x" : "", t->dims[axis]);
+  return text;
+}
+
 static int64_t tensor_bytes(const tensor *t) { return tensor_count(t) * dtype_bytes(t->dtype); }
 
 /* Where a header has its checksum's digits, or NULL. Inside a JSON string the quotes would be escaped. */

@@ -7,6 +7,7 @@
 
 enum {
   TENSOR_MAX_RANK = 8,
+  TENSOR_TEXT_BYTES = 24 * TENSOR_MAX_RANK,
   SAFETENSORS_MAX_HEADER = 100000000, /* bytes, as in the reference library */
 };
 
@@ -21,6 +22,9 @@ typedef struct {
 
 /* Its number of elements. */
 int64_t tensor_count(const tensor *t);
+
+/* "10x784". Returns `text`. */
+const char *tensor_format_shape(const tensor *t, char text[TENSOR_TEXT_BYTES]);
 
 typedef struct {
   file_reader file;

@@ -31,6 +31,7 @@ typedef struct {
   norm target_norm; /* empty, or [net.outputs]: the net gives (t - mean) * scale */
   bool classes;     /* the targets are class labels */
   loss_kind loss;
+  bool any_targets; /* `classes` and `loss` mean nothing: the model was converted, and not told its loss */
   model_audio audio;
 } model;
 
@@ -58,9 +59,15 @@ dt_status model_build(model *m);
 
 /* ---- Outputs ---- */
 
+/* As the key spells it, or "bptrain". */
+const char *model_loss_name(loss_kind loss);
+
 /* Sets `loss` from the key if it is given, or else by `classes` and the last layer, and checks that it suits.
  */
 dt_status model_choose_loss(model *m, const config *settings);
+
+/* The check alone. */
+dt_status model_check_loss(const model *m);
 
 /* How many classes the outputs tell apart: one output stands for two. */
 static inline int model_class_count(const model *m) { return m->net.outputs == 1 ? 2 : m->net.outputs; }

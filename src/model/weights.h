@@ -1,6 +1,7 @@
 /* A model's weights, to and from files that hold nothing else: safetensors, .wts, .bin and .txt. */
 #pragma once
 
+#include "src/formats/dense.h"
 #include "src/model/model.h"
 
 /* Overwrites the first `layers` weighted layers of a built model, or all if 0, with those of a file in any
@@ -9,3 +10,7 @@ dt_status weights_load(model *m, const char *path, int layers);
 
 /* Writes the weights as FORMAT_WTS, FORMAT_BIN or FORMAT_TXT. Only dense layers fit those. */
 dt_status weights_save(const model *m, const char *path, file_format format);
+
+/* The shapes, without values, of the layers in a .wts or safetensors file. None for a file that has other
+ * layers than dense ones, or no shapes. */
+dt_status weights_dense_shapes(const char *path, dense_stack *shapes);

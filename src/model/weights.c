@@ -1,0 +1,205 @@
+#include "src/model/weights.h"
+
+#include "src/formats/flat.h"
+#include "src/formats/wts.h"
+#include "src/model/model_file.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+_Static_assert((int)NET_MAX_LAYERS <= (int)DENSE_MAX_LAYERS, "every net fits a dense_stack");
+
+typedef struct {
+  const layer *layers[NET_MAX_LAYERS];
+  int count;
+} weighted_layers;
+
+static weighted_layers list_weighted(const net *n) {
+  weighted_layers list = {0};
+  for (int i = 0; i < n->count; i++)
+    if (layer_has_weights(&n->layers[i])) list.layers[list.count++] = &n->layers[i];
+  return list;
+}
+
+static dt_status stack_of_net(const net *n, const char *path, dense_stack *stack) {
+  weighted_layers own = list_weighted(n);
+  *stack = (dense_stack){.count = own.count};
+  for (int i = 0; i < own.count; i++) {
+    const layer *l = own.layers[i];
+    if (l->kind != LAYER_DENSE)
+      return DT_FAIL(DT_BAD_INPUT,
+                     "%s can hold only dense layers, but the net has a convolution. Use safetensors.", path);
+    stack->layers[i] = (dense_layer){.inputs = shape_units(l->in), .outputs = l->width};
+  }
+  return DT_OK;
+}
+
+/* ---- Matching a file's layers to the net's ---- */
+
+/* Settles how many layers are taken: `*layers`, or if that is 0 all of them. */
+static dt_status match_count(const char *path, int found, int own, int *layers) {
+  if (*layers == 0 && found != own)
+    return DT_FAIL(
+        DT_BAD_INPUT,
+        "%s has %d weighted layers, but the net has %d. Check that the file is whole and is of this net.",
+        path, found, own);
+  if (*layers > found || *layers > own)
+    return DT_FAIL(DT_BAD_INPUT,
+                   "init_layers is %d, but %s has %d weighted layers and the net has %d. Lower it.", *layers,
+                   path, found, own);
+  if (*layers == 0) *layers = own;
+  return DT_OK;
+}
+
+static dt_status match_shape(const char *path, int index, const layer *l, const tensor *found) {
+  tensor own = {0};
+  own.rank = layer_weight_dimensions(l, own.dims);
+  if (own.rank == found->rank && memcmp(own.dims, found->dims, sizeof own.dims) == 0) return DT_OK;
+  char name[64], own_text[TENSOR_TEXT_BYTES], found_text[TENSOR_TEXT_BYTES];
+  layer_format(l, name);
+  return DT_FAIL(DT_BAD_INPUT,
+                 "%s does not fit the net: its weighted layer %d is %s (outputs first), but the net's, %s, "
+                 "is %s. Check the layers' sizes and the input's width.",
+                 path, index + 1, tensor_format_shape(found, found_text), name,
+                 tensor_format_shape(&own, own_text));
+}
+
+static dt_status load_stack(model *m, const char *path, const dense_stack *stack, int layers) {
+  weighted_layers own = list_weighted(&m->net);
+  DT_TRY(match_count(path, stack->count, own.count, &layers));
+  const float *values = stack->values;
+  for (int i = 0; i < layers; i++) {
+    dense_layer found = stack->layers[i];
+    DT_TRY(match_shape(path, i, own.layers[i], &(tensor){.rank = 2, .dims = {found.outputs, found.inputs}}));
+    size_t count = dense_weights(found) + (size_t)found.outputs;
+    memcpy(m->parameters + own.layers[i]->offset, values, count * sizeof *values);
+    values += count;
+  }
+  return DT_OK;
+}
+
+/* ---- safetensors from anywhere: NAME.weight and NAME.bias, in the order of the names, 2 before 10 ---- */
+
+static const char weight_suffix[] = "weight";
+
+typedef struct {
+  tensor tensors[NET_MAX_LAYERS];
+  int count;
+} weight_tensors;
+
+static int by_name(const void *a, const void *b) {
+  return strverscmp(((const tensor *)a)->name, ((const tensor *)b)->name);
+}
+
+static dt_status list_weights(const safetensors *file, weight_tensors *list) {
+  list->count = 0;
+  for (const tensor *t = file->tensors; t < file->tensors + file->count; t++) {
+    if (!file_has_suffix(t->name, weight_suffix)) continue;
+    if (list->count == NET_MAX_LAYERS)
+      return DT_FAIL(DT_BAD_INPUT, "%s has more layers than the limit of %d.", file->file.path,
+                     NET_MAX_LAYERS);
+    list->tensors[list->count++] = *t;
+  }
+  qsort(list->tensors, (size_t)list->count, sizeof *list->tensors, by_name);
+  return DT_OK;
+}
+
+/* A layer that was saved without biases has zeros. */
+static dt_status load_biases(const safetensors *file, const tensor *weights, float *to) {
+  char name[1024];
+  snprintf(name, sizeof name, "%.*sbias", (int)(strlen(weights->name) - strlen(weight_suffix)),
+           weights->name);
+  const tensor *biases = safetensors_find(file, name);
+  memset(to, 0, (size_t)weights->dims[0] * sizeof *to);
+  if (!biases) return DT_OK;
+  if (tensor_count(biases) != weights->dims[0])
+    return DT_FAIL(DT_BAD_INPUT, "%s: %s has not one value for each output of %s. Save it again.",
+                   file->file.path, name, weights->name);
+  return safetensors_read_floats(file, biases, to);
+}
+
+static dt_status load_tensors(model *m, const safetensors *file, int layers) {
+  weighted_layers own = list_weighted(&m->net);
+  weight_tensors found;
+  DT_TRY(list_weights(file, &found));
+  DT_TRY(match_count(file->file.path, found.count, own.count, &layers));
+  for (int i = 0; i < layers; i++) {
+    const layer *l = own.layers[i];
+    DT_TRY(match_shape(file->file.path, i, l, &found.tensors[i]));
+    DT_TRY(safetensors_read_floats(file, &found.tensors[i], m->parameters + l->offset));
+    DT_TRY(load_biases(file, &found.tensors[i], m->parameters + l->offset + l->weights));
+  }
+  return DT_OK;
+}
+
+static dt_status stack_of_tensors(const safetensors *file, dense_stack *shapes) {
+  weight_tensors found;
+  DT_TRY(list_weights(file, &found));
+  for (int i = 0; i < found.count; i++) {
+    const tensor *t = &found.tensors[i];
+    if (t->rank != 2 || tensor_count(t) == 0 || tensor_count(t) > NET_MAX_PARAMETERS) return DT_OK;
+    shapes->layers[i] = (dense_layer){.inputs = (int)t->dims[1], .outputs = (int)t->dims[0]};
+  }
+  shapes->count = found.count;
+  return DT_OK;
+}
+
+/* ---- Any format ---- */
+
+dt_status weights_load(model *m, const char *path, int layers) {
+  file_format format;
+  DT_TRY(format_detect(path, &format));
+  safetensors file = {0};
+  dense_stack stack = {0};
+  dt_status status;
+  switch (format) {
+  case FORMAT_SAFETENSORS:
+    DT_TRY_GOTO(safetensors_open(path, &file));
+    status = load_tensors(m, &file, layers);
+    break;
+  case FORMAT_WTS:
+    DT_TRY_GOTO(wts_read(path, &stack));
+    status = load_stack(m, path, &stack, layers);
+    break;
+  case FORMAT_BIN:
+  case FORMAT_TXT:
+    DT_TRY_GOTO(stack_of_net(&m->net, path, &stack));
+    DT_TRY_GOTO(flat_read(path, format, &stack));
+    status = load_stack(m, path, &stack, layers);
+    break;
+  default:
+    status = DT_FAIL(DT_BAD_INPUT,
+                     "%s holds no weights: its format is %s. Give a safetensors, .wts, .bin or .txt file.",
+                     path, format_name(format));
+  }
+done:
+  safetensors_close(&file);
+  free(stack.values);
+  return status;
+}
+
+dt_status weights_save(const model *m, const char *path, file_format format) {
+  dense_stack stack;
+  DT_TRY(stack_of_net(&m->net, path, &stack));
+  DT_TRY(model_check_finite(m, path));
+  stack.values = m->parameters;
+  return format == FORMAT_WTS ? wts_write(path, &stack) : flat_write(path, format, &stack);
+}
+
+dt_status weights_dense_shapes(const char *path, dense_stack *shapes) {
+  *shapes = (dense_stack){0};
+  file_format format;
+  DT_TRY(format_detect(path, &format));
+  dt_status status = DT_OK;
+  if (format == FORMAT_WTS) {
+    status = wts_read(path, shapes);
+    free(shapes->values);
+    shapes->values = NULL;
+  } else if (format == FORMAT_SAFETENSORS) {
+    safetensors file;
+    status = safetensors_open(path, &file);
+    if (status == DT_OK) status = stack_of_tensors(&file, shapes);
+    safetensors_close(&file);
+  }
+  return status;
+}
