@@ -8,7 +8,7 @@
 #include "base/random.h"
 #include "kernels/cuda/parameters.cuh"
 
-#include <curand_kernel.h>
+#include <curand_philox4x32_x.h> /* curand_kernel.h would put a megabyte of other generators' tables in each file */
 
 /* The 16-bit draws of base/random.h, for one purpose and layer. */
 struct Draws {
