@@ -48,13 +48,18 @@ typedef struct {
 typedef struct mix_job {
   const phasor *bank; /* [frames][bins] */
   const mixture *mixtures;
-  int count, bins;
+  int count, bins; /* at least one mixture */
   bool mask;       /* targets are ideal ratio masks, and else the speech's features */
   float *features; /* [frames][bins]: the log power of speech and noise together */
   float *targets;  /* [frames][bins] */
 } mix_job;
 
 MIX_FUNCTION float phasor_power(phasor z) { return z.real * z.real + z.imaginary * z.imaginary; }
+
+MIX_FUNCTION phasor phasor_add(phasor a, phasor b) {
+  phasor sum = {a.real + b.real, a.imaginary + b.imaginary};
+  return sum;
+}
 
 /* The feature of a cell. */
 MIX_FUNCTION float phasor_log_power(phasor z) {
@@ -106,10 +111,14 @@ MIX_FUNCTION float mix_gain(const mix_voice *voice, float measured) {
   return measured > 1e-12f ? sqrtf(voice->power) / sqrtf(measured) : 0;
 }
 
+/* The ideal ratio mask. */
+MIX_FUNCTION float mix_mask(phasor speech, phasor noise) {
+  float speech_power = phasor_power(speech), both = speech_power + phasor_power(noise);
+  return both > 0 ? sqrtf(speech_power / both) : 0;
+}
+
 /* Writes cell `at` of the outputs. */
 MIX_FUNCTION void mix_store(const mix_job *job, int64_t at, phasor speech, phasor noise) {
-  phasor sum = {speech.real + noise.real, speech.imaginary + noise.imaginary};
-  float speech_power = phasor_power(speech), both = speech_power + phasor_power(noise);
-  job->features[at] = phasor_log_power(sum);
-  job->targets[at] = !job->mask ? phasor_log_power(speech) : both > 0 ? sqrtf(speech_power / both) : 0;
+  job->features[at] = phasor_log_power(phasor_add(speech, noise));
+  job->targets[at] = job->mask ? mix_mask(speech, noise) : phasor_log_power(speech);
 }

@@ -1,6 +1,7 @@
 /* The CPU as a device, and its table of functions. It works as it is called, so streams have nothing to do.
  */
 #include "base/memory.h"
+#include "kernels/cpu/mix.h"
 #include "kernels/cpu/plan.h"
 #include "kernels/cpu/product.h"
 
@@ -94,6 +95,7 @@ const backend *backend_cpu(void) {
       .copy = copy,
       .stream_follow_steps = stream_wait,
       .matmul = cpu_matmul,
+      .mix = cpu_mix,
       .plan_create = cpu_plan_create,
       .plan_destroy = cpu_plan_destroy,
       .plan_describe = cpu_plan_describe,

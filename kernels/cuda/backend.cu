@@ -1,5 +1,6 @@
 /* The one symbol that the CUDA module exports. */
 #include "kernels/cuda/blas.cuh"
+#include "kernels/cuda/mix.cuh"
 #include "kernels/cuda/plan.cuh"
 
 static constexpr backend table() {
@@ -19,6 +20,7 @@ static constexpr backend table() {
   ops.copy = device_copy;
   ops.stream_follow_steps = stream_follow_steps;
   ops.matmul = blas_matmul;
+  ops.mix = device_mix;
   ops.plan_create = plan_create;
   ops.plan_destroy = plan_destroy;
   ops.plan_describe = plan_describe;

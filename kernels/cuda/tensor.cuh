@@ -150,10 +150,10 @@ __device__ Number warp_sum(Number value) {
   return value;
 }
 
-/* Every thread gets the sum over a block of BLOCK_THREADS, added in a fixed order. */
-template <class Number>
+/* Every thread gets the sum over a block of THREADS, added in a fixed order. */
+template <int THREADS = BLOCK_THREADS, class Number>
 __device__ Number block_sum(Number value) {
-  __shared__ Number of_warp[BLOCK_THREADS / 32];
+  __shared__ Number of_warp[THREADS / 32];
   value = warp_sum(value);
   __syncthreads(); /* an earlier call may still be reading */
   if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = value;

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fts.h>
 #include <libgen.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -87,13 +88,20 @@ const folder_entry *folder_match(const folder *list, const char *name) {
   return same ? same : bsearch(&key, list->entries, (size_t)list->count, sizeof key, compare_stems);
 }
 
-dt_status folder_make_place(const char *root, const char *name, char **path) {
-  DT_TRY(file_join(root, name, path));
-  char *slash = strrchr(*path, '/');
-  *slash = '\0';
-  dt_status status = file_make_folders(*path);
-  *slash = '/';
-  return status;
+dt_status folder_make_above(const char *path) {
+  char copy[PATH_MAX];
+  snprintf(copy, sizeof copy, "%s", path);
+  return file_make_folders(dirname(copy));
+}
+
+bool folder_holds(const char *outer, const char *inner) {
+  char real_outer[PATH_MAX], real_inner[PATH_MAX], copy[PATH_MAX];
+  if (!realpath(outer, real_outer)) return false;
+  snprintf(copy, sizeof copy, "%s", inner);
+  for (char *above = copy; !realpath(above, real_inner); above = dirname(above))
+    if (strcmp(above, ".") == 0) return false;
+  size_t length = strlen(real_outer);
+  return strncmp(real_inner, real_outer, length) == 0 && (real_inner[length] == '/' || !real_inner[length]);
 }
 
 void folder_free(folder *list) {

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 
+#include <stdbool.h>
 #include <stdint.h>
 
 typedef struct {
@@ -26,7 +27,10 @@ const folder_entry *folder_match(const folder *list, const char *name);
 /* The length of a name without its ending. */
 size_t folder_stem_length(const char *name);
 
-/* The path `root`/`name`, to be freed, with the folders above it made. */
-dt_status folder_make_place(const char *root, const char *name, char **path);
+/* Makes the folders above a file, where missing. */
+dt_status folder_make_above(const char *path);
+
+/* Whether `inner`, which need not exist yet, is `outer` or lies within it. */
+bool folder_holds(const char *outer, const char *inner);
 
 void folder_free(folder *list);

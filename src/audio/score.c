@@ -1,5 +1,6 @@
 #include "src/audio/score.h"
 
+#include "base/integer.h"
 #include "base/memory.h"
 #include "src/audio/stft.h"
 
@@ -52,7 +53,7 @@ static double spectral_distance(const phasor *clean, const phasor *test, int64_t
   return sum / (double)frames;
 }
 
-dt_status score_waveforms(const waveform *clean, const waveform *test, int rate, scores *result) {
+static dt_status score_waveforms(const waveform *clean, const waveform *test, int rate, scores *result) {
   stft transform;
   phasor *spectra = NULL;
   dt_status status;
@@ -68,5 +69,34 @@ dt_status score_waveforms(const waveform *clean, const waveform *test, int rate,
 done:
   free(spectra);
   stft_free(&transform);
+  return status;
+}
+
+static dt_status load_pair(const char *clean_path, const char *test_path, int *rate, waveform *clean,
+                           waveform *test) {
+  DT_TRY(waveform_load(clean_path, rate, clean, NULL));
+  if (*rate < 1000 || *rate > 384000)
+    return DT_FAIL(DT_BAD_INPUT, "%s has a rate of %d Hz. Save it at one from 1 to 384 kHz.", clean_path,
+                   *rate);
+  DT_TRY(waveform_load(test_path, rate, test, NULL));
+  if (!waveform_lengths_agree(clean->count, test->count, *rate))
+    return DT_FAIL(DT_BAD_INPUT,
+                   "%s lasts %.2f s but %s lasts %.2f s. Score a recording against its own clean version.",
+                   clean_path, (double)clean->count / *rate, test_path, (double)test->count / *rate);
+  clean->count = test->count = min64(clean->count, test->count);
+  if (clean->count < 2 * (int64_t)stft_hop(*rate) || waveform_power(clean->samples, clean->count) == 0)
+    return DT_FAIL(DT_BAD_INPUT,
+                   "%s is silent or under 32 ms, so nothing can be scored against it. Leave it out.",
+                   clean_path);
+  return DT_OK;
+}
+
+dt_status score_files(const char *clean_path, const char *test_path, scores *result) {
+  waveform clean = {0}, test = {0};
+  int rate = 0;
+  dt_status status = load_pair(clean_path, test_path, &rate, &clean, &test);
+  if (status == DT_OK) status = score_waveforms(&clean, &test, rate, result);
+  waveform_free(&clean);
+  waveform_free(&test);
   return status;
 }

@@ -10,8 +10,8 @@ typedef struct {
   double lsd;     /* the mean log-spectral distance of 32 ms frames in dB */
 } scores;
 
-/* Both have the same length, of at least one frame, and `clean` is not silent. */
-dt_status score_waveforms(const waveform *clean, const waveform *test, int rate, scores *result);
+/* Scores the means of the files' channels, at the clean one's rate and over the length that they share. */
+dt_status score_files(const char *clean_path, const char *test_path, scores *result);
 
-/* STOI alone (Taal, Hendriks, Heusdens and Jensen, 2011). */
+/* STOI alone (Taal, Hendriks, Heusdens and Jensen, 2011), of waveforms of one length. */
 dt_status score_stoi(const waveform *clean, const waveform *test, int rate, double *stoi);

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 
 #include <cblas.h>
+#include <omp.h>
 #include <stdlib.h>
 
 static const double full_scale = 32768;
@@ -39,6 +40,11 @@ dt_status stft_create(int rate, stft *out) {
   return DT_OK;
 }
 
+double stft_cell_power(int rate) {
+  const double window_power = 0.54 * 0.54 + 0.46 * 0.46 / 2;
+  return full_scale * full_scale * window_power * 2 * stft_hop(rate);
+}
+
 dt_status stft_create_hann(int hop, int points, stft *out) {
   *out = (stft){.hop = hop, .bins = points / 2 + 1};
   DT_TRY(DT_NEW(out->analysis, 4 * (size_t)hop * (size_t)out->bins));
@@ -52,16 +58,27 @@ void stft_free(stft *transform) {
   *transform = (stft){0};
 }
 
+/* c[rows][columns] = keep * c + a[rows][depth] b, on the calling thread alone: several threads may be here at
+ * once, and an OpenMP build of OpenBLAS would start a team for each. */
+static void multiply(int64_t rows, int columns, int depth, const float *a, const float *b,
+                     CBLAS_TRANSPOSE turn, float keep, float *c) {
+  int threads = omp_get_max_threads();
+  omp_set_num_threads(1);
+  cblas_sgemm(CblasRowMajor, CblasNoTrans, turn, (int)rows, columns, depth, 1, a, depth, b,
+              turn == CblasTrans ? depth : columns, keep, c, columns);
+  omp_set_num_threads(threads);
+}
+
 void stft_analyse(const stft *transform, const float *samples, int64_t frames, phasor *spectra) {
   int hop = transform->hop, width = 2 * transform->bins;
   for (size_t half = 0; half < 2; half++)
-    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, (int)frames, width, hop, 1, samples + half * hop,
-                hop, transform->analysis + half * hop * width, width, (float)half, (float *)spectra, width);
+    multiply(frames, width, hop, samples + half * hop, transform->analysis + half * hop * width, CblasNoTrans,
+             (float)half, (float *)spectra);
 }
 
 void stft_synthesise(const stft *transform, const phasor *spectra, int64_t frames, float *samples) {
   int hop = transform->hop, width = 2 * transform->bins;
   for (size_t half = 0; half < 2; half++)
-    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, (int)frames, hop, width, 1, (const float *)spectra,
-                width, transform->synthesis + half * hop * width, width, 1, samples + half * hop, hop);
+    multiply(frames, hop, width, (const float *)spectra, transform->synthesis + half * hop * width,
+             CblasTrans, 1, samples + half * hop);
 }

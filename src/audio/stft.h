@@ -19,6 +19,9 @@ static inline int stft_hop(int rate) { return rate * 16 / 1000; }
 static inline int stft_bins(int rate) { return stft_hop(rate) + 1; }
 dt_status stft_create(int rate, stft *out);
 
+/* The mean power in a cell of that transform, for samples whose mean square is 1. */
+double stft_cell_power(int rate);
+
 /* A Hann window without its zeros, padded to `points`. For analysis only. */
 dt_status stft_create_hann(int hop, int points, stft *out);
 

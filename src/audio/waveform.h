@@ -4,6 +4,7 @@
 #include "base/error.h"
 
 #include <soxr.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 /* All zero is an empty waveform. */
@@ -22,6 +23,11 @@ void waveform_drop(waveform *wave, int64_t count);
 double waveform_power(const float *samples, int64_t count);
 
 void waveform_free(waveform *wave);
+
+/* Whether two lengths may be those of one recording. Codecs and editors add up to a tenth of a second. */
+static inline bool waveform_lengths_agree(int64_t first, int64_t second, int rate) {
+  return first - second <= rate / 10 && second - first <= rate / 10;
+}
 
 /* A change of rate, fed piece by piece. It adds no delay, and between equal rates it changes nothing. */
 typedef struct {

@@ -1,5 +1,7 @@
 #include "src/formats/sound.h"
 
+#include "base/integer.h"
+
 #include <math.h>
 
 typedef struct {
@@ -122,7 +124,7 @@ dt_status sound_write(sound_writer *writer, float *samples, int64_t ticks) {
   int channels = writer->info.channels;
   fit_samples(writer->info.format & SF_FORMAT_SUBMASK, samples, ticks * channels);
   for (int64_t at = 0; at < ticks; at += BLOCK) {
-    int64_t count = ticks - at < BLOCK ? ticks - at : BLOCK;
+    int64_t count = min64(ticks - at, BLOCK);
     if (sf_writef_float(writer->file, samples + at * channels, count) != count)
       return DT_FAIL(DT_FAILED, "cannot write %s: %s", writer->output.path, sf_strerror(writer->file));
   }

@@ -35,7 +35,8 @@ typedef struct {
  * type is that of `like` where the container has it, and else the container's usual one. */
 dt_status sound_create(const char *path, const SF_INFO *like, sound_writer *writer);
 
-/* Unless the file holds floats, `samples` are first clipped to full scale, in place. */
+/* Leaves `samples` as the file has them: clipped to full scale unless it holds floats, and rounded if to 16
+ * bits. */
 dt_status sound_write(sound_writer *writer, float *samples, int64_t ticks);
 
 /* Ends a created writer. The file is published only if `status` is DT_OK. Returns the first failure. */

@@ -1,0 +1,16 @@
+/* dtrain prepare clean=DIR noise=DIR out=DIR */
+#include "src/data/prepare.h"
+
+#include "src/cli/commands.h"
+
+#include <omp.h>
+
+dt_status command_prepare(config *settings, comm *ranks) {
+  (void)ranks;
+  const char *missing = !settings->clean   ? "clean"
+                        : !settings->noise ? "noise"
+                        : !settings->out   ? "out"
+                                           : NULL;
+  if (missing) return DT_FAIL(DT_BAD_INPUT, "prepare needs `%s`. Give clean=DIR noise=DIR out=DIR.", missing);
+  return prepare_mixtures(settings, omp_get_max_threads());
+}
