@@ -20,3 +20,6 @@ static inline void clock_sleep(double seconds) {
   struct timespec time = clock_timespec(seconds);
   nanosleep(&time, NULL);
 }
+
+/* When the program was loaded, on that clock. */
+double clock_process_started(void);

@@ -128,6 +128,13 @@ dt_status job_copy_world(comm *ranks, MPI_Comm *copy) {
 
 /* ---- Text ---- */
 
+dt_status comm_broadcast_text(comm *ranks, char **text) {
+  size_t bytes = ranks->rank == 0 ? strlen(*text) + 1 : 0;
+  DT_TRY(comm_broadcast(ranks, &bytes, sizeof bytes));
+  if (ranks->rank != 0) DT_TRY(DT_NEW(*text, bytes));
+  return comm_broadcast(ranks, *text, bytes);
+}
+
 dt_status comm_gather_strings(comm *ranks, const char *mine, char ***all) {
   size_t size = (size_t)ranks->size, bytes = strlen(mine) + 1, pitch = bytes;
   size_t *lengths = NULL;
@@ -167,13 +174,9 @@ static dt_status describe_difference(const char *what, const char *first, const 
 }
 
 dt_status comm_compare(comm *ranks, const char *what, const char *text) {
-  size_t bytes = strlen(text) + 1;
-  DT_TRY(comm_broadcast(ranks, &bytes, sizeof bytes));
-  char *first = NULL;
-  DT_TRY(DT_NEW(first, bytes));
-  if (ranks->rank == 0) memcpy(first, text, bytes);
-  dt_status status = comm_broadcast(ranks, first, bytes);
+  char *first = ranks->rank == 0 ? (char *)text : NULL; /* rank 0's is only read */
+  dt_status status = comm_broadcast_text(ranks, &first);
   if (status == DT_OK && strcmp(first, text) != 0) status = describe_difference(what, first, text);
-  free(first);
+  if (first != text) free(first);
   return comm_agree(ranks, status);
 }

@@ -43,6 +43,9 @@ dt_status comm_compare(comm *ranks, const char *what, const char *text);
 /* Copies rank 0's bytes to all. */
 dt_status comm_broadcast(comm *ranks, void *bytes, size_t count);
 
+/* Gives the other ranks a copy of rank 0's string, to be freed even on failure. */
+dt_status comm_broadcast_text(comm *ranks, char **text);
+
 /* Sum in place. Every rank gets the same bits. */
 dt_status comm_sum_doubles(comm *ranks, double *values, size_t count);
 dt_status comm_sum_integers(comm *ranks, int64_t *values, size_t count);

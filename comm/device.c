@@ -96,9 +96,10 @@ static dt_status open_device(comm *ranks, device_choice choice, int threads, bac
                    "device=cuda, but there is no GPU to use: %s. Give device=cpu or device=auto.",
                    error_message());
   if (choice == DEVICE_AUTO) DT_TRY(try_gpus(ranks, count, device));
-  if (*device) return DT_OK;
-  if (!threads) mention_binding(ranks, share);
-  return backend_cpu()->device_open(0, count, device);
+  if (!*device && !threads) mention_binding(ranks, share);
+  if (!*device) DT_TRY(backend_cpu()->device_open(0, count, device));
+  (*device)->threads = count;
+  return DT_OK;
 }
 
 dt_status comm_open_device(comm *ranks, device_choice choice, int threads, backend_device **device) {

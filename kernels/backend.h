@@ -27,6 +27,7 @@ typedef struct {
   uint8_t uuid[16];        /* tells whether two ranks share a GPU; zero for the CPU */
   bool is_host;            /* its memory is host memory: a slab may point at the host's arrays */
   bool has_tensor_formats; /* it computes in tf32 and bf16; else every plan runs in fp32 */
+  int threads;             /* the host threads that this rank may use; comm_open_device sets it */
 } backend_device;
 
 /* How a plan sums device values over the ranks. Sums end in the order in which they were started. */

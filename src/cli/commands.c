@@ -4,7 +4,7 @@
 
 /* Help lists the commands in this order. The first is also the one that runs when none is named. */
 const command commands[] = {
-    {"train", COMMAND_TRAIN, NULL, true, 0, 0, "[RECIPE.ini] [key=value ...]",
+    {"train", COMMAND_TRAIN, command_train, true, 0, 0, "[RECIPE.ini] [key=value ...]",
      "Train a net into a run folder. The same command again resumes."},
 
     {"eval", COMMAND_EVAL, NULL, false, 1, 1, "MODEL x=FILE y=FILE [key=value ...]",
@@ -34,7 +34,7 @@ const command commands[] = {
     {"report", COMMAND_REPORT, NULL, false, 1, INT_MAX, "RUN_DIR ...",
      "Write report.html into the first folder, and print the runs ranked by validation loss."},
 
-    {"bench", COMMAND_BENCH, NULL, true, 0, 0, "[RECIPE.ini] [key=value ...]",
+    {"bench", COMMAND_BENCH, command_bench, true, 0, 0, "[RECIPE.ini] [key=value ...]",
      "Time the steps of the training loop."},
 
     {"doctor", COMMAND_DOCTOR, command_doctor, true, 0, 0, "[key=value ...]",

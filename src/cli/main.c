@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "src/cli/help.h"
+#include "src/train/stop.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -92,6 +93,7 @@ done:
 
 /* The keys are read after the ranks have joined, so that a bad one is reported once. */
 static dt_status run_on_ranks(const invocation *call) {
+  if (call->command->id == COMMAND_TRAIN) stop_catch_signals(); /* one may come while MPI starts */
   comm *ranks = NULL;
   dt_status status = comm_start(&ranks);
   if (status == DT_OK) status = run(call, ranks);

@@ -201,3 +201,6 @@ typedef struct {
 
 /* Finds the first KEY_DECIDES key that differs and has none of the flags `ignored`. */
 bool config_differs(const config *before, const config *after, unsigned ignored, config_change *change);
+
+/* Whether the key of `train` with this name differs. */
+bool config_key_differs(const config *before, const config *after, const char *name);

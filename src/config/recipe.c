@@ -76,3 +76,8 @@ bool config_differs(const config *before, const config *after, unsigned ignored,
     if (decides(key) && !(key->flags & ignored) && key_differs(before, after, key, change)) return true;
   return false;
 }
+
+bool config_key_differs(const config *before, const config *after, const char *name) {
+  config_change change;
+  return key_differs(before, after, key_find(COMMAND_TRAIN, name), &change);
+}

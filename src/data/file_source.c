@@ -22,6 +22,7 @@ typedef struct {
 
 /* The least room of any rank. Ranks that share a GPU share its memory. Collective. */
 static dt_status agree_on_room(backend_device *device, comm *ranks, room *least) {
+  if (!ranks) return room_measure(device, 1, least);
   int size = comm_size(ranks);
   rank_room mine = {0}, *all = NULL;
   memcpy(mine.uuid, device->uuid, sizeof mine.uuid);

@@ -13,7 +13,7 @@ typedef struct {
 } stream_order;
 
 /* `cache` is the most bytes of data that a rank may hold, or 0 for what fits on the host and the device of
- * every rank; so call this once the plan has taken its memory. Collective. */
+ * every rank; so call this once the plan has taken its memory. Collective; `ranks` is NULL to work alone. */
 dt_status stream_order_settle(const rowset *rows, const source_options *options, int64_t cache, comm *ranks,
                               stream_order *order);
 

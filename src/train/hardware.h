@@ -4,11 +4,12 @@
 #include "src/config/config.h"
 
 typedef struct {
-  comm *ranks; /* NULL to work alone, whatever job this process is part of */
-  int rank, size;
+  comm *ranks;
+  int rank, size; /* 0 and 1, with no exchange, make a trainer work alone within a larger job */
   backend_device *device;
   const backend_exchange *exchange; /* NULL for one rank */
   precision precision;              /* the one asked for if the device has it, else fp32 */
+  int threads;
 } hardware;
 
 /* Reads device, threads, comm, precision and rank_timeout. Close it even on failure. Collective. */

@@ -25,19 +25,22 @@ typedef struct {
 
 typedef struct {
   FILE *stream; /* NULL while closed */
-  char *path;
+  const char *path;
 } metrics_file;
 
 /* Keeps the first `bytes` of the file, which a checkpoint vouches for, and drops what a lost run added. */
-dt_status metrics_open(const char *folder, int64_t bytes, metrics_file *file);
+dt_status metrics_open(const char *path, int64_t bytes, metrics_file *file);
 void metrics_close(metrics_file *file);
 
 /* Lines are buffered, and a failure shows at the next flush. */
 void metrics_add_epoch(metrics_file *file, const epoch_metrics *metrics);
 void metrics_add_step(metrics_file *file, const step_metrics *metrics);
 
-/* Hands the lines to the system without waiting for the disk, and gives the file's length. */
-dt_status metrics_flush(metrics_file *file, int64_t *bytes);
+/* Hands the lines to the system without waiting for the disk. */
+dt_status metrics_flush(metrics_file *file);
+
+/* The file's length, after a flush. */
+int64_t metrics_bytes(const metrics_file *file);
 
 /* Waits until the lines flushed so far are on the disk. Any thread. */
 dt_status metrics_sync(const metrics_file *file);

@@ -8,8 +8,8 @@ double schedule_rate(const config *settings, newbob state, int64_t epoch_steps, 
   double rate = ldexp(number_list_at(settings->lr, (int)(step / epoch_steps)), -state.halvings);
   if (step < settings->warmup) return rate * (double)(step + 1) / (double)settings->warmup;
 
-  double elapsed =
-      (double)(step - settings->warmup) / (double)(settings->epochs * epoch_steps - settings->warmup);
+  double falling_steps = fmax(1, (double)(settings->epochs * epoch_steps - settings->warmup));
+  double elapsed = fmin(1, (double)(step - settings->warmup) / falling_steps);
   switch (settings->schedule) {
   case SCHEDULE_LINEAR: return rate * (1 - elapsed);
   case SCHEDULE_COSINE: return rate * (1 + cos(M_PI * elapsed)) / 2;

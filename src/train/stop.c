@@ -37,8 +37,9 @@ void stop_catch_signals(void) {
   signal(SIGXFSZ, SIG_IGN);
 }
 
-stop_clock stop_clock_start(double started, double time_limit) {
-  stop_clock clock = {.time_limit = time_limit > 0 ? started + time_limit : INFINITY, .job_end = INFINITY};
+stop_clock stop_clock_start(double time_limit) {
+  stop_clock clock = {.time_limit = time_limit > 0 ? clock_process_started() + time_limit : INFINITY,
+                      .job_end = INFINITY};
   const char *text = getenv("SLURM_JOB_END_TIME");
   double end = text ? strtod(text, NULL) : 0;
   if (end > 0) {

@@ -10,8 +10,9 @@ typedef struct {
  */
 void stop_catch_signals(void);
 
-/* Runs out `time_limit` seconds after `started` (never, for 0), or shortly before SLURM_JOB_END_TIME. */
-stop_clock stop_clock_start(double started, double time_limit);
+/* Runs out `time_limit` seconds after the program started (never, for 0), or shortly before
+ * SLURM_JOB_END_TIME. */
+stop_clock stop_clock_start(double time_limit);
 
 /* Why this rank wants to stop, as in "stopped by SIGUSR1"; NULL if it does not. */
 const char *stop_reason(const stop_clock *clock);

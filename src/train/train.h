@@ -14,6 +14,7 @@
 #include "src/model/model.h"
 #include "src/train/hardware.h"
 #include "src/train/metrics.h"
+#include "src/train/position.h"
 
 typedef struct run_folder run_folder; /* src/train/folder.h */
 
@@ -56,6 +57,12 @@ dt_status trainer_attach(trainer *t, source *rows, walk *valid);
 /* Runs `steps` more steps, or to the end of the run, and waits for them. DT_STOPPED means that the ranks
  * agreed to stop early and the checkpoint is written. Collective. */
 dt_status trainer_run(trainer *t, int64_t steps);
+
+/* Whether the last epoch is done, or newbob has ended the run. */
+bool trainer_finished(const trainer *t);
+
+const source *trainer_source(const trainer *t);
+const run_position *trainer_position(const trainer *t);
 
 /* Copies the weights as they now are into the job's model. */
 dt_status trainer_export(trainer *t);

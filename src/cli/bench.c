@@ -1,0 +1,162 @@
+/* dtrain bench: times the training loop, without validation or files, and prints one JSON object. */
+#include "base/clock.h"
+#include "base/integer.h"
+#include "src/cli/commands.h"
+#include "src/train/setup.h"
+
+#include <jansson.h>
+#include <math.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+enum { BLOCKS = 7 };
+
+/* Beside this, the tens of microseconds in which the device runs dry between blocks do not count. */
+static const double BLOCK_SECONDS = 0.1;
+
+/* Times are seconds a step. */
+typedef struct {
+  double seconds;
+  train_times parts;
+} block_timing;
+
+typedef struct {
+  double first_step_seconds;
+  int64_t block_steps;
+  block_timing blocks[BLOCKS]; /* fastest first */
+  double step_rows;
+  size_t device_bytes;
+  char kernels[512];
+} measurement;
+
+/* All ranks take rank 0's reading, and so choose alike. */
+static dt_status time_block(trainer *t, const hardware *hw, int64_t steps, block_timing *timing) {
+  train_times before = trainer_times(t);
+  double started = clock_seconds(), count = (double)steps;
+  DT_TRY(trainer_run(t, steps));
+  timing->seconds = (clock_seconds() - started) / count;
+  train_times after = trainer_times(t);
+  timing->parts = (train_times){.compute = (after.compute - before.compute) / count,
+                                .exposed = (after.exposed - before.exposed) / count,
+                                .overlap = (after.overlap - before.overlap) / count,
+                                .data_wait = (after.data_wait - before.data_wait) / count};
+  return hw->size > 1 ? comm_broadcast(hw->ranks, timing, sizeof *timing) : DT_OK;
+}
+
+/* Runs ever more steps until their time can be trusted, and sizes a block by it. */
+static dt_status warm_up(trainer *t, const config *settings, const hardware *hw, measurement *result) {
+  DT_TRY(trainer_run(t, 1));
+  result->first_step_seconds = clock_seconds() - clock_process_started();
+
+  block_timing timing = {0};
+  for (int64_t steps = 1, long_blocks = 0; long_blocks<2; steps *= long_blocks> 0 ? 1 : 2) {
+    DT_TRY(time_block(t, hw, steps, &timing));
+    long_blocks = timing.seconds * (double)steps >= BLOCK_SECONDS / 4 ? long_blocks + 1 : 0;
+  }
+  int64_t steps = settings->steps > 0 ? settings->steps : (int64_t)ceil(BLOCK_SECONDS / timing.seconds);
+  /* Under block momentum each timed block holds its share of the averages. */
+  int64_t unit = settings->exchange == EXCHANGE_BLOCK && hw->size > 1 ? settings->sync_every : 1;
+  result->block_steps = divide_up(steps, unit) * unit;
+  return unit > 1 ? trainer_run(t, unit - trainer_position(t)->step % unit) : DT_OK;
+}
+
+static int compare_timings(const void *a, const void *b) {
+  double difference = ((const block_timing *)a)->seconds - ((const block_timing *)b)->seconds;
+  return (difference > 0) - (difference < 0);
+}
+
+static dt_status measure(config *settings, const hardware *hw, measurement *result) {
+  setup rows = {0};
+  trainer *t = NULL;
+  stream_order order = {0};
+  size_t free_before = 0, free_after = 0;
+  train_job job = {
+      .settings = settings, .hardware = hw, .model = &rows.model, .gradient_factor = 1, .quiet = true};
+  dt_status status = DT_OK;
+
+  DT_TRY_GOTO(hw->device->ops->free_bytes(hw->device, &free_before));
+  DT_TRY_GOTO(setup_open(settings, hw, NULL, &rows));
+  DT_TRY_GOTO(setup_fill_model(&rows));
+  DT_TRY_GOTO(trainer_create(&job, &t));
+  DT_TRY_GOTO(setup_attach(&rows, t, &order));
+  DT_TRY_GOTO(warm_up(t, settings, hw, result));
+  for (int i = 0; i < BLOCKS; i++) DT_TRY_GOTO(time_block(t, hw, result->block_steps, &result->blocks[i]));
+  DT_TRY_GOTO(hw->device->ops->free_bytes(hw->device, &free_after));
+
+  qsort(result->blocks, BLOCKS, sizeof *result->blocks, compare_timings);
+  result->step_rows = (double)trainer_source(t)->rows / (double)trainer_source(t)->steps;
+  result->device_bytes = free_before > free_after ? free_before - free_after : 0;
+  snprintf(result->kernels, sizeof result->kernels, "%s", trainer_kernels(t));
+done:
+  trainer_destroy(t);
+  setup_close(&rows);
+  return status;
+}
+
+static const block_timing *median(const measurement *m) { return &m->blocks[BLOCKS / 2]; }
+static double samples_per_s(const measurement *m) { return m->step_rows / median(m)->seconds; }
+
+static void set_number(json_t *object, const char *key, double value) {
+  json_object_set_new(object, key, json_real(value));
+}
+
+static json_t *describe(const config *settings, const hardware *hw, const measurement *m) {
+  struct rusage usage;
+  getrusage(RUSAGE_SELF, &usage);
+  json_t *object = json_pack("{s:s, s:s, s:s, s:i, s:i, s:I}", "device", hw->device->name, "precision",
+                             precision_name(hw->precision), "kernels", m->kernels, "ranks", hw->size, "bunch",
+                             settings->bunch, "block_steps", (json_int_t)m->block_steps);
+  set_number(object, "us_per_step", 1e6 * median(m)->seconds);
+  set_number(object, "us_per_step_min", 1e6 * m->blocks[0].seconds);
+  set_number(object, "us_per_step_max", 1e6 * m->blocks[BLOCKS - 1].seconds);
+  set_number(object, "samples_per_s", samples_per_s(m));
+  set_number(object, "data_wait_us", 1e6 * median(m)->parts.data_wait);
+  set_number(object, "first_step_seconds", m->first_step_seconds);
+  json_object_set_new(object, "host_memory_bytes", json_integer((json_int_t)usage.ru_maxrss * 1024));
+  if (!hw->device->is_host)
+    json_object_set_new(object, "device_memory_bytes", json_integer((json_int_t)m->device_bytes));
+  return object;
+}
+
+/* Rank 0 runs its share of the bunch alone, while the others wait. */
+static dt_status add_scaling(json_t *object, config *settings, const hardware *hw, const measurement *all) {
+  hardware alone = *hw;
+  alone.size = 1;
+  alone.exchange = NULL;
+  settings->bunch = (int)divide_up(settings->bunch, hw->size);
+  measurement one = {0};
+  DT_TRY(measure(settings, &alone, &one));
+
+  json_object_set_new(object, "comm", json_string(comm_exchange_name(hw->ranks)));
+  set_number(object, "compute_us", 1e6 * median(all)->parts.compute);
+  set_number(object, "exposed_exchange_us", 1e6 * median(all)->parts.exposed);
+  set_number(object, "overlap_us", 1e6 * median(all)->parts.overlap);
+  set_number(object, "one_rank_us_per_step", 1e6 * median(&one)->seconds);
+  set_number(object, "efficiency", samples_per_s(all) / (hw->size * samples_per_s(&one)));
+  return DT_OK;
+}
+
+static dt_status report(config *settings, const hardware *hw, const measurement *m) {
+  json_t *object = describe(settings, hw, m);
+  dt_status status = hw->size > 1 ? add_scaling(object, settings, hw, m) : DT_OK;
+  if (status == DT_OK) {
+    json_dumpf(object, stdout, JSON_REAL_PRECISION(6));
+    putchar('\n');
+  }
+  json_decref(object);
+  return status;
+}
+
+dt_status command_bench(config *settings, comm *ranks) {
+  settings->epochs = 1000000; /* the most that the key takes: the blocks never reach the end */
+  hardware hw = {0};
+  measurement result = {0};
+  dt_status status = DT_OK;
+  DT_TRY_GOTO(hardware_open(settings, ranks, &hw));
+  DT_TRY_GOTO(measure(settings, &hw, &result));
+  hardware_log(&hw, settings);
+  if (hw.rank == 0) status = report(settings, &hw, &result);
+done:
+  hardware_close(&hw);
+  return status;
+}

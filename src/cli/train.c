@@ -1,0 +1,89 @@
+/* dtrain train: trains a net into a run folder, or goes on with the run that is there. */
+#include "base/file.h"
+#include "base/log.h"
+#include "src/cli/commands.h"
+#include "src/train/resume.h"
+#include "src/train/setup.h"
+#include "src/train/summary.h"
+
+#include <inttypes.h>
+
+typedef struct {
+  hardware hardware;
+  run_folder folder;
+  setup setup;
+  trainer *trainer;
+} run;
+
+/* Everything that can be refused is refused here, before the folder is changed. */
+static dt_status prepare(run *r, config *settings, comm *ranks) {
+  DT_TRY(hardware_open(settings, ranks, &r->hardware));
+  DT_TRY(folder_open(settings, &r->hardware, &r->folder));
+  DT_TRY(setup_open(settings, &r->hardware, r->folder.resumes ? &r->folder.resumed.model : NULL, &r->setup));
+  DT_TRY(resume_check_settings(&r->folder, &r->setup.model));
+  DT_TRY(setup_fill_model(&r->setup));
+
+  train_job job = {.settings = settings,
+                   .hardware = &r->hardware,
+                   .model = &r->setup.model,
+                   .gradient_factor = 1,
+                   .valid_rows = r->setup.feed->valid_rows,
+                   .folder = &r->folder};
+  DT_TRY(trainer_create(&job, &r->trainer));
+  DT_TRY(setup_attach(&r->setup, r->trainer, &r->folder.inputs.order));
+  return comm_agree(ranks, resume_check_inputs(&r->folder, trainer_source(r->trainer), r->setup.feed));
+}
+
+static void log_start(const run *r, const config *settings) {
+  const source *rows = trainer_source(r->trainer);
+  hardware_log(&r->hardware, settings);
+  net_log_table(&r->setup.model.net);
+  log_info("%" PRId64 " training rows%s in %" PRId64 " steps an epoch; %" PRId64 " validation rows",
+           rows->rows, r->folder.inputs.order.lanes > 0 ? ", streamed," : "", rows->steps,
+           r->setup.feed->valid_rows);
+  resume_log(&r->folder, trainer_position(r->trainer), rows->steps);
+}
+
+static void log_end(const run *r, const config *settings, const char *state) {
+  const run_position *at = trainer_position(r->trainer);
+  int epochs = (int)(at->step / trainer_source(r->trainer)->steps);
+  log_info("%s after %d epoch%s%s: %s", state, epochs, epochs == 1 ? "" : "s",
+           at->newbob.ended && epochs < settings->epochs ? ", when newbob found no more gain" : "",
+           r->folder.paths[RUN_MODEL]);
+  if (at->best_epoch > 0)
+    log_info("the lowest validation loss was %.5g, in epoch %d: %s", at->best_loss, at->best_epoch,
+             r->folder.paths[RUN_BEST]);
+}
+
+static dt_status write_report(run *r) { return summary_write(r->trainer); }
+
+/* A kill after the last checkpoint may have come before the files that are made from it. */
+static dt_status revisit_finished(run *r, const config *settings) {
+  bool has_report = file_exists(r->folder.paths[RUN_REPORT]);
+  DT_TRY(folder_restore_models(&r->folder));
+  DT_TRY(comm_broadcast(r->hardware.ranks, &has_report, sizeof has_report));
+  if (!has_report) DT_TRY(write_report(r));
+  log_end(r, settings, "the run has already finished,");
+  return DT_OK;
+}
+
+static dt_status train(run *r, const config *settings) {
+  log_start(r, settings);
+  DT_TRY(folder_begin(&r->folder));
+  DT_TRY(trainer_run(r->trainer, INT64_MAX));
+  DT_TRY(write_report(r));
+  log_end(r, settings, "finished");
+  return DT_OK;
+}
+
+dt_status command_train(config *settings, comm *ranks) {
+  run r = {0};
+  dt_status status = prepare(&r, settings, ranks);
+  if (status == DT_OK)
+    status = trainer_finished(r.trainer) ? revisit_finished(&r, settings) : train(&r, settings);
+  trainer_destroy(r.trainer);
+  setup_close(&r.setup);
+  folder_close(&r.folder);
+  hardware_close(&r.hardware);
+  return status;
+}

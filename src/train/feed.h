@@ -1,0 +1,37 @@
+/* A feed: the training and validation data that a run's keys name, in the stages by which a run takes it up.
+ */
+#pragma once
+
+#include "src/data/walk.h"
+#include "src/model/model.h"
+#include "src/train/checkpoint.h"
+#include "src/train/hardware.h"
+
+typedef struct feed feed;
+
+/* The public head of each kind of feed. The settings and the hardware outlive it. */
+struct feed {
+  const char *name;         /* of the inputs, for messages */
+  row_form frame;           /* one input frame */
+  int64_t valid_rows;       /* 0 without validation data */
+  uint64_t validation_hash; /* of that data, unless the source's fingerprint covers it */
+
+  /* Checks the net's outputs against the targets, and sets `classes` and `audio`. */
+  dt_status (*match)(feed *self, model *m);
+  /* The statistics of the inputs, times input_scale, and of the targets. Either may be NULL. Collective. */
+  dt_status (*measure)(feed *self, double input_scale, norm *inputs, norm *targets);
+  /* Settles `order` if it `is_new`, and else follows it. Collective. */
+  dt_status (*open_source)(feed *self, const source_options *options, bool is_new, stream_order *order,
+                           source **out);
+  dt_status (*open_walk)(feed *self, const walk_options *options, walk **out);
+  /* May be NULL. No more will be opened: lets go of whatever the source and the walk do not need. */
+  void (*settle)(feed *self);
+  /* After the source and the walk are closed. */
+  void (*close)(feed *self);
+};
+
+/* From train_x and the keys beside it. Close `*out` if it is set, on failure too. */
+dt_status feed_open_files(const config *settings, const hardware *hw, row_rule rule, feed **out);
+
+/* Random rows of input_shape, for `bench`. */
+dt_status feed_open_random(const config *settings, row_rule rule, feed **out);

@@ -1,0 +1,83 @@
+/* The feed of pfile, IDX and .npy files. */
+#include "base/memory.h"
+#include "src/data/fingerprint.h"
+#include "src/data/statistics.h"
+#include "src/data/training_data.h"
+#include "src/train/feed.h"
+
+#include <stdlib.h>
+
+typedef struct {
+  feed head;
+  const config *settings;
+  const hardware *hardware;
+  training_data data;
+} file_feed;
+
+static comm *peers_of(const file_feed *self) {
+  return self->hardware->size > 1 ? self->hardware->ranks : NULL;
+}
+
+static dt_status match(feed *head, model *m) {
+  file_feed *self = (file_feed *)head;
+  DT_TRY(training_data_match_outputs(&self->data, self->settings->labels, m->net.outputs,
+                                     net_ends_in_sigmoid(&m->net)));
+  m->classes = self->data.train->data->target_type == DT_I32;
+  return self->data.valid ? fingerprint_sample(self->data.valid, &head->validation_hash) : DT_OK;
+}
+
+static dt_status measure(feed *head, double input_scale, norm *inputs, norm *targets) {
+  file_feed *self = (file_feed *)head;
+  comm *ranks = peers_of(self);
+  int threads = self->hardware->threads;
+  if (inputs) DT_TRY(statistics_compute(self->data.train, SIDE_INPUTS, input_scale, ranks, threads, inputs));
+  return targets ? statistics_compute(self->data.train, SIDE_TARGETS, 1, ranks, threads, targets) : DT_OK;
+}
+
+static dt_status open_source(feed *head, const source_options *options, bool is_new, stream_order *order,
+                             source **out) {
+  file_feed *self = (file_feed *)head;
+  if (is_new)
+    DT_TRY(stream_order_settle(self->data.train, options, self->settings->cache, peers_of(self), order));
+  return file_source_open(self->data.train, options, *order, out);
+}
+
+static dt_status open_walk(feed *head, const walk_options *options, walk **out) {
+  return walk_open(((file_feed *)head)->data.valid, options, out);
+}
+
+static void release_files(feed *head) { training_data_release(&((file_feed *)head)->data); }
+
+static void close_feed(feed *head) {
+  release_files(head);
+  free(head);
+}
+
+dt_status feed_open_files(const config *settings, const hardware *hw, row_rule rule, feed **out) {
+  file_feed *self = NULL;
+  DT_TRY(DT_NEW(self, 1));
+  *self = (file_feed){.head = {.name = settings->train_x,
+                               .match = match,
+                               .measure = measure,
+                               .open_source = open_source,
+                               .open_walk = open_walk,
+                               .settle = release_files,
+                               .close = close_feed},
+                      .settings = settings,
+                      .hardware = hw};
+  *out = &self->head;
+
+  training_data_spec spec = {.train_x = settings->train_x,
+                             .train_y = settings->train_y,
+                             .valid_x = settings->valid_x,
+                             .valid_y = settings->valid_y,
+                             .train_range = settings->train_range,
+                             .valid_range = settings->valid_range,
+                             .valid_split = settings->valid_split,
+                             .split_seed = (uint64_t)settings->split_seed,
+                             .rule = rule};
+  DT_TRY(training_data_open(&spec, &self->data));
+  self->head.frame = self->data.train->data->inputs->row;
+  self->head.valid_rows = self->data.valid ? self->data.valid->rows : 0;
+  return DT_OK;
+}

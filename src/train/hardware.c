@@ -1,0 +1,37 @@
+#include "src/train/hardware.h"
+
+#include "base/log.h"
+
+#include <stdio.h>
+
+dt_status hardware_open(const config *settings, comm *ranks, hardware *hw) {
+  *hw = (hardware){.ranks = ranks, .rank = comm_rank(ranks), .size = comm_size(ranks)};
+  comm_set_timeout(ranks, settings->rank_timeout);
+  DT_TRY(comm_open_device(ranks, settings->device, settings->threads, &hw->device));
+  hw->threads = hw->device->threads;
+  hw->precision = hw->device->has_tensor_formats ? settings->precision : PRECISION_FP32;
+  return comm_open_exchange(ranks, settings->comm, hw->device, &hw->exchange);
+}
+
+void hardware_close(hardware *hw) {
+  if (!hw->device) return;
+  comm_close_exchange(hw->ranks);
+  hw->device->ops->device_close(hw->device);
+  hw->device = NULL;
+}
+
+void hardware_log(const hardware *hw, const config *settings) {
+  char instead[48] = "", ranks[160] = "1 rank";
+  if (hw->precision != settings->precision)
+    snprintf(instead, sizeof instead, " (this device has no %s)", precision_name(settings->precision));
+  if (hw->size > 1)
+    snprintf(ranks, sizeof ranks, "%d ranks, %s over %s%s", hw->size,
+             settings->exchange == EXCHANGE_BLOCK ? "block momentum" : "allreduce",
+             comm_exchange_name(hw->ranks), settings->wire == DT_BF16 ? " in bf16" : "");
+  log_info("device %s: %s; precision %s%s; %s", hw->device->ops->name, hw->device->name,
+           precision_name(hw->precision), instead, ranks);
+}
+
+const char *precision_name(precision p) {
+  return p == PRECISION_BF16 ? "bf16" : p == PRECISION_TF32 ? "tf32" : "fp32";
+}

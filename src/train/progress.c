@@ -1,0 +1,83 @@
+#include "src/train/progress.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+
+#include <math.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+enum { BAR_CELLS = 20, FIGURE_BYTES = 32 };
+static const double REDRAW_SECONDS = 0.1;
+
+progress progress_start(bool speaks, int epochs, int64_t epoch_steps, int64_t epoch_rows,
+                        int64_t first_step) {
+  double now = clock_seconds();
+  return (progress){.has_bar = speaks && isatty(STDERR_FILENO),
+                    .epochs = epochs,
+                    .epoch_steps = epoch_steps,
+                    .epoch_rows = epoch_rows,
+                    .first_step = first_step,
+                    .started = now,
+                    .drawn_at = now};
+}
+
+static const char *format_rate(double rate, char text[FIGURE_BYTES]) {
+  if (rate >= 1e6)
+    snprintf(text, FIGURE_BYTES, "%.2fM", rate / 1e6);
+  else if (rate >= 1e4)
+    snprintf(text, FIGURE_BYTES, "%.1fk", rate / 1e3);
+  else
+    snprintf(text, FIGURE_BYTES, "%.0f", rate);
+  return text;
+}
+
+static const char *format_duration(double seconds, char text[FIGURE_BYTES]) {
+  long whole = lround(seconds);
+  if (whole >= 3600)
+    snprintf(text, FIGURE_BYTES, "%ldh%02dm", whole / 3600, (int)(whole / 60 % 60));
+  else if (whole >= 60)
+    snprintf(text, FIGURE_BYTES, "%ldm%02ds", whole / 60, (int)(whole % 60));
+  else
+    snprintf(text, FIGURE_BYTES, "%.3gs", seconds);
+  return text;
+}
+
+/* A line that wrapped could not be wiped. */
+static int terminal_columns(void) {
+  struct winsize size;
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+void progress_draw(progress *bar, int64_t step, double loss) {
+  double now = clock_seconds();
+  if (!bar->has_bar || now - bar->drawn_at < REDRAW_SECONDS) return;
+
+  int epoch = (int)((step - 1) / bar->epoch_steps);
+  int cells = (int)(BAR_CELLS * (step - epoch * bar->epoch_steps) / bar->epoch_steps);
+  double steps_per_s = (double)(step - bar->first_step) / (now - bar->started);
+  char line[200], rate[FIGURE_BYTES], left[FIGURE_BYTES];
+  snprintf(line, sizeof line, "epoch %d/%d [%-*.*s] loss %.4g  %s samples/s  %s left", epoch + 1, bar->epochs,
+           BAR_CELLS, cells, "====================", loss,
+           format_rate(steps_per_s * (double)bar->epoch_rows / (double)bar->epoch_steps, rate),
+           format_duration(ceil((double)(bar->epochs * bar->epoch_steps - step) / steps_per_s), left));
+  fprintf(stderr, "\r%.*s\033[K", terminal_columns() - 1, line);
+  bar->is_drawn = true;
+  bar->drawn_at = now;
+}
+
+void progress_clear(progress *bar) {
+  if (bar->is_drawn) fputs("\r\033[K", stderr);
+  bar->is_drawn = false;
+}
+
+void progress_log_epoch(progress *bar, const epoch_metrics *metrics) {
+  char loss[FIGURE_BYTES] = "", error[FIGURE_BYTES] = "", rate[FIGURE_BYTES], took[FIGURE_BYTES];
+  if (!isnan(metrics->valid_loss)) snprintf(loss, sizeof loss, "  valid loss %.5g", metrics->valid_loss);
+  if (!isnan(metrics->valid_error))
+    snprintf(error, sizeof error, "  error %.2f%%", 100 * metrics->valid_error);
+  progress_clear(bar);
+  log_info("epoch %d/%d  lr %.3g  loss %.5g%s%s  %s samples/s  %s", metrics->epoch, bar->epochs, metrics->lr,
+           metrics->train_loss, loss, error, format_rate(metrics->samples_per_s, rate),
+           format_duration(metrics->seconds, took));
+}

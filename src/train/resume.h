@@ -1,0 +1,15 @@
+/* What may change between a run and the command that continues it. */
+#pragma once
+
+#include "src/train/feed.h"
+#include "src/train/folder.h"
+
+/* Refuses any key that must stay and has not, by name, and a model that the data has given another shape. */
+dt_status resume_check_settings(const run_folder *folder, const model *m);
+
+/* Notes in a new run what its files hold, and refuses to continue an old one on other content. Files may
+ * move. */
+dt_status resume_check_inputs(run_folder *folder, const source *rows, const feed *data);
+
+/* Says where the run goes on, which keys have changed, and what that does to the rate. */
+void resume_log(const run_folder *folder, const run_position *at, int64_t epoch_steps);

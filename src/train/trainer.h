@@ -1,0 +1,40 @@
+/* The inside of a trainer, shared by trainer.c, which builds one, and loop.c, which runs it. */
+#pragma once
+
+#include "src/train/folder.h"
+#include "src/train/launcher.h"
+#include "src/train/progress.h"
+#include "src/train/saver.h"
+#include "src/train/train.h"
+
+struct trainer {
+  train_job job;
+  const backend *ops;
+  backend_plan *plan;
+  unsigned parts; /* a bit for each state_part that the plan has */
+  int eval_rows;
+  source *source;
+  walk *valid;
+
+  run_position position; /* as of the last collected launch */
+  int64_t launched;      /* steps; up to LAUNCH_LAG launches ahead of position.step */
+  launcher launcher;
+  source_slab slab;
+  int64_t slab_left; /* its steps that are not yet launched */
+  int64_t next_row;  /* its first descriptor that is not yet used */
+
+  /* Block momentum. sync_every is 0 when every step is in sync. */
+  int sync_every;
+  float block_momentum;
+  backend_stream *block_stream;
+  double block_started;
+
+  saver *saver; /* rank 0's, with a folder */
+  int64_t saved_step;
+  double saved_at;
+
+  progress bar;
+  train_times times;
+  double epoch_started;
+  bool advised;
+};
