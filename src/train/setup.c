@@ -109,6 +109,8 @@ static dt_status fit_input(setup *self) {
   m->layout = parent->layout;
   m->input_scale = parent->input_scale;
   m->any_kind = parent->any_kind;
+  if (self->settings->normalize != NORMALIZE_NONE)
+    DT_TRY(norm_copy(&parent->input_norm, m->frame.width, &m->input_norm));
   return model_accept_input(m, &data->frame, self->settings, data->name);
 }
 
@@ -121,6 +123,19 @@ static void describe_audio(setup *self) {
     audio->target = settings->target == TARGET_MASK ? AUDIO_TARGET_MASK : AUDIO_TARGET_SPECTRUM;
 }
 
+/* A parent's target statistics simply lapse where the new targets are classes. */
+static dt_status check_normalised_targets(setup *self) {
+  const model *m = &self->model;
+  if (m->classes && self->base.target_norm.width > 0)
+    CONFIG_RESOLVE(self->settings, normalize, NORMALIZE_INPUTS);
+  else if (m->classes || m->loss == LOSS_BCE || m->loss == LOSS_XENT)
+    return DT_FAIL(DT_BAD_INPUT, "normalize=both cannot normalise %s. Use normalize=inputs.",
+                   m->classes ? "class labels" : "the probabilities that bce and xent take");
+  else if (net_ends_in_sigmoid(&m->net))
+    log_warning("normalize=both takes the targets outside 0 to 1, where the last sigmoid cannot follow.");
+  return DT_OK;
+}
+
 static dt_status fit_model(setup *self) {
   config *settings = self->settings;
   model *m = &self->model;
@@ -129,16 +144,7 @@ static dt_status fit_model(setup *self) {
   describe_audio(self);
   DT_TRY(self->feed->match(self->feed, m));
   DT_TRY(model_choose_loss(m, settings));
-  if (m->classes && settings->normalize == NORMALIZE_BOTH) {
-    if (!self->base.parameters || !self->base.target_norm.width)
-      return DT_FAIL(DT_BAD_INPUT, "normalize=both cannot normalise class labels. Use normalize=inputs.");
-    CONFIG_RESOLVE(settings, normalize, NORMALIZE_INPUTS);
-  }
-  if (settings->normalize == NORMALIZE_BOTH &&
-      (m->loss == LOSS_BCE || m->loss == LOSS_XENT || net_ends_in_sigmoid(&m->net)))
-    return DT_FAIL(DT_BAD_INPUT,
-                   "normalize=both takes the targets outside 0 to 1, where bce, xent and a last "
-                   "sigmoid cannot follow. Use normalize=inputs.");
+  if (settings->normalize == NORMALIZE_BOTH) DT_TRY(check_normalised_targets(self));
 
   CONFIG_RESOLVE(settings, loss, m->loss);
   CONFIG_RESOLVE(settings, labels, m->classes ? LABELS_CLASSES : LABELS_VALUES);
@@ -194,7 +200,7 @@ static dt_status fill_statistics(setup *self) {
 
   if (settings->norm_file && !self->resumed)
     DT_TRY(model_read_norm(m, settings->norm_file));
-  else if (from->input_norm.width == m->frame.width)
+  else if (self->resumed && m->input_norm.width == 0)
     DT_TRY(norm_copy(&from->input_norm, m->frame.width, &m->input_norm));
   if (needs_targets && from->target_norm.width == m->net.outputs &&
       (self->resumed || settings->init_layers == 0))
