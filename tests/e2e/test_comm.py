@@ -5,6 +5,7 @@ import re
 import shutil
 
 import pytest
+
 from launcher import PROGRAM, command_line
 
 DRILL = PROGRAM.parent / "drill"
