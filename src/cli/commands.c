@@ -7,10 +7,10 @@ const command commands[] = {
     {"train", COMMAND_TRAIN, command_train, true, 0, 0, "[RECIPE.ini] [key=value ...]",
      "Train a net into a run folder. The same command again resumes."},
 
-    {"eval", COMMAND_EVAL, NULL, false, 1, 1, "MODEL x=FILE y=FILE [key=value ...]",
+    {"eval", COMMAND_EVAL, command_eval, false, 1, 1, "MODEL x=FILE y=FILE [key=value ...]",
      "Print a model's loss on a data set as JSON, and for class labels its error and confusion matrix."},
 
-    {"predict", COMMAND_PREDICT, NULL, false, 3, 3, "MODEL IN OUT.npy [key=value ...]",
+    {"predict", COMMAND_PREDICT, command_predict, false, 3, 3, "MODEL IN OUT.npy [key=value ...]",
      "Write a row of outputs for each input row."},
 
     {"enhance", COMMAND_ENHANCE, command_enhance, false, 3, 3, "MODEL IN OUT [key=value ...]",
@@ -25,10 +25,10 @@ const command commands[] = {
     {"bptrain", COMMAND_BPTRAIN, NULL, true, 0, 0, "key=value ...",
      "Train one epoch from BPtrain's own command line. A link named BPtrain does the same."},
 
-    {"convert", COMMAND_CONVERT, NULL, false, 2, 2, "IN OUT [key=value ...]",
+    {"convert", COMMAND_CONVERT, command_convert, false, 2, 2, "IN OUT [key=value ...]",
      "Convert between the data formats, or between the weight formats."},
 
-    {"inspect", COMMAND_INSPECT, NULL, false, 1, 1, "FILE",
+    {"inspect", COMMAND_INSPECT, command_inspect, false, 1, 1, "FILE",
      "Say what a data, model or checkpoint file holds, and whether it is whole."},
 
     {"report", COMMAND_REPORT, NULL, false, 1, INT_MAX, "RUN_DIR ...",

@@ -54,6 +54,7 @@ typedef enum { EXCHANGE_ALLREDUCE, EXCHANGE_BLOCK } exchange_choice;
 typedef enum { VALIDATE_RANK0, VALIDATE_ALL } validate_choice;
 typedef enum { TARGET_MASK, TARGET_SPECTRUM } target_choice;
 typedef enum { OUTPUT_RAW, OUTPUT_PROB, OUTPUT_LABEL } output_choice;
+typedef enum { COLUMNS_FEATURES, COLUMNS_LABELS } columns_choice;
 typedef enum { BYTE_ORDER_BIG, BYTE_ORDER_LITTLE } byte_order_choice;
 typedef enum { VARIANT_ORIGINAL, VARIANT_2016, VARIANT_2017, VARIANT_2019 } variant_choice;
 
@@ -148,6 +149,7 @@ typedef struct {
   output_choice output;
   const char *plot;
   byte_order_choice byte_order;
+  columns_choice columns;
   shape input_shape; /* `784` is {784, 1, 1} and `28x28` is {1, 28, 28} */
   int steps;
   bptrain_keys bptrain;

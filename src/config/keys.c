@@ -227,6 +227,8 @@ const config_key config_keys[] = {
      .help = "The net's outputs in the targets' units, class probabilities, or the likeliest class."},
     {KEY(plot, PATH), NULL, COMMAND_ENHANCE,
      .help = "Draw the spectrograms before and after into this PNG file."},
+    {KEY(columns, CHOICE), "features", COMMAND_CONVERT, .choices = "features|labels",
+     .help = "Which columns to take from a pfile that has both."},
     {KEY(byte_order, CHOICE), "big", COMMAND_CONVERT, .choices = "big|little",
      .help = "Of the HTK files that are written."},
 };

@@ -3,6 +3,8 @@
 
 #include "base/error.h"
 
+#include <stdbool.h>
+
 typedef enum {
   FORMAT_UNKNOWN,
   /* Data: src/formats/table.h */
@@ -18,6 +20,8 @@ typedef enum {
   FORMAT_BIN,
   FORMAT_TXT,
 } file_format;
+
+static inline bool format_holds_weights(file_format format) { return format >= FORMAT_SAFETENSORS; }
 
 /* "pfile", "IDX", ... */
 const char *format_name(file_format format);

@@ -12,9 +12,11 @@ enum { NORM_MAX_BYTES = 256 << 20 };
 
 dt_status norm_create(int width, norm *out) {
   *out = (norm){0};
-  DT_TRY(DT_NEW(out->mean, 2 * (size_t)width));
+  if (DT_NEW(out->mean, (size_t)width) != DT_OK || DT_NEW(out->scale, (size_t)width) != DT_OK) {
+    norm_free(out);
+    return DT_FAILED;
+  }
   out->width = width;
-  out->scale = out->mean + width;
   for (int c = 0; c < width; c++) out->scale[c] = 1;
   return DT_OK;
 }
@@ -32,6 +34,7 @@ dt_status norm_copy(const norm *from, int width, norm *out) {
 
 void norm_free(norm *statistics) {
   free(statistics->mean);
+  free(statistics->scale);
   *statistics = (norm){0};
 }
 
@@ -98,7 +101,8 @@ dt_status norm_read(const char *path, int width, norm *out) {
   DT_TRY_GOTO(scan(&(number_scanner){path, content, .line = 1}, &text));
   DT_TRY_GOTO(check_counts(path, &text, width));
   DT_TRY_GOTO(norm_create((int)(text.count / 2), out));
-  memcpy(out->mean, text.values, text.count * sizeof(float));
+  memcpy(out->mean, text.values, (size_t)out->width * sizeof(float));
+  memcpy(out->scale, text.values + out->width, (size_t)out->width * sizeof(float));
 done:
   free(text.values);
   free(content);

@@ -1,5 +1,6 @@
 /* ICSI QuickNet's pfile. A text header; rows of big-endian words (sentence, frame, features, labels); and
  * usually an index of the row at which each sentence starts. The header counts in words. */
+#include "base/integer.h"
 #include "base/memory.h"
 #include "src/formats/table_storage.h"
 
@@ -135,7 +136,7 @@ static dt_status scan_sentences(table *t) {
   dt_status status = DT_OK;
   uint64_t current = UINT64_MAX;
   for (int64_t first = 0; first < t->rows; first += piece_rows) {
-    int64_t rows = t->rows - first < piece_rows ? t->rows - first : piece_rows;
+    int64_t rows = min64(t->rows - first, piece_rows);
     DT_TRY_GOTO(file_read_at(&s->file, s->offset + first * s->row_bytes, piece,
                              (size_t)((rows - 1) * s->row_bytes + WORD)));
     for (int64_t row = 0; row < rows; row++) {

@@ -1,5 +1,6 @@
 #include "src/formats/table.h"
 
+#include "base/integer.h"
 #include "base/memory.h"
 #include "src/formats/table_storage.h"
 
@@ -99,8 +100,10 @@ void table_use_labels(table *t) {
   t->storage->element.type = STORED_I32;
   t->storage->skip = t->storage->label_skip;
   t->element = element_name(t->storage->element);
-  t->row =
-      (row_form){.rank = 1, .dims = {t->label_columns}, .width = t->label_columns, .kind = ELEMENT_INTEGER};
+  t->row = (row_form){.rank = t->label_columns > 1,
+                      .dims = {t->label_columns},
+                      .width = t->label_columns,
+                      .kind = ELEMENT_INTEGER};
 }
 
 /* ---- Reading ---- */
@@ -141,13 +144,12 @@ static dt_status convert_rows(const table *t, const uint8_t *stored, int64_t fir
 
 static dt_status read_by_rows(const table *t, int64_t first, int64_t count, dt_type type, uint8_t *to) {
   const table_storage *s = t->storage;
-  int64_t piece_rows = s->row_bytes < PIECE_BYTES ? PIECE_BYTES / s->row_bytes : 1;
-  if (piece_rows > count) piece_rows = count;
+  int64_t piece_rows = min64(count, max64(PIECE_BYTES / s->row_bytes, 1));
   uint8_t *piece;
   DT_TRY(DT_NEW(piece, (size_t)(piece_rows * s->row_bytes)));
   dt_status status = DT_OK;
   for (int64_t row = 0; row < count; row += piece_rows) {
-    int64_t rows = count - row < piece_rows ? count - row : piece_rows;
+    int64_t rows = min64(count - row, piece_rows);
     DT_TRY_GOTO(fetch(s, s->offset + (first + row) * s->row_bytes, piece, (size_t)(rows * s->row_bytes)));
     DT_TRY_GOTO(
         convert_rows(t, piece, first + row, rows, type, to + row * t->row.width * (int64_t)type_bytes(type)));
@@ -189,7 +191,7 @@ static dt_status read_column(const table *t, int column, int64_t first, size_t r
 
 static dt_status read_by_columns(const table *t, int64_t first, int64_t count, dt_type type, uint8_t *to) {
   for (int64_t row = 0; row < count; row += COLUMN_ROWS) {
-    size_t rows = count - row < COLUMN_ROWS ? (size_t)(count - row) : COLUMN_ROWS;
+    size_t rows = (size_t)min64(count - row, COLUMN_ROWS);
     for (int column = 0; column < t->row.width; column++)
       DT_TRY(read_column(t, column, first + row, rows, type,
                          to + row * t->row.width * (int64_t)type_bytes(type)));

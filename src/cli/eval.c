@@ -1,0 +1,42 @@
+#include "base/text.h"
+#include "src/cli/commands.h"
+#include "src/model/apply.h"
+#include "src/model/model_file.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static void print_confusion(const int64_t *counts, int classes) {
+  printf(", \"confusion\": [");
+  for (int label = 0; label < classes; label++) {
+    printf(label ? ", [" : "[");
+    for (int guess = 0; guess < classes; guess++) printf("%s%" PRId64, guess ? ", " : "", *counts++);
+    printf("]");
+  }
+  printf("]");
+}
+
+static void print_score(const model *m, const walk_score *score) {
+  char number[NUMBER_TEXT_BYTES];
+  printf("{\"loss\": %s", text_from_number(score->loss / (double)score->rows, number));
+  if (m->classes)
+    printf(", \"error\": %s", text_from_number((double)score->wrong / (double)score->rows, number));
+  printf(", \"rows\": %" PRId64, score->rows);
+  if (score->confusion) print_confusion(score->confusion, model_class_count(m));
+  printf("}\n");
+}
+
+dt_status command_eval(config *settings, comm *ranks) {
+  (void)ranks;
+  if (!settings->x || !settings->y)
+    return DT_FAIL(DT_BAD_INPUT, "eval needs %s. Usage: dtrain eval MODEL x=FILE y=FILE",
+                   settings->x ? "y, the targets" : "x, the inputs");
+  model m;
+  walk_score score = {0};
+  dt_status status = model_read(settings->operands[0], &m);
+  if (status == DT_OK) status = apply_evaluate(&m, settings, &score);
+  if (status == DT_OK) print_score(&m, &score);
+  free(score.confusion);
+  model_free(&m);
+  return status;
+}

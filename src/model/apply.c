@@ -1,0 +1,154 @@
+#include "src/model/apply.h"
+
+#include "base/integer.h"
+#include "base/memory.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* Rows are seen once, so slabs need only be large enough to hide the reading. */
+enum { CACHE_BYTES = 64 << 20, OUTPUT_VALUES = 8 << 20 };
+
+typedef struct {
+  dataset *data;
+  backend_device *device;
+  inference inference;
+  walk *walk;
+} pass;
+
+static dt_status pass_open_data(pass *p, model *m, const config *settings, named_files inputs,
+                                named_files targets) {
+  DT_TRY(dataset_open(inputs, targets, &p->data));
+  return model_accept_input(m, &p->data->inputs->row, settings, inputs.files);
+}
+
+static dt_status pass_start(pass *p, const model *m, const config *settings) {
+  data_range range;
+  rowset *rows;
+  DT_TRY(data_range_parse(p->data, "range", settings->range, &range));
+  DT_TRY(rowset_select(p->data, m->rule, range, &rows));
+  dt_status status;
+  if (rows->rows == 0)
+    DT_TRY_GOTO(DT_FAIL(DT_BAD_INPUT, "%s gives no rows%s. Check the file and range.", p->data->inputs->name,
+                        m->rule.whole_windows ? ": no sentence is as long as the model's window" : ""));
+  DT_TRY_GOTO(comm_open_device(NULL, settings->device, settings->threads, &p->device));
+  DT_TRY_GOTO(inference_open(m, p->device, settings->precision, &p->inference));
+  walk_options options = {.device = p->device,
+                          .block_rows = p->inference.block_rows,
+                          .ranks = 1,
+                          .cache = CACHE_BYTES,
+                          .most_rows = max64(OUTPUT_VALUES / m->net.outputs, p->inference.block_rows),
+                          .threads = 2};
+  status = walk_open(rows, &options, &p->walk);
+done:
+  rowset_release(rows);
+  return status;
+}
+
+static void pass_close(pass *p) {
+  walk_close(p->walk);
+  inference_close(&p->inference);
+  if (p->device) p->device->ops->device_close(p->device);
+  dataset_release(p->data);
+}
+
+/* ---- eval ---- */
+
+/* Targets are read as they were in training, where they can be. */
+static dt_status settle_targets(model *m, const config *settings, dataset *data) {
+  label_mode mode = settings->labels;
+  if (mode == LABELS_AUTO && !m->any_targets && data->targets->row.width == 1) {
+    if (m->classes) mode = LABELS_CLASSES;
+    if (!m->classes && m->net.outputs == 1) mode = LABELS_VALUES;
+  }
+  DT_TRY(dataset_match_outputs(data, mode, m->net.outputs, net_ends_in_sigmoid(&m->net)));
+  m->classes = data->target_type == DT_I32;
+  return m->any_targets || CONFIG_GIVEN(settings, loss) ? model_choose_loss(m, settings) : DT_OK;
+}
+
+dt_status apply_evaluate(model *m, const config *settings, walk_score *score) {
+  *score = (walk_score){0};
+  pass p = {0};
+  dt_status status;
+  DT_TRY_GOTO(
+      pass_open_data(&p, m, settings, (named_files){"x", settings->x}, (named_files){"y", settings->y}));
+  DT_TRY_GOTO(settle_targets(m, settings, p.data));
+  DT_TRY_GOTO(pass_start(&p, m, settings));
+  DT_TRY_GOTO(inference_score(m, p.device, p.inference.plan, p.walk, score));
+  if (!isfinite(score->loss))
+    status =
+        DT_FAIL(DT_FAILED,
+                "the loss on %s is not finite. Check that its values are on the scale of the training data.",
+                settings->x);
+done:
+  pass_close(&p);
+  return status;
+}
+
+/* ---- predict ---- */
+
+static dt_status check_output_choice(const model *m, output_choice output) {
+  bool logits = m->net.outputs > 1 && (m->classes || m->any_targets || m->loss == LOSS_XENT);
+  if (output == OUTPUT_RAW || logits || net_ends_in_sigmoid(&m->net) ||
+      (m->classes && output == OUTPUT_LABEL))
+    return DT_OK;
+  return DT_FAIL(DT_BAD_INPUT, "output=%s is for classifiers, but this model gives values. Use output=raw.",
+                 output == OUTPUT_PROB ? "prob" : "label");
+}
+
+static void softmax(float *row, int width) {
+  float largest = row[0];
+  for (int c = 1; c < width; c++) largest = fmaxf(largest, row[c]);
+  double sum = 0;
+  for (int c = 0; c < width; c++) {
+    row[c] = expf(row[c] - largest);
+    sum += row[c];
+  }
+  for (int c = 0; c < width; c++) row[c] = (float)(row[c] / sum);
+}
+
+static dt_status predict_slab(const pass *p, int64_t index, output_choice output, evaluation *result,
+                              table_writer *writer) {
+  const model *m = p->inference.model;
+  walk_slab part;
+  DT_TRY(walk_fetch(p->walk, index, &part));
+  DT_TRY(p->device->ops->evaluate(p->inference.plan, &part.data, 0, part.rows, result));
+  if (!result->outputs) return table_append(writer, result->guesses, part.rows);
+  if (output == OUTPUT_RAW) model_restore_units(m, result->outputs, part.rows);
+  if (output == OUTPUT_PROB && !net_ends_in_sigmoid(&m->net))
+    for (int64_t row = 0; row < part.rows; row++)
+      softmax(result->outputs + row * m->net.outputs, m->net.outputs);
+  return table_append(writer, result->outputs, part.rows);
+}
+
+static dt_status write_predictions(const pass *p, output_choice output, const char *path) {
+  int width = p->inference.model->net.outputs;
+  row_form values = {.rank = 1, .dims = {width}, .width = width, .kind = ELEMENT_REAL},
+           label = {.width = 1, .kind = ELEMENT_INTEGER};
+  table_layout layout = {
+      .format = FORMAT_NPY, .row = output == OUTPUT_LABEL ? label : values, .rows = p->walk->rows};
+  size_t count = (size_t)p->walk->slab_rows * (size_t)layout.row.width;
+  evaluation result = {0};
+  DT_TRY(output == OUTPUT_LABEL ? DT_NEW(result.guesses, count) : DT_NEW(result.outputs, count));
+  table_writer *writer;
+  dt_status status = table_create(path, &layout, &writer);
+  for (int64_t index = 0; status == DT_OK && index < p->walk->slabs; index++)
+    status = predict_slab(p, index, output, &result, writer);
+  free(result.outputs);
+  free(result.guesses);
+  return table_finish(writer, status);
+}
+
+dt_status apply_predict(model *m, const config *settings, const char *inputs, const char *path) {
+  DT_TRY(check_output_choice(m, settings->output));
+  m->rule.whole_windows =
+      false; /* every frame gets a row, even from a net that was trained without the edges */
+  pass p = {0};
+  dt_status status;
+  DT_TRY_GOTO(pass_open_data(&p, m, settings, (named_files){"IN", inputs}, (named_files){0}));
+  DT_TRY_GOTO(pass_start(&p, m, settings));
+  status = write_predictions(&p, settings->output, path);
+done:
+  pass_close(&p);
+  return status;
+}
