@@ -25,10 +25,12 @@ const char *plan_describe(const Plan *plan) { return plan->description.c_str(); 
 
 /* ---- Parameters ---- */
 
-static placement place_stage(const stage &s, size_t offset) {
+/* The taps of the `lowest` weighted stage are not padded if it is a convolution of few channels. */
+static placement place_stage(const stage &s, size_t offset, bool lowest) {
   if (!stage_has_weights(&s)) return {offset, offset, 0, 0, 0};
-  const int rows = padded_channels(s.out), channel_pitch = padded_channels(s.in);
-  const int pitch = stage_fan_in(&s) / s.in.channels * channel_pitch;
+  const bool thin = lowest && s.kind == STAGE_CONV && s.in.channels < OCTET;
+  const int rows = padded_channels(s.out), channel_pitch = thin ? s.in.channels : padded_channels(s.in);
+  const int pitch = round_up<int>(stage_fan_in(&s) / s.in.channels * channel_pitch, OCTET);
   return {offset, offset + size_t(rows) * pitch, rows, pitch, channel_pitch};
 }
 
@@ -36,7 +38,7 @@ static void place_parameters(Plan &plan) {
   static_assert(Moments::RUN * sizeof(__nv_bfloat16) % 128 == 0, "a stage's weights start on a cache line");
   plan.first_weighted = -1;
   for (int i = 0; i < plan.spec.stage_count; i++) {
-    plan.places.push_back(place_stage(plan.stages[i], plan.parameters));
+    plan.places.push_back(place_stage(plan.stages[i], plan.parameters, plan.first_weighted < 0));
     plan.parameters = round_up<size_t>(plan.end_of(i), Moments::RUN);
     if (plan.first_weighted < 0 && stage_has_weights(&plan.stages[i])) plan.first_weighted = i;
   }
@@ -118,7 +120,8 @@ static std::unique_ptr<Layer> make_layer(Plan &plan, int stage) {
   switch (plan.stages[stage].kind) {
   case STAGE_DENSE: return make_dense(plan, stage);
   case STAGE_COPY: return make_copy(plan, stage);
-  default: return nullptr;
+  case STAGE_CONV: return make_conv(plan, stage);
+  default: return make_pool(plan, stage);
   }
 }
 
@@ -181,8 +184,6 @@ static dt_status lay_out(Plan &plan, const plan_spec &spec) {
   allocate_pass(plan, plan.training, trains ? spec.rows : 0, true);
   allocate_pass(plan, plan.evaluation, spec.eval_rows, false);
   for (int i = 0; i < spec.stage_count; i++) plan.layers.push_back(make_layer(plan, i));
-  for (auto &layer : plan.layers)
-    if (!layer) return DT_FAIL(DT_BAD_INPUT, "this layer does not run on a GPU yet.");
 
   const Pass &either = trains ? plan.training : plan.evaluation;
   void *tables = plan.allocate<int32_t>(gather_table_words(either.input, either.targets));

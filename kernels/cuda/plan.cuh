@@ -61,6 +61,8 @@ struct Layer {
  * nothing. */
 std::unique_ptr<Layer> make_dense(Plan &plan, int stage);
 std::unique_ptr<Layer> make_copy(Plan &plan, int stage);
+std::unique_ptr<Layer> make_conv(Plan &plan, int stage);
+std::unique_ptr<Layer> make_pool(Plan &plan, int stage);
 
 /* Stages lowest .. highest, whose gradients are exchanged together. */
 struct Bucket {

@@ -75,15 +75,6 @@ struct Ring {
   Barrier landed[MOST_STAGES], used[MOST_STAGES];
 };
 
-/* A walk around the ring. The parity tells one lap from the next. */
-struct Cursor {
-  int stage = 0;
-  unsigned parity = 0;
-  __device__ void advance(int stages) {
-    if (++stage == stages) stage = 0, parity ^= 1;
-  }
-};
-
 template <bool TURNED>
 __device__ int2 box_corner(int along, int k_box) {
   return TURNED ? int2{along, k_box * BOX} : int2{k_box * BOX, along};
@@ -276,27 +267,6 @@ __global__ void __launch_bounds__(THREADS, WIDTH == 256 ? 1 : 2)
 
 /* ---- The host's side ---- */
 
-/* Describes a stored matrix to the copy engine. The module does not link the driver, so it asks for the call.
- */
-dt_status map_matrix(CUtensorMap *map, const Matrix &matrix, int rows, int columns) {
-  static PFN_cuTensorMapEncodeTiled_v12000 encode;
-  if (!encode)
-    CUDA_TRY(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", reinterpret_cast<void **>(&encode),
-                                              12000, cudaEnableDefault));
-  if (matrix.transposed) std::swap(rows, columns);
-  const cuuint64_t extent[] = {cuuint64_t(columns), cuuint64_t(rows)},
-                   pitch_bytes[] = {cuuint64_t(matrix.pitch) * 2};
-  const cuuint32_t box[] = {BOX, BOX}, steps[] = {1, 1};
-  const CUresult result =
-      encode(map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, matrix.values.data, extent, pitch_bytes, box, steps,
-             CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  return result == CUDA_SUCCESS
-             ? DT_OK
-             : DT_FAIL(DT_FAILED, "CUDA: error %d, in cuTensorMapEncodeTiled for a %d x %d matrix.", result,
-                       rows, columns);
-}
-
 struct Tiling {
   int width, split;
 };
@@ -348,6 +318,26 @@ dt_status run_product(const Lane &lane, const Product &product, const Output &ou
 }
 
 } // namespace
+
+/* The module does not link the driver, so it asks for the call. */
+dt_status map_matrix(CUtensorMap *map, const Matrix &matrix, int rows, int columns) {
+  static PFN_cuTensorMapEncodeTiled_v12000 encode;
+  if (!encode)
+    CUDA_TRY(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", reinterpret_cast<void **>(&encode),
+                                              12000, cudaEnableDefault));
+  if (matrix.transposed) std::swap(rows, columns);
+  const cuuint64_t extent[] = {cuuint64_t(columns), cuuint64_t(rows)},
+                   pitch_bytes[] = {cuuint64_t(matrix.pitch) * 2};
+  const cuuint32_t box[] = {BOX, BOX}, steps[] = {1, 1};
+  const CUresult result =
+      encode(map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, matrix.values.data, extent, pitch_bytes, box, steps,
+             CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  return result == CUDA_SUCCESS
+             ? DT_OK
+             : DT_FAIL(DT_FAILED, "CUDA: error %d, in cuTensorMapEncodeTiled for a %d x %d matrix.", result,
+                       rows, columns);
+}
 
 dt_status hopper_forward(const Lane &lane, const Product &product, const Activate &sink) {
   return run_product(lane, product, TensorOutput<Activate, false>{sink}, "F");

@@ -6,6 +6,11 @@
 #include "kernels/cuda/pointwise.cuh"
 #include "kernels/cuda/update.cuh"
 
+#include <cuda.h>
+
+/* Describes a stored bf16 matrix to the copy engine, which reads it in boxes (ptx.cuh). */
+dt_status map_matrix(CUtensorMap *map, const Matrix &matrix, int rows, int columns);
+
 /* b, the weights, is transposed. */
 dt_status hopper_forward(const Lane &lane, const Product &product, const Activate &sink);
 

@@ -48,6 +48,15 @@ __device__ inline void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
+/* A walk around a ring of stages. The parity tells one lap from the next. */
+struct Cursor {
+  int stage = 0;
+  unsigned parity = 0;
+  __device__ void advance(int stages) {
+    if (++stage == stages) stage = 0, parity ^= 1;
+  }
+};
+
 /* ---- Boxes: 64 by 64 bf16 values, in 128-byte rows whose 16-byte pieces are swizzled over 8 rows ---- */
 
 enum { BOX = 64, BOX_BYTES = BOX * BOX * 2, SWIZZLE_BYTES = 1024 };
@@ -150,6 +159,37 @@ __device__ void warpgroup_multiply(float (&sums)[128], uint64_t a, uint64_t b) {
                  EIGHT_SUMS(48), EIGHT_SUMS(56), EIGHT_SUMS(64), EIGHT_SUMS(72), EIGHT_SUMS(80),
                  EIGHT_SUMS(88), EIGHT_SUMS(96), EIGHT_SUMS(104), EIGHT_SUMS(112), EIGHT_SUMS(120)
                : "l"(a), "l"(b), "n"(int(TURN_A)), "n"(int(TURN_B)));
+}
+
+/* A warp's 16 by 16 part of `a`, in registers. */
+struct Fragment {
+  uint32_t word[4];
+};
+
+/* Each lane gives the shared address of eight values. Lane l's are of row l % 16, from k = 8 (l / 16); or, if
+ * TURNED, of k = 8 (l / 16) + l % 8, from row 8 (l / 8 % 2). */
+template <bool TURNED>
+__device__ Fragment load_fragment(uint32_t address) {
+  Fragment a;
+  if (TURNED)
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(a.word[0]), "=r"(a.word[1]), "=r"(a.word[2]), "=r"(a.word[3])
+                 : "r"(address));
+  else
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(a.word[0]), "=r"(a.word[1]), "=r"(a.word[2]), "=r"(a.word[3])
+                 : "r"(address));
+  return a;
+}
+
+template <bool TURN_B>
+__device__ void warpgroup_multiply(float (&sums)[32], const Fragment &a, uint64_t b) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 "
+               "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, "
+               "%20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "
+               "{%32, %33, %34, %35}, %36, 1, 1, 1, %37;"
+               : EIGHT_SUMS(0), EIGHT_SUMS(8), EIGHT_SUMS(16), EIGHT_SUMS(24)
+               : "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]), "l"(b), "n"(int(TURN_B)));
 }
 
 #undef EIGHT_SUMS

@@ -1,0 +1,262 @@
+/* Forward and backward, which differ only in their Reach and in which way the weights are read.
+ *
+ * A block takes tile after tile of 64 channels by 64 target pixels a warpgroup. One thread keeps patches and
+ * each tap's box of weights coming, and so starts on the next tile while the sink still takes this one. */
+#include "kernels/cuda/image/implicit.cuh"
+
+#include "kernels/cuda/image/patch.cuh"
+#include "kernels/cuda/knob.cuh"
+
+#include <algorithm>
+
+namespace {
+
+enum { STATIC_BYTES = 1024, WEIGHTS_BYTES = MOST_SLOTS * BOX_BYTES };
+
+template <bool BACKWARD>
+struct Job {
+  Reach<BACKWARD> reach;
+  int source_channels, tap_pitch;
+  int tiles, tile_pixels;
+  Divisor tiles_across; /* the target's channels */
+  int patch_slots, patch_bytes;
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+struct Tile {
+  int pixel, channel;
+  Span patch;
+
+  template <bool BACKWARD>
+  __device__ Tile(const Job<BACKWARD> &job, int index) {
+    const auto [down, across] = job.tiles_across.split(index);
+    pixel = down * job.tile_pixels;
+    channel = across * BOX;
+    patch = job.reach.patch(pixel, min(pixel + job.tile_pixels, job.reach.targets) - 1);
+  }
+};
+
+/* Slots with their memory, and one thread's place in them. */
+struct Queue {
+  Slots &slots;
+  char *memory;
+  int count, slot_bytes;
+  Cursor at;
+
+  __device__ char *slot() const { return memory + at.stage * slot_bytes; }
+  __device__ Barrier &landed() const { return slots.landed[at.stage]; }
+  __device__ void await_free() const { slots.used[at.stage].wait(at.parity ^ 1); }
+  __device__ void await_full() const { landed().wait(at.parity); }
+  __device__ void advance() { at.advance(count); }
+};
+
+template <bool BACKWARD>
+__device__ void copy_tile(const Job<BACKWARD> &job, const Tile &tile, const CUtensorMap &source_map,
+                          const CUtensorMap &weight_map, Queue &patches, Queue &weights) {
+  for (int channel = 0; channel < job.source_channels; channel += BOX, patches.advance()) {
+    patches.await_free();
+    copy_patch(patches.slot(), source_map, channel, tile.patch, patches.landed());
+    const int in = BACKWARD ? tile.channel : channel, out = BACKWARD ? channel : tile.channel;
+    for (int tap = 0; tap < job.reach.sweep.taps(); tap++, weights.advance()) {
+      weights.await_free();
+      weights.landed().arrive_expecting(BOX_BYTES);
+      copy_box(weights.slot(), weight_map, tap * job.tap_pitch + in, out, weights.landed());
+    }
+  }
+}
+
+/* Adds the products of every tap over the first SLICES of a patch's channels. One tap's operand is loaded
+ * while the one before is multiplied. */
+template <int SLICES, bool BACKWARD>
+__device__ void multiply_patch(const Reach<BACKWARD> &reach, Anchor anchor, uint32_t patch, uint32_t zeros,
+                               Queue &weights, float (&sums)[32]) {
+  int down = 0, across = 0, running = -1;
+  auto multiply_tap = [&](Fragment(&operand)[SLICES]) {
+    const uint32_t address =
+        patch_address(patch, zeros, anchor, reach.tap(down, across), threadIdx.x / 16 % 2);
+#pragma unroll
+    for (int slice = 0; slice < SLICES; slice++)
+      operand[slice] = load_fragment<false>(address ^ slice * SLICE * 2);
+    weights.await_full();
+    warpgroup_begin();
+#pragma unroll
+    for (int slice = 0; slice < SLICES; slice++)
+      warpgroup_multiply<BACKWARD>(sums, operand[slice], describe_operand<BACKWARD>(weights.slot(), slice));
+    warpgroup_commit();
+    warpgroup_wait<1>();
+    if (running >= 0) weights.slots.release(running);
+    running = weights.at.stage;
+    weights.advance();
+    if (++across == reach.sweep.x.size) across = 0, down++;
+    return down < reach.sweep.y.size;
+  };
+
+  Fragment even[SLICES], odd[SLICES];
+  while (multiply_tap(even) && multiply_tap(odd)) {
+  }
+  warpgroup_wait<0>();
+  weights.slots.release(running);
+}
+
+/* Four neighbouring lanes hold two values each of four octets, at sums[4 j]. They trade, so that lane j has
+ * all of the j-th. */
+__device__ Octet collect_octet(const float *sums) {
+  Octet v;
+#pragma unroll
+  for (int i = 0; i < OCTET; i++) v[i] = sums[i / 2 * 4 + i % 2];
+#pragma unroll
+  for (int distance = 1; distance <= 2; distance *= 2) {
+    const bool upper = threadIdx.x & distance;
+#pragma unroll
+    for (int low = 0; low < OCTET; low++) {
+      if (low & 2 * distance) continue;
+      const int high = low + 2 * distance;
+      const float got = __shfl_xor_sync(~0u, upper ? v[low] : v[high], distance);
+      v[low] = upper ? got : v[low];
+      v[high] = upper ? v[high] : got;
+    }
+  }
+  return v;
+}
+
+template <bool BACKWARD, class Sink>
+__device__ void hand_over(const Reach<BACKWARD> &reach, const Tile &tile, const float (&sums)[32],
+                          const Sink &sink) {
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  Place place[4];
+  typename Sink::Fetched fetched[4];
+  auto exists = [&](Place p) { return p.row < sink.out.rows && p.channel < sink.out.channel_pitch; };
+#pragma unroll
+  for (int i = 0; i < 4; i++) {
+    const auto [row, pixel] = reach.pixels.split(tile.pixel + warp * SLICE + lane / 4 + i / 2 * 8);
+    place[i] = {row, pixel, tile.channel + (i % 2 * 4 + lane % 4) * OCTET};
+    fetched[i] = exists(place[i]) ? sink.fetch(place[i]) : typename Sink::Fetched{};
+  }
+#pragma unroll
+  for (int i = 0; i < 4; i++) {
+    const Octet sum = collect_octet(sums + i % 2 * 16 + i / 2 * 2);
+    if (exists(place[i])) sink.put(place[i], sum, fetched[i]);
+  }
+}
+
+template <bool BACKWARD, class Sink>
+__device__ void compute_tile(const Job<BACKWARD> &job, const Tile &tile, uint32_t zeros, Queue &patches,
+                             Queue &weights, const Sink &sink) {
+  Anchor anchor = job.reach.anchor(tile.pixel + threadIdx.x / 32 * SLICE + threadIdx.x % SLICE);
+  anchor.pixel -= tile.patch.first;
+  float sums[32] = {};
+  for (int left = job.source_channels; left > 0; left -= BOX, patches.advance()) {
+    const uint32_t patch = shared_address(patches.slot());
+    patches.await_full();
+    pin_sums(sums);
+    if (left > 2 * SLICE)
+      multiply_patch<4>(job.reach, anchor, patch, zeros, weights, sums);
+    else
+      multiply_patch<2>(job.reach, anchor, patch, zeros, weights, sums);
+    pin_sums(sums);
+    patches.slots.release(patches.at.stage);
+  }
+  hand_over(job.reach, tile, sums, sink);
+}
+
+#endif
+
+template <bool BACKWARD, class Sink>
+__global__ void __launch_bounds__(MOST_THREADS, 1)
+    convolve(const __grid_constant__ CUtensorMap source_map, const __grid_constant__ CUtensorMap weight_map,
+             Job<BACKWARD> job, Sink sink) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  extern __shared__ char unaligned[];
+  __shared__ Slots patch_slots, weight_slots;
+  __shared__ alignas(PIXEL_BYTES) uint32_t zeros[32];
+  char *boxes = unaligned + -shared_address(unaligned) % SWIZZLE_BYTES;
+  Queue weights = {weight_slots, boxes, MOST_SLOTS, BOX_BYTES};
+  Queue patches = {patch_slots, boxes + WEIGHTS_BYTES, job.patch_slots, job.patch_bytes};
+
+  const bool copies = warp_index() == int(blockDim.x / 32 - 1);
+  if (copies) {
+    prefetch_map(source_map);
+    prefetch_map(weight_map);
+    zeros[threadIdx.x % 32] = 0;
+    patch_slots.init(1);
+    weight_slots.init(1);
+  }
+  __syncthreads();
+  await_previous_kernel();
+
+  if (!copies) {
+    for (int tile = blockIdx.x; tile < job.tiles; tile += gridDim.x)
+      compute_tile(job, Tile(job, tile), shared_address(zeros), patches, weights, sink);
+  } else if (threadIdx.x % 32 == 0) {
+    for (int tile = blockIdx.x; tile < job.tiles; tile += gridDim.x)
+      copy_tile(job, Tile(job, tile), source_map, weight_map, patches, weights);
+  }
+#endif
+}
+
+template <bool BACKWARD>
+Job<BACKWARD> job_for(const Device &device, const Sweep &sweep, const Tensor &source, const Tensor &target,
+                      int warpgroups) {
+  const Reach<BACKWARD> reach(sweep, target.rows);
+  const int tile_pixels = warpgroups * BOX, tiles_across = divide_up<int>(target.channel_pitch, BOX);
+  const size_t patch_bytes = reach.patch_bytes(tile_pixels);
+  const size_t patches = (room_for_boxes(device, STATIC_BYTES) - WEIGHTS_BYTES) / patch_bytes;
+  return {reach,
+          source.channel_pitch,
+          (BACKWARD ? target : source).channel_pitch,
+          divide_up(reach.targets, tile_pixels) * tiles_across,
+          tile_pixels,
+          tiles_across,
+          int(std::min<size_t>(patches, sweep.taps() == 1 ? 4 : 2)),
+          int(patch_bytes)};
+}
+
+/* Tall tiles read the weights least and keep the tensor cores busiest; short ones fill a GPU sooner. */
+template <bool BACKWARD>
+Job<BACKWARD> choose_job(const Device &device, const Sweep &sweep, const Tensor &source,
+                         const Tensor &target) {
+  auto cost = [&](const Job<BACKWARD> &job) {
+    return size_t(divide_up(job.tiles, device.multiprocessors)) * (job.tile_pixels + BOX);
+  };
+  Job<BACKWARD> best = job_for<BACKWARD>(device, sweep, source, target, 1);
+  for (int warpgroups = 2; warpgroups <= MOST_WARPGROUPS; warpgroups++) {
+    const Job<BACKWARD> job = job_for<BACKWARD>(device, sweep, source, target, warpgroups);
+    if (job.patch_slots > 0 && cost(job) <= cost(best)) best = job;
+  }
+  return best;
+}
+
+template <bool BACKWARD, class Sink>
+dt_status run(const Lane &lane, const Sweep &sweep, const Tensor &source, Array weights, const Sink &sink) {
+  const Job<BACKWARD> job = choose_job<BACKWARD>(*lane.device, sweep, source, sink.out);
+  const int pitch = sweep.taps() * job.tap_pitch, blocks = std::min(job.tiles, lane.device->multiprocessors);
+  CUtensorMap source_map, weight_map;
+  DT_TRY(map_pixels(&source_map, source));
+  DT_TRY(map_matrix(&weight_map, {weights, pitch}, (BACKWARD ? source : sink.out).channel_pitch, pitch));
+  const Grid grid = {unsigned(blocks), unsigned(job.tile_pixels / BOX * WARPGROUP_THREADS + 32),
+                     size_t(SWIZZLE_BYTES + WEIGHTS_BYTES + job.patch_slots * job.patch_bytes)};
+  return launch(lane, grid, convolve<BACKWARD, Sink>, source_map, weight_map, job, sink);
+}
+
+} // namespace
+
+bool implicit_fits(const Device &device, const Sweep &sweep, int rows) {
+  const size_t pixels = std::max(size_t(sweep.y.in) * sweep.x.in, size_t(sweep.y.out) * sweep.x.out);
+  if (!device.has_warpgroup_mma || std::max(sweep.y.size, sweep.x.size) >= ACROSS_BITS || rows * pixels >> 30)
+    return false;
+  /* The gradient's runs are two boxes long, and it needs less room beside them. */
+  return std::max(Reach<false>(sweep, rows).patch_bytes(2 * BOX),
+                  Reach<true>(sweep, rows).patch_bytes(BOX)) <=
+         room_for_boxes(device, STATIC_BYTES) - WEIGHTS_BYTES;
+}
+
+dt_status implicit_forward(const Lane &lane, const Sweep &sweep, const Tensor &images, Array weights,
+                           const Activate &sink) {
+  return run<false>(lane, sweep, images, weights, sink);
+}
+
+dt_status implicit_backward(const Lane &lane, const Sweep &sweep, const Tensor &errors, Array weights,
+                            const Backpropagate &sink) {
+  return run<true>(lane, sweep, errors, weights, sink);
+}

@@ -1,0 +1,13 @@
+#include "kernels/cuda/image/parts.cuh"
+
+static __global__ void __launch_bounds__(BLOCK_THREADS)
+    sum_parts(Parts parts, int octets, GradientSink sink) {
+  await_previous_kernel();
+  parts.sum(blockIdx.x * octets * OCTET, octets, sink);
+}
+
+dt_status parts_sum(const Lane &lane, const Parts &parts, const GradientSink &sink) {
+  const int octets = parts.octets_per_block();
+  const Grid grid = {unsigned(divide_up(parts.size, octets * OCTET)), BLOCK_THREADS};
+  return launch(lane, grid, sum_parts, parts, octets, sink);
+}
