@@ -1,0 +1,93 @@
+"""The number of ranks does not change the result."""
+
+import numpy as np
+import pytest
+
+from files import distance, read_metrics, write_npy
+from launcher import command_line
+from workload import ROWS, small_problem
+
+# Wide enough for several buckets, and for a bucket that MPI sends in pieces.
+WIDE_NET = "dense:300 tanh dropout:0.2 dense:1100 tanh dense:1001 tanh dense:5"
+
+
+@pytest.fixture
+def train(dtrain, tmp_path, flavour):
+    """Trains into a new folder, and returns its model."""
+
+    def run(ranks, keys):
+        folder = tmp_path / f"run{len(dtrain.jobs)}"
+        dtrain(ranks=ranks, out=folder, **flavour, **keys)
+        return folder / "model.safetensors"
+
+    return run
+
+
+def test_one_to_four_ranks_agree_and_repeat(train, tmp_path):
+    keys = small_problem(tmp_path)
+    models = [train(ranks, keys) for ranks in (1, 2, 3, 4)]
+    assert max(distance(a, b) for a in models for b in models) < 1e-5
+    losses = [[epoch["train_loss"] for epoch in read_metrics(model.parent)] for model in models]
+    np.testing.assert_allclose(losses[1:], [losses[0]] * 3, rtol=1e-5)
+    assert losses[0][-1] < 0.8 * losses[0][0]
+    assert train(3, keys).read_bytes() == models[2].read_bytes()
+
+
+def test_buckets_clipping_and_adamw_agree(train, tmp_path):
+    by_bucket = small_problem(tmp_path, net=WIDE_NET, lr=0.01)
+    assert distance(train(4, by_bucket), train(None, by_bucket)) < 1e-5
+    deferred = small_problem(tmp_path, optimizer="adamw", lr=0.001, momentum=None, clip=0.1, weight_decay=0.01)
+    assert distance(train(2, deferred), train(None, deferred)) < 1e-5
+
+
+def test_stochastic_pooling_draws_by_global_row(train, tmp_path):
+    images = np.random.default_rng(2).standard_normal((ROWS, 9, 9), np.float32)
+    keys = small_problem(tmp_path, net="conv:4,k=3 relu stochpool:3,stride=2 dropout:0.2 dense:5", lr=0.01)
+    keys["train_x"] = write_npy(tmp_path / "images.npy", images)
+    assert distance(train(3, keys), train(None, keys)) < 1e-5
+
+
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_a_bf16_wire_stays_near_fp32(train, tmp_path, ranks):
+    keys = small_problem(tmp_path)
+    assert 1e-5 < distance(train(ranks, {**keys, "wire": "bf16"}), train(None, keys)) < 2e-3
+
+
+@pytest.mark.parametrize("ranks", [2, 4])
+@pytest.mark.parametrize("mode", [{"wire": "bf16"}, {"exchange": "block", "sync_every": 5}], ids=["bf16", "block"])
+def test_replicas_stay_identical(dtrain, train, tmp_path, flavour, ranks, mode):
+    """Resuming gives every rank rank 0's state, which changes nothing only if they all had it."""
+    keys = small_problem(tmp_path, **mode)
+    unbroken = train(ranks, keys)
+    for epochs in (2, 4):
+        dtrain(ranks=ranks, out="resumed", **flavour, **{**keys, "epochs": epochs})
+    assert distance(tmp_path / "resumed" / "model.safetensors", unbroken) == 0
+    losses = [epoch["train_loss"] for epoch in read_metrics(unbroken.parent)]
+    assert losses[-1] < 0.8 * losses[0]
+
+
+def refusal_of_odd_rank(dtrain, keys, **odd):
+    """Ranks 0 and 1 get `keys`, and rank 2 gets `odd` over them."""
+    keys = {**keys, "device": "cpu", "threads": 1, "out": "run"}
+    command = [*command_line(ranks=2, **keys), ":", "-np", 1, *command_line(**{**keys, **odd})]
+    result = dtrain.spawn(command).finish()
+    assert result.returncode == 2, result.stderr
+    (message,) = result.messages
+    assert "rank 2" in message
+    return message
+
+
+@pytest.mark.parametrize("odd", [{"lr": 0.06}, {"wire": "bf16"}, {"validate": "all"}, {"device": "auto"}], ids=str)
+def test_ranks_with_different_settings_are_refused(dtrain, tmp_path, odd):
+    (key,) = odd
+    assert key in refusal_of_odd_rank(dtrain, small_problem(tmp_path, valid_split=0.2), **odd)
+
+
+def test_ranks_with_different_data_are_refused(dtrain, tmp_path):
+    keys = small_problem(tmp_path)
+    stale = write_npy(tmp_path / "stale.npy", np.load(keys["train_x"])[::-1])
+    assert "data" in refusal_of_odd_rank(dtrain, keys, train_x=stale)
+
+
+def test_a_file_that_one_rank_lacks_is_reported_once(dtrain, tmp_path):
+    assert "absent.npy" in refusal_of_odd_rank(dtrain, small_problem(tmp_path), train_x="absent.npy")
