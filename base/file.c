@@ -194,14 +194,20 @@ static void sync_folder_of(const char *path) {
   close(descriptor);
 }
 
+/* By a link where the file system has them, so that the path itself is never missing. */
+static dt_status keep_previous(const file_writer *writer) {
+  unlink(writer->previous);
+  if (link(writer->path, writer->previous) == 0 || rename(writer->path, writer->previous) == 0) return DT_OK;
+  return fail_to_write(writer->previous);
+}
+
 static dt_status publish(const file_writer *writer) {
   if (fflush(writer->stream) != 0 || ferror(writer->stream)) return fail_to_write(writer->path);
   if (!writer->temporary) return DT_OK;
   struct stat old;
   if (stat(writer->path, &old) == 0) fchmod(fileno(writer->stream), old.st_mode & 0777);
   if (fsync(fileno(writer->stream)) != 0) return fail_to_write(writer->path);
-  if (writer->previous && rename(writer->path, writer->previous) != 0 && errno != ENOENT)
-    return fail_to_write(writer->previous);
+  if (writer->previous && file_exists(writer->path)) DT_TRY(keep_previous(writer));
   if (rename(writer->temporary, writer->path) != 0) return fail_to_write(writer->path);
   sync_folder_of(writer->path);
   return DT_OK;

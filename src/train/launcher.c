@@ -19,10 +19,15 @@ static float step_seconds(const launcher *self) {
   return (float)((clock_seconds() - self->timed_from) / (double)self->timed_steps);
 }
 
-/* A power of two, so that a backend sees few different lengths. */
 static int length_for(float seconds) {
   int length = 1;
   while (length < LAUNCH_MAX_STEPS && 2 * length * (double)seconds <= LAUNCH_SECONDS) length *= 2;
+  return length;
+}
+
+int launcher_length(const launcher *self, int64_t most) {
+  int length = self->length;
+  while (length > most) length /= 2;
   return length;
 }
 

@@ -35,6 +35,9 @@ typedef struct {
 
 launcher launcher_create(const hardware *hw, backend_plan *plan);
 
+/* How many of `most` steps to launch next: a power of two, since a GPU builds a graph for each length. */
+int launcher_length(const launcher *self, int64_t most);
+
 /* Collective. */
 dt_status launcher_launch(launcher *self, const slab *data, const step_args *steps, int count, int last_bunch,
                           launch_votes votes);

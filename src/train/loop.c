@@ -49,10 +49,13 @@ static dt_status fetch_slab(trainer *t) {
 
 /* A launch ends where the slab does, and wherever the loop has something to do. */
 static int launch_length(const trainer *t, int64_t steps_wanted) {
-  int64_t length = min64(min64(t->launcher.length, t->slab_left), steps_wanted);
+  int64_t most = min64(t->slab_left, steps_wanted);
   int64_t save_every = t->job.folder ? t->job.settings->checkpoint_every.steps : 0;
-  if (t->sync_every > 0) return (int)min64(length, steps_to_multiple(step_in_epoch(t), t->sync_every));
-  return (int)(save_every > 0 ? min64(length, steps_to_multiple(t->launched, save_every)) : length);
+  if (t->sync_every > 0)
+    most = min64(most, steps_to_multiple(step_in_epoch(t), t->sync_every));
+  else if (save_every > 0)
+    most = min64(most, steps_to_multiple(t->launched, save_every));
+  return launcher_length(&t->launcher, most);
 }
 
 /* This rank's part in the next step, whose global bunch has `bunch` rows. */
