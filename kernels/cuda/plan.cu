@@ -184,6 +184,7 @@ static dt_status lay_out(Plan &plan, const plan_spec &spec) {
   allocate_pass(plan, plan.training, trains ? spec.rows : 0, true);
   allocate_pass(plan, plan.evaluation, spec.eval_rows, false);
   for (int i = 0; i < spec.stage_count; i++) plan.layers.push_back(make_layer(plan, i));
+  plan.whole_step = make_small_net(plan);
 
   const Pass &either = trains ? plan.training : plan.evaluation;
   void *tables = plan.allocate<int32_t>(gather_table_words(either.input, either.targets));
@@ -200,6 +201,7 @@ static dt_status lay_out(Plan &plan, const plan_spec &spec) {
   CUDA_TRY(cudaStreamSynchronize(plan.device->steps)); /* the memory is zero from here on, for every stream */
   DT_TRY(
       gather_prepare(*plan.device, spec.gather, either.input, either.targets, tables, &plan.gather_tables));
+  if (plan.whole_step) DT_TRY(plan.whole_step->prepare(*plan.device));
   return create_queues(plan);
 }
 

@@ -64,6 +64,17 @@ std::unique_ptr<Layer> make_copy(Plan &plan, int stage);
 std::unique_ptr<Layer> make_conv(Plan &plan, int stage);
 std::unique_ptr<Layer> make_pool(Plan &plan, int stage);
 
+/* Kernels that take a training step from the input to every gradient's sink, in place of the layers. */
+struct WholeStep {
+  virtual ~WholeStep() = default;
+  /* Once, when the plan's memory is there. */
+  virtual dt_status prepare(Device &device) = 0;
+  virtual dt_status gradients(const Work &work) = 0;
+};
+
+/* NULL unless the net is small enough for this to win. */
+std::unique_ptr<WholeStep> make_small_net(Plan &plan);
+
 /* Stages lowest .. highest, whose gradients are exchanged together. */
 struct Bucket {
   int lowest, highest;
@@ -84,6 +95,7 @@ struct backend_plan {
   Loss loss;
   GatherTables gather_tables;
   std::vector<std::unique_ptr<Layer>> layers;
+  std::unique_ptr<WholeStep> whole_step; /* or NULL */
   int first_weighted;
   Pass training, evaluation;
 

@@ -129,7 +129,7 @@ static dt_status backward_exchanging(const Work &work, Stamps *stamps) {
   Plan &plan = work.plan;
   for (size_t b = 0; b < plan.buckets.size(); b++) {
     const Bucket &bucket = plan.buckets[b];
-    for (int i = bucket.highest; i >= bucket.lowest; i--) {
+    for (int i = bucket.highest; i >= bucket.lowest && !plan.whole_step; i--) {
       DT_TRY(pass_back(work, i));
       DT_TRY(plan.layers[i]->gradient(work));
     }
@@ -169,12 +169,16 @@ static dt_status enqueue_step(const Work &work, Stamps *stamps) {
   const Work after_exchange = on_lane(work, {plan.device, work.lane.stream, work.lane.workspace, !exchanges});
 
   if (exchanges) DT_TRY(launch(work.lane, {1, 1}, write_time, &stamps->start));
-  DT_TRY(enqueue_forward(work, plan.spec.stage_count - 1));
-  DT_TRY(plan.layers.back()->turn(work));
+  if (plan.whole_step) {
+    DT_TRY(plan.whole_step->gradients(work));
+  } else {
+    DT_TRY(enqueue_forward(work, plan.spec.stage_count - 1));
+    DT_TRY(plan.layers.back()->turn(work));
+  }
   if (exchanges) {
     DT_TRY(backward_exchanging(work, stamps));
     DT_TRY(finish_exchange(work));
-  } else {
+  } else if (!plan.whole_step) {
     DT_TRY(backward_alone(work));
   }
   if (plan.spec.update == UPDATE_DEFERRED || (plan.spec.update == UPDATE_BY_BUCKET && !exchanges))

@@ -7,7 +7,5 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
 }
 
 dt_status parts_sum(const Lane &lane, const Parts &parts, const GradientSink &sink) {
-  const int octets = parts.octets_per_block();
-  const Grid grid = {unsigned(divide_up(parts.size, octets * OCTET)), BLOCK_THREADS};
-  return launch(lane, grid, sum_parts, parts, octets, sink);
+  return launch(lane, parts.grid(), sum_parts, parts, parts.octets_per_block(), sink);
 }

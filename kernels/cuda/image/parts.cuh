@@ -25,6 +25,7 @@ struct Parts {
     while (octets > 2 && BLOCK_THREADS / octets * 4 < count) octets /= 2;
     return octets;
   }
+  Grid grid() const { return {unsigned(divide_up(size, octets_per_block() * OCTET)), BLOCK_THREADS}; }
 };
 
 dt_status parts_sum(const Lane &lane, const Parts &parts, const GradientSink &sink);

@@ -5,19 +5,6 @@
 
 namespace {
 
-/* An octet's chosen taps. Tap is a byte, unless the window has too many cells for that. */
-template <class Tap>
-struct alignas(OCTET * sizeof(Tap)) Choices {
-  Tap tap[OCTET];
-};
-
-struct Pooling {
-  stage_kind kind;
-  Sweep sweep;
-  float share; /* of each cell in an average */
-  float floor; /* see pool_maximum */
-};
-
 /* `choices` is NULL where nothing will go backward. */
 template <class Tap>
 __global__ void __launch_bounds__(BLOCK_THREADS)
@@ -26,79 +13,27 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
   const Spot spot = raster.spot(item_index());
   await_previous_kernel();
   if (spot.row >= sink.out.rows) return;
-  if (spot.channel >= in.channels) return sink.out.store(sink.out.index(spot), {});
-
-  const Sweep &sweep = pooling.sweep;
-  const Array image = in.from(in.index({spot.row, 0, spot.channel}));
-  auto cells = [&](auto use) {
-    for_points<3>(
-        sweep.y.cells(spot.point.y), sweep.x.cells(spot.point.x),
-        [&](Point cell) { return image.fetch((cell.y * sweep.x.in + cell.x) * in.channel_pitch); },
-        [&](Point cell, const Raw &raw) { use(sweep.tap(spot.point, cell), image.decode(raw)); });
-  };
-
-  Pooled<OCTET> pooled;
-  if (pooling.kind == STAGE_AVGPOOL) {
-    pooled = pool_average<OCTET>(cells, pooling.share);
-  } else if (pooling.kind == STAGE_MAXPOOL) {
-    pooled = pool_maximum<OCTET>(cells, pooling.floor);
-  } else if (draws.step) {
-    const uint4 drawn = draws.of(spot.row, spot.pixel * in.channels + spot.channel);
-    pooled = pool_by_lot<OCTET>(cells, [&](int i) { return Draws::pick(drawn, i); });
-  } else {
-    pooled = pool_expectation<OCTET>(cells);
-  }
-
-  Octet values;
-  Choices<Tap> chosen;
-#pragma unroll
-  for (int i = 0; i < OCTET; i++) values[i] = pooled.value[i], chosen.tap[i] = Tap(pooled.tap[i]);
-  if (choices) choices[item_index()] = chosen;
-  sink.put(spot, values);
+  sink.put(spot, pool_window(pooling, in, spot, draws, choices ? choices + item_index() : nullptr));
 }
 
-/* `choices` is NULL for an average. */
 template <class Tap>
 __global__ void __launch_bounds__(BLOCK_THREADS)
     pool_backward(Pooling pooling, Tensor errors, Raster raster, const Choices<Tap> *choices,
                   Backpropagate sink) {
   const Spot spot = raster.spot(item_index());
   await_previous_kernel();
-  if (spot.row >= sink.out.rows || spot.channel >= errors.channels) return;
-
-  struct Window {
-    Raw errors;
-    Choices<Tap> chosen;
-  };
-  const Sweep &sweep = pooling.sweep;
-  const size_t image = errors.index({spot.row, 0, spot.channel});
+  if (spot.row >= sink.out.rows) return;
   const Raw fetched = sink.fetch(spot);
-  Octet sum = {};
-  for_points<2>(
-      sweep.y.windows(spot.point.y), sweep.x.windows(spot.point.x),
-      [&](Point output) {
-        const size_t at = image + (output.y * sweep.x.out + output.x) * errors.channel_pitch;
-        return Window{errors.fetch(at), choices ? choices[at / OCTET] : Choices<Tap>{}};
-      },
-      [&](Point output, const Window &window) {
-        const Octet error = errors.decode(window.errors);
-        const Tap tap = choices ? Tap(sweep.tap(output, spot.point)) : 0;
-#pragma unroll
-        for (int i = 0; i < OCTET; i++)
-          if (window.chosen.tap[i] == tap) sum[i] = fmaf(error[i], pooling.share, sum[i]);
-      });
-  sink.put(spot, sum, fetched);
+  sink.put(spot, pool_errors(pooling, errors, spot, choices), fetched);
 }
 
 template <class Tap>
 class Pool : public Layer {
 public:
-  Pool(Plan &plan, int index) : index(index) {
-    const stage &s = plan.stages[index];
-    const Sweep sweep(s);
-    const bool chooses = s.kind != STAGE_AVGPOOL;
+  Pool(Plan &plan, int index) : index(index), pooling(plan.stages[index]) {
+    const bool chooses = pooling.kind != STAGE_AVGPOOL;
     skips_relu = chooses && index > 0 && plan.stages[index - 1].activation == ACTIVATION_RELU;
-    pooling = {s.kind, sweep, chooses ? 1.f : 1.f / float(sweep.taps()), skips_relu ? 0.f : -INFINITY};
+    if (skips_relu) pooling.floor = 0.f;
     if (chooses && plan.spec.update != UPDATE_NONE && index > plan.first_weighted)
       choices = plan.allocate<Choices<Tap>>(plan.training.values[index].size() / OCTET);
   }

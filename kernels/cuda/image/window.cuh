@@ -53,9 +53,10 @@ struct Sweep {
   Axis y, x;
 
   Sweep() = default;
+  /* A stage without a window gives one without taps. */
   explicit Sweep(const stage &s)
-      : y{s.in.height, s.out.height, s.window.height, s.window.pad_y, s.window.stride_y},
-        x{s.in.width, s.out.width, s.window.width, s.window.pad_x, s.window.stride_x} {}
+      : y{s.in.height, s.out.height, s.window.height, s.window.pad_y, max(s.window.stride_y, 1)},
+        x{s.in.width, s.out.width, s.window.width, s.window.pad_x, max(s.window.stride_x, 1)} {}
 
   __host__ __device__ int taps() const { return y.size * x.size; }
 
@@ -79,7 +80,11 @@ struct Raster {
 
   __device__ Spot spot(size_t octet) const {
     const int row = octet >> 31 ? int(octet / row_octets.value) : row_octets.divide(int(octet));
-    const auto [pixel, group] = pixel_octets.split(int(octet - size_t(row) * row_octets.value));
+    return spot_in_row(row, int(octet - size_t(row) * row_octets.value));
+  }
+
+  __device__ Spot spot_in_row(int row, int octet) const {
+    const auto [pixel, group] = pixel_octets.split(octet);
     const auto [y, x] = width.split(pixel);
     return {{row, pixel, group * OCTET}, {y, x}};
   }
