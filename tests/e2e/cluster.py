@@ -139,6 +139,14 @@ class Slurm:
         words = self.run("scontrol", "--oneliner", "show", "job", number).split()
         return dict(word.split("=", 1) for word in words if "=" in word)
 
+    def release(self, number):
+        """Spares a requeued job its wait of two minutes.
+
+        Slurm tells a job's two lives apart by whole seconds, and would end the new one for the old one's exit.
+        """
+        wait_until(lambda: not self.host.processes("slurmstepd"), 30, "the job's first life to end")
+        self.run("scontrol", "update", f"JobId={number}", "StartTime=now+2")
+
 
 @contextlib.contextmanager
 def one_node_slurm(environment):
