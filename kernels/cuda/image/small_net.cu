@@ -5,6 +5,7 @@
 #include "kernels/cuda/plan.cuh"
 
 #include <algorithm>
+#include <cstdio>
 #include <cstring>
 #include <utility>
 
@@ -179,7 +180,13 @@ public:
       biases.of_stage[i] = {int(plan.places[i].biases), int(plan.end_of(i))};
   }
 
+  ~SmallNetStep() {
+    for (int i = 1; net.stamps && i < 64 && net.stamps[i]; i++)
+      fprintf(stderr, "%d ", net.stamps[i] - net.stamps[i - 1]);
+  }
+
   dt_status prepare(Device &device) override {
+    if (knob("DT_STAMPS", 0)) cudaMallocManaged(&net.stamps, 256 * 256);
     return device_copy(&device, const_cast<uint4 *>(net.constants), constants.data(),
                        constants.size() * sizeof(int), nullptr);
   }

@@ -69,6 +69,7 @@ struct SmallNet {
   int parameters, gradients, targets;
   Loss loss;
   Parts parts; /* one for each block */
+  int *stamps;
 };
 
 /* What a step reads and writes in global memory, beside the parts. */

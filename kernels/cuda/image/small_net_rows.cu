@@ -1,23 +1,10 @@
 /* The kernel of small_net.cuh. Every function here is called by the whole block. */
 #include "kernels/cuda/image/small_net.cuh"
 
-#ifdef STAMPS
-#include <cstdio>
-__shared__ int stamps[64], stamp_count;
-#define STAMP()                                                                                              \
-  if (threadIdx.x == 0 && stamp_count < 64) stamps[stamp_count++] = int(clock())
-#define STAMP_START()                                                                                        \
-  if (threadIdx.x == 0) stamp_count = 0;                                                                     \
-  STAMP()
-#define STAMP_END()                                                                                          \
-  STAMP();                                                                                                   \
-  if (threadIdx.x == 0 && blockIdx.x == 0 && first.step == 100)                                              \
-    for (int i = 1; i < stamp_count; i++) printf("phase %d: %d\n", i, stamps[i] - stamps[i - 1])
-#else
-#define STAMP()
-#define STAMP_START()
-#define STAMP_END()
-#endif
+#define STAMP() if (net.stamps && threadIdx.x == 0) net.stamps[blockIdx.x * 64 + (stamp_count++ & 63)] = int(clock())
+#define STAMP_START() if (threadIdx.x == 0) stamp_count = 0; STAMP()
+#define STAMP_END() STAMP()
+__shared__ int stamp_count;
 
 namespace {
 
