@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "src/cli/commands.h"
+#include "src/report/report.h"
 #include "src/train/resume.h"
 #include "src/train/setup.h"
 #include "src/train/summary.h"
@@ -55,7 +56,13 @@ static void log_end(const run *r, const config *settings, const char *state) {
              r->folder.paths[RUN_BEST]);
 }
 
-static dt_status write_report(run *r) { return summary_write(r->trainer); }
+static dt_status write_report(run *r) {
+  DT_TRY(summary_write(r->trainer));
+  /* The weights are safe by now, and `dtrain report` can try again. */
+  if (comm_rank(r->hardware.ranks) == 0 && report_write(&r->folder.settings->out, 1, NULL) != DT_OK)
+    log_warning("there is no report: %s", error_message());
+  return DT_OK;
+}
 
 /* A kill after the last checkpoint may have come before the files that are made from it. */
 static dt_status revisit_finished(run *r, const config *settings) {

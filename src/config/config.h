@@ -191,6 +191,7 @@ typedef enum {
   KEY_DECIDES = 1 << 0,   /* it decides the result, and so is in recipe.ini */
   KEY_RESUMABLE = 1 << 1, /* a run may continue with another value all the same */
   KEY_FILES = 1 << 2,     /* it names input files, whose content matters and not their place */
+  KEY_AUDIO = 1 << 3,     /* its default counts only where `clean` is given */
 } key_flag;
 
 /* recipe.ini: every KEY_DECIDES key that is given or has a default. Free the text with free(). */

@@ -53,5 +53,11 @@ const config_key *key_find(command_id command, const char *name);
 /* The name of the key of `command` that `name` most likely means, or NULL if none is near. */
 const char *key_nearest(command_id command, const char *name);
 
+/* The value as recipe.ini has it, to be freed; empty where the key has none. */
+dt_status key_spell(const config *settings, const config_key *key, char **text);
+
+/* Values that cannot be spelled, for lack of memory, count as different. */
+bool key_differs(const config *a, const config *b, const config_key *key);
+
 /* What stands for the value in help: "FILE", "N", "sgd|adamw". */
 const char *key_placeholder(const config_key *key);

@@ -14,11 +14,11 @@ static bool has_value(const config *settings, const config_key *key) {
   bool is_text = key->type == VALUE_TEXT || key->type == VALUE_PATH || key->type == VALUE_PATHS ||
                  key->type == VALUE_RANGE;
   if (is_text) return *(const char *const *)((const char *)settings + key->offset) != NULL;
-  return key->fallback || config_is_given(settings, key->offset);
+  bool has_default = key->fallback && (settings->clean || !(key->flags & KEY_AUDIO));
+  return has_default || config_is_given(settings, key->offset);
 }
 
-/* The value on one line, to be freed; empty where the key has none. */
-static dt_status spell(const config *settings, const config_key *key, char **text) {
+dt_status key_spell(const config *settings, const config_key *key, char **text) {
   text_builder builder;
   DT_TRY(text_begin(&builder));
   if (has_value(settings, key)) value_print(settings, key, builder.stream);
@@ -41,7 +41,7 @@ dt_status config_recipe(const config *settings, char **text) {
   dt_status status = DT_OK;
   for (const config_key *key = config_keys; key < config_keys + config_key_count && status == DT_OK; key++) {
     char *value = NULL;
-    if (decides(key)) status = spell(settings, key, &value);
+    if (decides(key)) status = key_spell(settings, key, &value);
     if (value && value[0] != '\0') print_line(builder.stream, key->name, value);
     free(value);
   }
@@ -53,31 +53,32 @@ dt_status config_recipe(const config *settings, char **text) {
   return status;
 }
 
-static void describe(char *to, size_t bytes, const char *value) {
-  snprintf(to, bytes, "%s", value && value[0] != '\0' ? value : "unset");
-}
-
-/* Values that cannot be spelled for lack of memory count as different. */
-static bool key_differs(const config *before, const config *after, const config_key *key,
-                        config_change *change) {
-  char *old = NULL, *new = NULL;
+bool key_differs(const config *a, const config *b, const config_key *key) {
+  char *first = NULL, *second = NULL;
   bool differs =
-      spell(before, key, &old) != DT_OK || spell(after, key, &new) != DT_OK || strcmp(old, new) != 0;
-  change->key = key->name;
-  describe(change->before, sizeof change->before, old);
-  describe(change->after, sizeof change->after, new);
-  free(old);
-  free(new);
+      key_spell(a, key, &first) != DT_OK || key_spell(b, key, &second) != DT_OK || strcmp(first, second) != 0;
+  free(first);
+  free(second);
   return differs;
 }
 
+static void describe(const config *settings, const config_key *key, char *to, size_t bytes) {
+  char *value = NULL;
+  snprintf(to, bytes, "%s", key_spell(settings, key, &value) == DT_OK && value[0] != '\0' ? value : "unset");
+  free(value);
+}
+
 bool config_differs(const config *before, const config *after, unsigned ignored, config_change *change) {
-  for (const config_key *key = config_keys; key < config_keys + config_key_count; key++)
-    if (decides(key) && !(key->flags & ignored) && key_differs(before, after, key, change)) return true;
+  for (const config_key *key = config_keys; key < config_keys + config_key_count; key++) {
+    if (!decides(key) || key->flags & ignored || !key_differs(before, after, key)) continue;
+    change->key = key->name;
+    describe(before, key, change->before, sizeof change->before);
+    describe(after, key, change->after, sizeof change->after);
+    return true;
+  }
   return false;
 }
 
 bool config_key_differs(const config *before, const config *after, const char *name) {
-  config_change change;
-  return key_differs(before, after, key_find(COMMAND_TRAIN, name), &change);
+  return key_differs(before, after, key_find(COMMAND_TRAIN, name));
 }

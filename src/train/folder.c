@@ -11,7 +11,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-static const char *const FILE_NAMES[RUN_FILE_COUNT] = {
+const char *const run_file_names[RUN_FILE_COUNT] = {
     [RUN_REPORT] = "report.html",
     [RUN_SUMMARY] = "run.json",
     [RUN_MODEL] = "model.safetensors",
@@ -123,7 +123,7 @@ dt_status folder_open(const config *settings, const hardware *hw, run_folder *fo
   char *recipe = NULL;
   dt_status status = DT_OK;
   for (int file = 0; file < RUN_FILE_COUNT; file++)
-    DT_TRY_GOTO(file_join(settings->out, FILE_NAMES[file], &folder->paths[file]));
+    DT_TRY_GOTO(file_join(settings->out, run_file_names[file], &folder->paths[file]));
   if (hw->rank == 0) DT_TRY_GOTO(find_run(folder, &recipe));
 
   DT_TRY_GOTO(comm_broadcast(hw->ranks, &folder->resumes, sizeof folder->resumes));

@@ -22,6 +22,8 @@ typedef enum {
   RUN_FILE_COUNT,
 } run_file;
 
+extern const char *const run_file_names[RUN_FILE_COUNT];
+
 typedef struct run_folder {
   const config *settings;
   const hardware *hardware;

@@ -204,6 +204,7 @@ static void test_a_written_recipe_reads_back(void **state) {
   assert_int_equal(config_recipe(c, &text), DT_OK);
   assert_true(strstr(text, folder) && !strstr(text, "threads") && !strstr(text, "\nout") &&
               !strstr(text, "loss"));
+  assert_true(strstr(text, "\nsnr = -2.5:7\n") && !strstr(text, "\ntarget"));
   assert_int_equal(config_read_text(&back, text, "checkpoint"), DT_OK);
   free(text);
   free(folder);
