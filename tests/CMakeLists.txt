@@ -10,6 +10,8 @@ foreach(source ${unit_tests})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
 endforeach()
 
+add_subdirectory(fuzz)
+
 # Run under mpirun by e2e/test_comm.py.
 add_executable(drill ranks/drill.c)
 target_link_libraries(drill PRIVATE dt_comm)

@@ -127,6 +127,12 @@ def write_npy(path, array):
     return path
 
 
+def write_htk(path, frames, order=">"):
+    header = struct.pack(f"{order}iihh", len(frames), 160000, 4 * frames.shape[1], 9)
+    Path(path).write_bytes(header + frames.astype(f"{order}f4").tobytes())
+    return path
+
+
 def read_metrics(run, kind="epoch"):
     """The lines of one kind from a run folder's metrics.jsonl."""
     records = map(json.loads, (Path(run) / "metrics.jsonl").read_text().splitlines())

@@ -1,0 +1,16 @@
+# Each fuzz_NAME.c is a libFuzzer target; ./run builds and runs them. Other builds only compile them.
+option(DTRAIN_FUZZ "Link the fuzz targets with libFuzzer (clang)" OFF)
+
+file(GLOB targets CONFIGURE_DEPENDS fuzz_*.c)
+add_library(fuzz_support STATIC support.c)
+target_link_libraries(fuzz_support PUBLIC dt_model)
+foreach(source ${targets})
+  get_filename_component(name ${source} NAME_WE)
+  if(DTRAIN_FUZZ)
+    add_executable(${name} ${source})
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${name} OBJECT ${source})
+  endif()
+  target_link_libraries(${name} PRIVATE fuzz_support)
+endforeach()
