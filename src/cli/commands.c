@@ -22,7 +22,7 @@ const command commands[] = {
     {"prepare", COMMAND_PREPARE, command_prepare, false, 0, 0, "clean=DIR noise=DIR out=DIR [key=value ...]",
      "Write mixtures of speech and noise as audio, and as pfiles with a norm file."},
 
-    {"bptrain", COMMAND_BPTRAIN, NULL, true, 0, 0, "key=value ...",
+    {"bptrain", COMMAND_BPTRAIN, command_bptrain, true, 0, 0, "key=value ...",
      "Train one epoch from BPtrain's own command line. A link named BPtrain does the same."},
 
     {"convert", COMMAND_CONVERT, command_convert, false, 2, 2, "IN OUT [key=value ...]",

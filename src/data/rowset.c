@@ -144,6 +144,11 @@ const row_run *rowset_find(const rowset *set, int64_t row) {
   return &set->runs[low];
 }
 
+int64_t rowset_anchor(const rowset *set, int64_t row) {
+  const row_run *run = rowset_find(set, row);
+  return run->anchor + row - run->row;
+}
+
 rowset *rowset_retain(rowset *set) {
   set->references++;
   return set;

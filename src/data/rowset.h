@@ -53,6 +53,9 @@ void rowset_add(rowset *set, int64_t first, int64_t end, int64_t low, int64_t hi
 /* The run that holds `row`. */
 const row_run *rowset_find(const rowset *set, int64_t row);
 
+/* The anchor of `row`. */
+int64_t rowset_anchor(const rowset *set, int64_t row);
+
 /* Sources and walks that go on reading hold a reference of their own. So release a row set as soon as they
  * are open: resident data then lets go of its files, and of the memory that an unpacked one takes. */
 rowset *rowset_retain(rowset *set);

@@ -59,6 +59,36 @@ def distance(a, b):
 PFILE_HEADER_BYTES = 32768
 
 
+def pfile_header(sentences, count, width, label_count=0, index=True):
+    columns = 2 + width + label_count
+    lines = [
+        f"-pfile_header version 0 size {PFILE_HEADER_BYTES}",
+        f"-num_sentences {sentences}",
+        f"-num_frames {count}",
+        "-first_feature_column 2",
+        f"-num_features {width}",
+        f"-first_label_column {2 + width}",
+        f"-num_labels {label_count}",
+        f"-format dd{'f' * width}{'d' * label_count}",
+        f"-data size {count * columns} offset 0 ndim 2 nrow {count} ncol {columns}",
+        *([f"-sent_table_data size {sentences + 1} offset {count * columns} ndim 1"] if index else []),
+        "-end\n",
+    ]
+    return "\n".join(lines).encode().ljust(PFILE_HEADER_BYTES, b"\0")
+
+
+def write_sparse_pfile(path, width, lengths, last=()):
+    """Sentences of zeros that take no disk, and then the sentences `last`."""
+    starts = np.cumsum([0, *lengths, *map(len, last)])
+    with Path(path).open("wb") as file:
+        file.write(pfile_header(len(starts) - 1, starts[-1], width))
+        file.seek(PFILE_HEADER_BYTES + 4 * (2 + width) * sum(lengths))
+        for sentence in last:
+            file.write(np.pad(sentence, ((0, 0), (2, 0))).astype(">f4").tobytes())
+        file.write(starts.astype(">u4").tobytes())
+    return path
+
+
 def write_pfile(path, sentences, labels=None, index=True):
     """`sentences` is a list of [frames][features] arrays, and `labels` one of [frames] or [frames][labels]."""
     lengths = [len(sentence) for sentence in sentences]
@@ -67,22 +97,9 @@ def write_pfile(path, sentences, labels=None, index=True):
     marks = np.concatenate(labels).reshape(count, -1) if labels is not None else np.zeros((count, 0))
     places = [(sentence, frame) for sentence, length in enumerate(lengths) for frame in range(length)]
     rows = np.hstack([np.array(places), features.view(">i4"), marks]).astype(">i4")
-    width, label_count = features.shape[1], marks.shape[1]
-    lines = [
-        f"-pfile_header version 0 size {PFILE_HEADER_BYTES}",
-        f"-num_sentences {len(sentences)}",
-        f"-num_frames {count}",
-        "-first_feature_column 2",
-        f"-num_features {width}",
-        f"-first_label_column {2 + width}",
-        f"-num_labels {label_count}",
-        f"-format dd{'f' * width}{'d' * label_count}",
-        f"-data size {rows.size} offset 0 ndim 2 nrow {count} ncol {rows.shape[1]}",
-        *([f"-sent_table_data size {len(sentences) + 1} offset {rows.size} ndim 1"] if index else []),
-        "-end\n",
-    ]
+    header = pfile_header(len(sentences), count, features.shape[1], marks.shape[1], index)
     starts = np.cumsum([0, *lengths]).astype(">u4").tobytes() if index else b""
-    Path(path).write_bytes("\n".join(lines).encode().ljust(PFILE_HEADER_BYTES, b"\0") + rows.tobytes() + starts)
+    Path(path).write_bytes(header + rows.tobytes() + starts)
     return path
 
 

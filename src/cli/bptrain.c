@@ -1,0 +1,198 @@
+/* dtrain bptrain: one epoch from BPtrain's command line, run by the training loop. */
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "src/cli/bptrain_log.h"
+#include "src/cli/commands.h"
+#include "src/model/inference.h"
+#include "src/model/weights.h"
+#include "src/train/train.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+typedef struct {
+  config *settings;
+  double lr; /* what settings->lr points at */
+  bptrain_inputs inputs;
+  hardware hardware;
+  bptrain_log log;
+  bptrain_result result;
+} bptrain_run;
+
+/* BPtrain's step, for the mean gradient g of half the squared error over a bunch of N, is
+ *
+ *   delta = momentum * delta - c * lrate * (2 / N * g + weightcost * W),   W += delta.
+ *
+ * The rate is constant and delta starts at 0, so that is SGD with momentum at a rate of c * lrate, on a
+ * gradient taken 2 / N times. */
+static double gradient_factor(const bptrain_keys *keys) { return 2.0 / keys->bunchsize; }
+
+static void translate_keys(bptrain_run *run) {
+  config *settings = run->settings;
+  const bptrain_keys *keys = &settings->bptrain;
+  bool is_damped = keys->variant == VARIANT_2016 || keys->variant == VARIANT_2017;
+  run->lr = keys->lrate * (is_damped ? 1 - keys->momentum : 1);
+  settings->loss = LOSS_BPTRAIN;
+  settings->optimizer = OPTIMIZER_SGD;
+  settings->lr = (number_list){&run->lr, 1};
+  settings->momentum = (number_list){&keys->momentum, 1};
+  settings->weight_decay = keys->weightcost;
+  settings->bunch = keys->bunchsize;
+  settings->epochs = 1;
+  settings->seed = keys->init_randem_seed;
+}
+
+static void announce(const bptrain_run *run, int ranks) {
+  static const char *const variants[] = {
+      "original (sigmoid units, sigmoid output)", "2016 (sigmoid units, sigmoid output)",
+      "2017 (ReLU units, linear output)", "2019 (sigmoid units, linear output)"};
+  const bptrain_keys *keys = &run->settings->bptrain;
+  log_info("BPtrain variant %s; effective learning rate %g, from lrate %g and bunchsize %d",
+           variants[keys->variant], run->lr * gradient_factor(keys), keys->lrate, keys->bunchsize);
+  if (keys->variant != VARIANT_2019 && keys->gpu_used > 1 && ranks == 1)
+    log_warning("gpu_used=%d needs a process for each GPU: mpirun -np %d dtrain bptrain ... This one trains "
+                "the same net alone.",
+                keys->gpu_used, keys->gpu_used);
+}
+
+/* The loop compares the ranks' data and starting weights. These are what else they must share. Collective. */
+static dt_status compare_keys(const bptrain_keys *keys, comm *ranks) {
+  char text[512];
+  snprintf(
+      text, sizeof text,
+      "variant "
+      "%d\nlrate=%.9g\nmomentum=%.9g\nweightcost=%.9g\nbunchsize=%d\ntraincache=%d\ninit_randem_seed=%" PRId64
+      "\ndropoutflag=%d\nvisible_omit=%.9g\nhid_omit=%.9g",
+      keys->variant, keys->lrate, keys->momentum, keys->weightcost, keys->bunchsize, keys->traincache,
+      keys->init_randem_seed, keys->dropoutflag, keys->visible_omit, keys->hid_omit);
+  return comm_compare(ranks, "settings", text);
+}
+
+/* In variant 2019 gpu_used is a device number, by which people keep several jobs on one host apart. */
+static dt_status move_to_named_gpu(const config *settings, hardware *hw) {
+  int wanted = settings->bptrain.gpu_used, count = 0;
+  if (settings->bptrain.variant != VARIANT_2019 || wanted == 0 || hw->size > 1 || hw->device->is_host)
+    return DT_OK;
+  const backend *ops = hw->device->ops;
+  DT_TRY(ops->device_count(&count));
+  if (wanted >= count) {
+    log_warning("gpu_used=%d is a device number in variant 2019, but only %d can be seen. Using GPU 0. To "
+                "train on %d "
+                "GPUs: mpirun -np %d dtrain bptrain ...",
+                wanted, count, wanted, wanted);
+    return DT_OK;
+  }
+  ops->device_close(hw->device);
+  hw->device = NULL;
+  return ops->device_open(wanted, hw->threads, &hw->device);
+}
+
+/* Validation holds at most half a chunk's worth, beside the two chunks of training. */
+static dt_status open_validation(const bptrain_run *run, walk_options options, walk **rows) {
+  const dataset *data = run->inputs.data;
+  size_t row_bytes = dataset_frame_bytes(data) + dataset_target_bytes(data);
+  options.cache = (int64_t)row_bytes * run->settings->bptrain.traincache / 2;
+  return walk_open(run->inputs.valid, &options, rows);
+}
+
+static dt_status attach_data(const bptrain_run *run, trainer *loop) {
+  source_options options = trainer_source_options(loop);
+  walk_options validation;
+  walk *valid = NULL;
+  source *rows = NULL;
+  if (run->inputs.valid && trainer_walk_options(loop, &validation))
+    DT_TRY(open_validation(run, validation, &valid));
+  dt_status status = chunks_source_open(&run->inputs.tour, &options, &rows);
+  if (status == DT_OK) return trainer_attach(loop, rows, valid);
+  walk_close(valid);
+  return status;
+}
+
+static void on_slab(void *context, const source_slab *rows) {
+  bptrain_log_chunks(&((bptrain_run *)context)->log, rows->first_step);
+}
+
+static void on_epoch(void *context, const epoch_metrics *metrics) {
+  ((bptrain_run *)context)->result.squared_error = metrics->valid_loss;
+}
+
+static dt_status train_epoch(bptrain_run *run) {
+  train_job job = {.settings = run->settings,
+                   .hardware = &run->hardware,
+                   .model = &run->inputs.model,
+                   .gradient_factor = gradient_factor(&run->settings->bptrain),
+                   .valid_rows = run->inputs.valid ? run->inputs.valid->rows : 0,
+                   .listener = {run, on_slab, on_epoch}};
+  trainer *loop = NULL;
+  dt_status status = DT_OK;
+  DT_TRY_GOTO(trainer_create(&job, &loop));
+  DT_TRY_GOTO(attach_data(run, loop));
+  DT_TRY_GOTO(trainer_run(loop, INT64_MAX));
+  if (run->hardware.rank == 0) status = trainer_export(loop);
+done:
+  trainer_destroy(loop);
+  return status;
+}
+
+/* Variant 2019 logs the mean absolute error too, as its "square root squared error". */
+static dt_status measure_absolute_error(bptrain_run *run) {
+  model absolute = run->inputs.model;
+  absolute.loss = LOSS_MAE;
+  backend_device *device = run->hardware.device;
+  inference engine = {0};
+  walk *rows = NULL;
+  walk_score score = {0};
+  dt_status status = DT_OK;
+  DT_TRY_GOTO(inference_open(&absolute, device, run->hardware.precision, &engine));
+  DT_TRY_GOTO(open_validation(
+      run,
+      (walk_options){
+          .device = device, .block_rows = engine.block_rows, .ranks = 1, .threads = run->hardware.threads},
+      &rows));
+  DT_TRY_GOTO(inference_score(&absolute, device, engine.plan, rows, &score));
+  run->result.absolute_error = score.loss / (double)score.rows;
+done:
+  free(score.confusion);
+  walk_close(rows);
+  inference_close(&engine);
+  return status;
+}
+
+/* On rank 0. */
+static dt_status publish(bptrain_run *run, double started) {
+  const bptrain_keys *keys = &run->settings->bptrain;
+  comm_busy(run->hardware.ranks, "saving the weights");
+  DT_TRY(weights_save(&run->inputs.model, keys->outwts_file, FORMAT_WTS));
+  if (run->inputs.valid && run->log.stream && keys->variant == VARIANT_2019)
+    DT_TRY(measure_absolute_error(run));
+  run->result.seconds = clock_seconds() - started;
+  bptrain_log_result(&run->log, run->result);
+  if (run->inputs.valid) printf("CV over. squared error: %f\n", run->result.squared_error);
+  return DT_OK;
+}
+
+static dt_status run_epoch(bptrain_run *run, comm *ranks) {
+  double started = clock_seconds();
+  config *settings = run->settings;
+  bool writes = comm_rank(ranks) == 0;
+  DT_TRY(bptrain_inputs_open(settings, &run->inputs));
+  if (writes) DT_TRY(file_check_output(settings->bptrain.outwts_file, true));
+  DT_TRY(compare_keys(&settings->bptrain, ranks));
+  translate_keys(run);
+  announce(run, comm_size(ranks));
+  DT_TRY(hardware_open(settings, ranks, &run->hardware));
+  DT_TRY(move_to_named_gpu(settings, &run->hardware));
+  hardware_log(&run->hardware, settings);
+  if (writes && settings->bptrain.log_file) DT_TRY(bptrain_log_open(settings, &run->inputs, &run->log));
+  DT_TRY(train_epoch(run));
+  return writes ? publish(run, started) : DT_OK;
+}
+
+dt_status command_bptrain(config *settings, comm *ranks) {
+  bptrain_run run = {.settings = settings};
+  dt_status status = bptrain_log_close(&run.log, run_epoch(&run, ranks));
+  hardware_close(&run.hardware);
+  bptrain_inputs_close(&run.inputs);
+  return status;
+}

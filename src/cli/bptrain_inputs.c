@@ -1,0 +1,185 @@
+#include "src/cli/bptrain_inputs.h"
+
+#include "base/integer.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "src/model/bptrain_model.h"
+#include "src/model/weights.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+/* ---- Keys ---- */
+
+static dt_status require(bool is_given, const char *key) {
+  return is_given ? DT_OK
+                  : DT_FAIL(DT_BAD_INPUT, "%s is not set. bptrain needs it; see dtrain bptrain --help.", key);
+}
+
+static dt_status check_squared_error(const char *key, double value) {
+  if (value == 0 || value == 2) return DT_OK;
+  return DT_FAIL(
+      DT_BAD_INPUT,
+      "%s=%g asks for BPtrain's generalised Gaussian loss, which dtrain does not have. Use MLflag=0 and "
+      "shapefactor=2 for squared error.",
+      key, value);
+}
+
+static dt_status check_span(const char *part, double low, double high) {
+  if (low <= high) return DT_OK;
+  return DT_FAIL(DT_BAD_INPUT, "init_randem_%s_min=%g is above init_randem_%s_max=%g. Swap them.", part, low,
+                 part, high);
+}
+
+static bool same_file(const char *a, const char *b) {
+  struct stat first, second;
+  return a && b && stat(a, &first) == 0 && stat(b, &second) == 0 && S_ISREG(first.st_mode) &&
+         first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+/* Only the weights may replace an input, and only the starting weights. */
+static dt_status check_outputs_apart(const config *settings) {
+  const bptrain_keys *keys = &settings->bptrain;
+  const char *data[] = {keys->fea_file, keys->targ_file, settings->norm_file};
+  bool log_collides =
+      same_file(keys->log_file, keys->initwts_file) || same_file(keys->log_file, keys->outwts_file);
+  for (size_t i = 0; i < sizeof data / sizeof *data; i++) {
+    if (same_file(keys->outwts_file, data[i]))
+      return DT_FAIL(DT_BAD_INPUT, "outwts_file would replace %s, which is an input. Give it another name.",
+                     data[i]);
+    log_collides = log_collides || same_file(keys->log_file, data[i]);
+  }
+  if (!log_collides) return DT_OK;
+  return DT_FAIL(DT_BAD_INPUT, "log_file would replace %s, which another key names. Give it another name.",
+                 keys->log_file);
+}
+
+static dt_status check_keys(const config *settings) {
+  const bptrain_keys *keys = &settings->bptrain;
+  DT_TRY(check_squared_error("MLflag", keys->MLflag));
+  if (keys->variant == VARIANT_2019) DT_TRY(check_squared_error("shapefactor", keys->shapefactor));
+  DT_TRY(require(keys->fea_file, "fea_file"));
+  DT_TRY(require(keys->targ_file, "targ_file"));
+  DT_TRY(require(settings->norm_file, "norm_file"));
+  DT_TRY(require(keys->outwts_file, "outwts_file"));
+  DT_TRY(require(keys->train_sent_range, "train_sent_range"));
+  DT_TRY(require(CONFIG_GIVEN(settings, bptrain.bunchsize), "bunchsize"));
+  DT_TRY(require(CONFIG_GIVEN(settings, bptrain.traincache), "traincache"));
+  DT_TRY(require(CONFIG_GIVEN(settings, bptrain.lrate), "lrate"));
+  DT_TRY(check_span("weight", keys->init_randem_weight_min, keys->init_randem_weight_max));
+  DT_TRY(check_span("bias", keys->init_randem_bias_min, keys->init_randem_bias_max));
+  return check_outputs_apart(settings);
+}
+
+/* ---- Data ---- */
+
+static dt_status check_pfile(const file_list *files, int width, const char *expectation) {
+  if (!files->marks_sentences)
+    return DT_FAIL(DT_BAD_INPUT, "%s is not a pfile. Make it one with dtrain convert, or check %s.",
+                   files->name, files->key);
+  if (files->row.width == width) return DT_OK;
+  return DT_FAIL(DT_BAD_INPUT, "%s has %d values a frame, but %s is %d. Change that, or check %s.",
+                 files->name, files->row.width, expectation, width, files->key);
+}
+
+static dt_status select_rows(const bptrain_inputs *inputs, const bptrain_keys *keys, const char *key,
+                             const char *text, rowset **rows) {
+  data_range range;
+  DT_TRY(data_range_parse(inputs->data, key, text, &range));
+  DT_TRY(chunks_select(inputs->data, inputs->model.rule, range, keys->traincache, rows));
+  if ((*rows)->rows > 0) return DT_OK;
+  return DT_FAIL(DT_BAD_INPUT, "%s=%s has no sentence of fea_context=%d frames or more. Widen the range.",
+                 key, text, keys->fea_context);
+}
+
+/* Counts the targets that lie more than a half beyond 0 to 1, in rows spread over the set. */
+static dt_status warn_of_targets(const rowset *rows) {
+  enum { SAMPLED_ROWS = 256, TOLERATED_ONE_IN = 100 };
+  const file_list *targets = rows->data->targets;
+  int64_t sampled = min64(SAMPLED_ROWS, rows->rows), outside = 0;
+  float *values = NULL, low = INFINITY, high = -INFINITY;
+  dt_status status = DT_NEW(values, (size_t)targets->row.width);
+  for (int64_t i = 0; status == DT_OK && i < sampled; i++) {
+    status = dataset_read_targets(rows->data, rowset_anchor(rows, rows->rows * i / sampled), 1, values);
+    for (int column = 0; column < targets->row.width; column++) {
+      outside += fabsf(values[column] - 0.5f) > 1;
+      low = fminf(low, values[column]);
+      high = fmaxf(high, values[column]);
+    }
+  }
+  free(values);
+  if (status == DT_OK && outside * TOLERATED_ONE_IN > sampled * targets->row.width)
+    log_warning("%s has targets from %.3g to %.3g, which a sigmoid output cannot reach. variant=2017 has a "
+                "linear output.",
+                targets->name, (double)low, (double)high);
+  return status;
+}
+
+static dt_status open_rows(const bptrain_keys *keys, bptrain_inputs *inputs) {
+  DT_TRY(check_pfile(inputs->data->targets, inputs->model.net.outputs, "the last of layersizes"));
+  DT_TRY(select_rows(inputs, keys, "train_sent_range", keys->train_sent_range, &inputs->train));
+  if (keys->cv_sent_range)
+    DT_TRY(select_rows(inputs, keys, "cv_sent_range", keys->cv_sent_range, &inputs->valid));
+  int64_t chunk_rows = min64(keys->traincache, inputs->train->rows);
+  if (chunk_rows < keys->bunchsize)
+    return DT_FAIL(DT_BAD_INPUT,
+                   "No chunk has more than %" PRId64
+                   " rows, so nothing would be trained in bunches of %d. Lower bunchsize, or raise "
+                   "traincache or train_sent_range.",
+                   chunk_rows, keys->bunchsize);
+  return net_ends_in_sigmoid(&inputs->model.net) ? warn_of_targets(inputs->train) : DT_OK;
+}
+
+/* ---- Weights ---- */
+
+static float draw(rand48 *random, double low, double high) {
+  return (float)(low + erand48(random->words) * (high - low));
+}
+
+/* Layer by layer: the weights in the order of a .wts file, which is [inputs][outputs], and then the biases.
+ */
+static void draw_weights(const bptrain_keys *keys, rand48 *random, model *m) {
+  for (const layer *dense = m->net.layers; dense < m->net.layers + m->net.count; dense++) {
+    if (!layer_has_weights(dense)) continue;
+    size_t outputs = (size_t)dense->width, inputs = dense->weights / outputs;
+    float *weights = m->parameters + dense->offset, *biases = weights + dense->weights;
+    for (size_t in = 0; in < inputs; in++)
+      for (size_t out = 0; out < outputs; out++)
+        weights[out * inputs + in] = draw(random, keys->init_randem_weight_min, keys->init_randem_weight_max);
+    for (size_t out = 0; out < outputs; out++)
+      biases[out] = draw(random, keys->init_randem_bias_min, keys->init_randem_bias_max);
+  }
+}
+
+dt_status bptrain_inputs_open(config *settings, bptrain_inputs *inputs) {
+  const bptrain_keys *keys = &settings->bptrain;
+  if (!CONFIG_GIVEN(settings, bptrain.variant))
+    CONFIG_RESOLVE(settings, bptrain.variant,
+                   CONFIG_GIVEN(settings, bptrain.MLflag) ? VARIANT_2019 : VARIANT_ORIGINAL);
+  DT_TRY(check_keys(settings));
+  /* The pfile is asked first, since a wrong fea_dim also disagrees with layersizes and the norm file. */
+  DT_TRY(dataset_open((named_files){"fea_file", keys->fea_file}, (named_files){"targ_file", keys->targ_file},
+                      &inputs->data));
+  DT_TRY(require(CONFIG_GIVEN(settings, bptrain.fea_dim), "fea_dim"));
+  DT_TRY(check_pfile(inputs->data->inputs, keys->fea_dim, "fea_dim"));
+  DT_TRY(bptrain_model_build(settings, &inputs->model));
+  DT_TRY(open_rows(keys, inputs));
+
+  /* One generator draws the weights and then the order. */
+  rand48 random = rand48_seeded(keys->init_randem_seed);
+  if (keys->initwts_file)
+    DT_TRY(weights_load(&inputs->model, keys->initwts_file, 0));
+  else
+    draw_weights(keys, &random, &inputs->model);
+  return chunks_plan(inputs->train, keys->traincache, keys->bunchsize, random, &inputs->tour);
+}
+
+void bptrain_inputs_close(bptrain_inputs *inputs) {
+  chunks_free(&inputs->tour);
+  rowset_release(inputs->train);
+  rowset_release(inputs->valid);
+  dataset_release(inputs->data);
+  model_free(&inputs->model);
+}
