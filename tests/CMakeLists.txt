@@ -35,3 +35,13 @@ if(Python3_FOUND)
     endif()
   endforeach()
 endif()
+
+# The operation harness, once for each backend. Its tables leave out the fields that a case does not need.
+file(GLOB ops_sources CONFIGURE_DEPENDS ops/*.c)
+add_executable(test_ops ${ops_sources})
+target_link_libraries(test_ops PRIVATE dt_net dt_kernels PkgConfig::CMOCKA)
+target_compile_options(test_ops PRIVATE -Wno-missing-field-initializers)
+foreach(backend cpu cuda)
+  add_test(NAME test_ops_${backend} COMMAND test_ops ${backend})
+  set_tests_properties(test_ops_${backend} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
+endforeach()

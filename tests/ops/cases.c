@@ -1,0 +1,108 @@
+/* The nets that the harness runs, and the ways it trains them. To test a fast path, add a case whose shapes
+ * reach it, and name the path in `words`. Smooth nets are held to the tightest tolerance: where ReLU or a
+ * pool decides, add an `exact` case too. */
+#include "tests/ops/harness.h"
+
+#define LENET "conv:6,k=5 sigmoid avgpool:2 conv:12,k=5 sigmoid avgpool:2 flatten dense:10 sigmoid"
+#define ZEILER_BLOCK(pool) "conv:64,k=5,pad=2 relu " pool ":3,stride=2 "
+#define ZEILER(pool) ZEILER_BLOCK(pool) ZEILER_BLOCK(pool) ZEILER_BLOCK(pool) "flatten dense:10"
+
+/* clang-format off */
+const net_case net_cases[] = {
+    /* Dense stages, activations and dropout. */
+    {"dense-linear", "dense:7", {13}, .rows = 5},
+    {"dense-one", "dense:1", {1}, .rows = 1, .rule = RULE_PLAIN},
+    {"dense-sigmoid", "dense:37 sigmoid dense:5", {29}, .rows = 19, .rule = RULE_PLAIN},
+    {"dense-relu", "dense:45 relu dense:33 relu dense:9", {21}, .rows = 23},
+    {"dense-relu-exact", "dense:70 relu dropout:0.5 dense:41 relu dense:9", {35}, .rows = 33, .exact = true},
+    {"dense-dropout", "dropout:0.1 dense:67 tanh dropout:0.2 dense:35 sigmoid dropout:0.3 dense:11", {43},
+     .rows = 21, .every_mode = true},
+    {"dense-dropout-test", "dropout:0.2,scale=test dense:19 dropout:0.4,scale=test dense:6", {17}, .rows = 11},
+    {"dense-copies", "tanh dense:23 dropout:0.25 tanh sigmoid dense:9 tanh sigmoid", {15}, .rows = 9},
+    {"dense-wide", "dense:523 tanh dropout:0.1 dense:210 tanh dense:13", {531}, .rows = 35, .rule = RULE_ADAMW},
+
+    /* Losses. */
+    {"loss-mse", "dense:9 tanh", {11}, .rows = 13, .loss = LOSS_MSE},
+    {"loss-mae", "dense:12 tanh dense:35", {11}, .rows = 13, .loss = LOSS_MAE},
+    {"loss-sse", "dense:10 sigmoid", {11}, .rows = 13, .loss = LOSS_SSE, .labels = true},
+    {"loss-bce", "dense:12 tanh dense:37 sigmoid", {11}, .rows = 13, .loss = LOSS_BCE},
+    {"loss-bce-binary", "dense:12 tanh dense:1 sigmoid", {11}, .rows = 13, .loss = LOSS_BCE, .labels = true},
+    {"loss-xent", "dense:12 tanh dense:43", {11}, .rows = 13, .loss = LOSS_XENT, .labels = true},
+    {"loss-xent-soft", "dense:7 tanh", {11}, .rows = 13, .loss = LOSS_XENT},
+    {"loss-bptrain", "dense:12 sigmoid dense:9 sigmoid", {11}, .rows = 13, .loss = LOSS_BPTRAIN},
+
+    /* The gather. */
+    {"gather-context", "dropout:0.1 dense:9", {13}, .rows = 17, .context = 5, .normalized = true},
+    {"gather-noise", "dense:9", {7}, .rows = 17, .context = 3, .noise_estimate = true},
+    {"gather-bytes", "dense:9", {27}, .rows = 17, .bytes = true},
+    {"gather-all", "dropout:0.3 dense:9", {10}, .rows = 17, .context = 11, .noise_estimate = true, .bytes = true,
+     .permuted = true},
+    {"gather-image", "dropout:0.2 dense:6", {3, 5, 4}, .rows = 7, .normalized = true, .permuted = true},
+
+    /* Convolutions. The one below takes the error that the one under test passes down. */
+    {"conv-alone", "conv:5,k=3 flatten", {2, 6, 5}, .rows = 5},
+    {"conv-padded", "conv:3,k=1 tanh conv:7,k=3,pad=1 tanh dense:4", {2, 7, 6}, .rows = 6},
+    {"conv-strided", "conv:5,k=2 conv:9,k=3x2,stride=2x3,pad=1x0 sigmoid dense:4", {3, 9, 12}, .rows = 7},
+    {"conv-gaps", "conv:4,k=1 conv:6,k=2,stride=3 dense:3", {1, 10, 9}, .rows = 4, .rule = RULE_PLAIN},
+    {"conv-overpadded", "conv:2,k=1 conv:3,k=2x3,pad=3x4 tanh dense:3", {2, 3, 2}, .rows = 3},
+    {"conv-whole", "conv:9,k=1 conv:17,k=5x4 tanh dense:3", {3, 5, 4}, .rows = 9},
+    {"conv-channels", "conv:24,k=3 tanh conv:35,k=3,pad=1 tanh dense:5", {11, 7, 8}, .rows = 9, .rule = RULE_ADAMW},
+    {"conv-dropout", "dropout:0.1 conv:5,k=3 tanh dropout:0.3 tanh flatten dropout:0.2 dense:4", {3, 6, 7},
+     .rows = 6},
+
+    /* Pools. */
+    {"pool-first", "maxpool:2 avgpool:2,stride=1 dense:4", {3, 7, 8}, .rows = 5},
+    {"pool-average", "conv:5,k=2 avgpool:3x2,stride=2x1,pad=1 tanh dense:4", {2, 9, 8}, .rows = 5},
+    {"pool-max", "conv:9,k=2 maxpool:3,stride=2,pad=1 dropout:0.2 dense:4", {2, 9, 10}, .rows = 5},
+    {"pool-max-exact", "conv:6,k=2 relu maxpool:3x2,stride=2 conv:9,k=2 maxpool:2,stride=1 dense:4", {1, 11, 12},
+     .rows = 7, .exact = true},
+    {"pool-stochastic", "conv:5,k=2 stochpool:3,stride=2,pad=1 dense:4", {2, 9, 8}, .rows = 5},
+    {"pool-stochastic-large", "conv:11,k=2 relu stochpool:5x4,stride=3x2,pad=2 dense:4", {2, 11, 9}, .rows = 5},
+    {"pool-last", "conv:4,k=3 tanh avgpool:4", {2, 6, 6}, .rows = 7, .loss = LOSS_XENT, .labels = true},
+
+    /* Whole nets. */
+    {"net-small-cnn", "conv:6,k=3,pad=1 tanh avgpool:2 conv:10,k=3 tanh dropout:0.2 dense:21 tanh dense:10", {1, 12, 10},
+     .rows = 11, .loss = LOSS_XENT, .labels = true, .bytes = true, .every_mode = true},
+    {"net-lenet", LENET, {1, 28, 28}, .rows = 50, .loss = LOSS_SSE, .rule = RULE_PLAIN, .labels = true, .bytes = true},
+    {"net-mlp", "dense:1000 sigmoid dense:10 sigmoid", {784}, .rows = 100, .loss = LOSS_SSE, .rule = RULE_PLAIN,
+     .labels = true, .bytes = true, .gpu_only = true},
+
+    /* Sizes at which a GPU's kernels work in many tiles. */
+    {"large-128", "dropout:0.1 dense:1000 sigmoid dropout:0.2 dense:520 sigmoid dropout:0.2 dense:257", {77},
+     .rows = 128, .context = 11, .normalized = true, .gpu_only = true},
+    {"large-100", "dense:424 tanh dropout:0.2 dense:330 tanh dense:10", {300}, .rows = 100, .loss = LOSS_XENT,
+     .labels = true, .every_mode = true, .gpu_only = true},
+    {"large-300", "dense:700 relu dropout:0.5 dense:459 relu dense:130", {613}, .rows = 300, .exact = true,
+     .gpu_only = true},
+    {"large-1100", "dense:777 tanh dropout:0.2 dense:650 sigmoid dense:257", {555}, .rows = 1100,
+     .rule = RULE_ADAMW, .gpu_only = true},
+    {"large-conv", "conv:64,k=5,pad=2 tanh avgpool:3,stride=2 conv:64,k=5,pad=2 tanh conv:72,k=3 tanh dense:10",
+     {1, 20, 18}, .rows = 37, .gpu_only = true},
+    {"large-zeiler", ZEILER("maxpool"), {1, 28, 28}, .rows = 32, .loss = LOSS_XENT, .labels = true, .exact = true,
+     .gpu_only = true},
+    {"large-zeiler-stochastic", ZEILER("stochpool"), {1, 28, 28}, .rows = 19, .loss = LOSS_XENT, .labels = true,
+     .bytes = true, .gpu_only = true},
+};
+
+const training_mode training_modes[] = {
+    {"gradient", .every_case = true, .gradient_only = true, .rule = RULE_MOMENTUM},
+    {"fused", .every_case = true},
+    {"bucket", .every_case = true, .exchange = EXCHANGE_EAGER},
+    {"plain", .rule = RULE_PLAIN},
+    {"adamw", .rule = RULE_ADAMW},
+    {"adamw-faint", .rule = RULE_ADAMW, .faint = true},
+    {"empty", .empty_steps = true},
+    {"empty-bucket", .exchange = EXCHANGE_EAGER, .empty_steps = true},
+    {"captured", .rule = RULE_ADAMW, .exchange = EXCHANGE_CAPTURED},
+    {"wire", .rule = RULE_PLAIN, .exchange = EXCHANGE_EAGER, .wire_bf16 = true},
+    {"clip", .clip = 0.3f},
+    {"clip-idle", .rule = RULE_PLAIN, .clip = 30},
+    {"clip-bucket", .rule = RULE_ADAMW, .exchange = EXCHANGE_EAGER, .clip = 0.5f},
+    {"clip-wire", .exchange = EXCHANGE_CAPTURED, .wire_bf16 = true, .clip = 0.3f},
+    {"block", .exchange = EXCHANGE_EAGER, .block_momentum = true},
+    {"block-alone", .rule = RULE_PLAIN, .block_momentum = true},
+    {"block-clip", .rule = RULE_ADAMW, .exchange = EXCHANGE_EAGER, .block_momentum = true, .clip = 0.3f},
+};
+/* clang-format on */
+
+const size_t net_case_count = COUNT_OF(net_cases), training_mode_count = COUNT_OF(training_modes);

@@ -1,0 +1,253 @@
+/* The reference's step: gather, activations, dropout, losses, optimisers and block momentum. */
+#include "tests/ops/reference.h"
+
+#include "base/bf16.h"
+#include "base/random.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static int outputs_of(const reference *r) { return shape_units(r->spec.stages[r->spec.stage_count - 1].out); }
+
+reference *reference_create(const plan_spec *spec, arithmetic how, double exchange_factor) {
+  reference *r;
+  TEST_NEW(r, 1);
+  *r = (reference){.spec = *spec, .arithmetic = how, .exchange_factor = exchange_factor};
+  size_t rows = (size_t)(spec->rows > spec->eval_rows ? spec->rows : spec->eval_rows), patch_floats = 0;
+  TEST_NEW(r->stages, (size_t)spec->stage_count);
+  for (int i = 0; i < spec->stage_count; i++) {
+    const stage *s = &spec->stages[i];
+    reference_stage *at = &r->stages[i];
+    size_t values = rows * (size_t)shape_units(s->out), floats = reference_patch_floats(s, (int)rows);
+    at->sources = reference_sources(s);
+    at->offset = r->parameters;
+    TEST_NEW(at->sums, values);
+    TEST_NEW(at->outputs, values);
+    TEST_NEW(at->errors, values);
+    TEST_NEW(at->kept, values);
+    TEST_NEW(at->choices, values);
+    r->parameters += stage_parameters(s);
+    if (floats > patch_floats) patch_floats = floats;
+  }
+  for (int part = 0; part < PART_COUNT; part++) TEST_NEW(r->state[part], r->parameters);
+  TEST_NEW(r->gradient, r->parameters);
+  TEST_NEW(r->block_start, r->parameters);
+  TEST_NEW(r->operands, r->parameters);
+  TEST_NEW(r->patches, patch_floats);
+  TEST_NEW(r->inputs, rows * (size_t)shape_units(spec->stages[0].in));
+  TEST_NEW(r->targets, rows * (size_t)outputs_of(r));
+  return r;
+}
+
+void reference_destroy(reference *r) {
+  for (reference_stage *at = r->stages; at < r->stages + r->spec.stage_count; at++)
+    free(at->sources), free(at->sums), free(at->outputs), free(at->errors), free(at->kept), free(at->choices);
+  for (int part = 0; part < PART_COUNT; part++) free(r->state[part]);
+  free(r->gradient), free(r->block_start), free(r->operands), free(r->patches);
+  free(r->inputs), free(r->targets), free(r->stages), free(r);
+}
+
+static double stored(const reference *r, double value) {
+  return r->arithmetic.bf16 ? bf16_to_float(bf16_from_float((float)value)) : value;
+}
+
+/* The CUDA backend splits a weight into two halves, and there a tie rounds away from zero. */
+static double operand(const reference *r, double weight) {
+  return r->arithmetic.bf16 ? stored(r, weight * (1 + 0x1p-23)) : weight;
+}
+
+static double dropout_factor(const reference *r, const dropout *d, int row, int unit) {
+  if (d->threshold == 0) return 1;
+  if (!r->step) return d->eval_scale;
+  return reference_draw(r, RANDOM_TAG(RANDOM_DROPOUT, d->layer), row, unit) < d->threshold ? 0
+                                                                                           : d->train_scale;
+}
+
+/* ---- Gather ---- */
+
+static double frame_value(const reference *r, const slab *data, int frame, int column) {
+  const gather_spec *g = &r->spec.gather;
+  ptrdiff_t at = (ptrdiff_t)frame * g->frame_width + column;
+  double value = data->frame_type == DT_U8 ? (double)((const uint8_t *)data->frames)[at]
+                                           : ((const float *)data->frames)[at];
+  return g->mean ? (value - g->mean[column]) * g->scale[column] : value;
+}
+
+static double input_value(const reference *r, const slab *data, row_descriptor row, int unit) {
+  const gather_spec *g = &r->spec.gather;
+  int place = unit % g->frame_width, column = g->columns ? g->columns[place] : place;
+  int frame = row.first + unit / g->frame_width, frames = 0;
+  if (unit / g->frame_width < g->context)
+    return frame_value(r, data, frame < row.low ? row.low : frame > row.high ? row.high : frame, column);
+  double sum = 0;
+  for (; frames < NOISE_ESTIMATE_FRAMES && row.low + frames <= row.high; frames++)
+    sum += frame_value(r, data, row.low + frames, column);
+  return sum / frames;
+}
+
+static double target_value(const reference *r, const slab *data, row_descriptor row, int output) {
+  const gather_spec *g = &r->spec.gather;
+  if (data->target_type == DT_I32) {
+    int label = ((const int32_t *)data->targets)[row.target];
+    return outputs_of(r) == 1 ? label : label == output;
+  }
+  double value = ((const float *)data->targets)[(ptrdiff_t)row.target * outputs_of(r) + output];
+  return g->target_mean ? (value - g->target_mean[output]) * g->target_scale[output] : value;
+}
+
+static void gather(reference *r, const slab *data, int64_t first_row) {
+  ptrdiff_t units = shape_units(r->spec.stages[0].in), outputs = outputs_of(r);
+#pragma omp parallel for if (r->rows * units > 1 << 14)
+  for (int row = 0; row < r->rows; row++) {
+    row_descriptor descriptor = data->rows[first_row + row];
+    for (int unit = 0; unit < units; unit++)
+      r->inputs[row * units + unit] = stored(r, input_value(r, data, descriptor, unit) *
+                                                    dropout_factor(r, &r->spec.gather.dropout, row, unit));
+    for (int j = 0; j < outputs; j++) r->targets[row * outputs + j] = target_value(r, data, descriptor, j);
+  }
+}
+
+/* ---- Activations and losses ---- */
+
+static double activated(activation kind, double z) {
+  if (kind == ACTIVATION_SIGMOID) return 1 / (1 + exp(-z));
+  if (kind == ACTIVATION_TANH) return tanh(z);
+  return kind == ACTIVATION_RELU && z < 0 ? 0 : z;
+}
+
+static double activation_slope(activation kind, double z, double margin) {
+  if (kind == ACTIVATION_NONE) return 1;
+  if (kind == ACTIVATION_RELU) return (z > 0) != (fabs(z) < margin);
+  double y = activated(kind, z);
+  return kind == ACTIVATION_SIGMOID ? y * (1 - y) : 1 - y * y;
+}
+
+/* One row's loss. Sets `errors` to its gradient at the outputs y. */
+static double row_loss(const reference *r, const double *y, const double *t, double *errors) {
+  int n = outputs_of(r);
+  double loss = 0, exponentials = 0, mass = 0;
+  for (int j = 0; j < n && r->spec.loss == LOSS_XENT; j++) exponentials += exp(y[j]), mass += t[j];
+  for (int j = 0; j < n; j++) {
+    double miss = y[j] - t[j], sign = (miss > 0) - (miss < 0);
+    switch (r->spec.loss) {
+    case LOSS_MSE: loss += miss * miss / n, errors[j] = 2 * miss / n; break;
+    case LOSS_SSE: loss += miss * miss / 2, errors[j] = miss; break;
+    case LOSS_BPTRAIN: loss += miss * miss, errors[j] = miss; break;
+    case LOSS_MAE:
+      loss += fabs(miss) / n, errors[j] = (fabs(miss) < r->arithmetic.doubt ? -sign : sign) / n;
+      break;
+    case LOSS_BCE:
+      loss -= (t[j] * log(y[j]) + (1 - t[j]) * log(1 - y[j])) / n;
+      errors[j] = ((1 - t[j]) / (1 - y[j]) - t[j] / y[j]) / n;
+      break;
+    case LOSS_XENT:
+      loss -= t[j] * log(exp(y[j]) / exponentials);
+      errors[j] = mass * exp(y[j]) / exponentials - t[j];
+      break;
+    }
+  }
+  return loss;
+}
+
+/* ---- Forward and backward ---- */
+
+static const double *inputs_of(const reference *r, int i) {
+  return i > 0 ? r->stages[i - 1].outputs : r->inputs;
+}
+
+static void stage_forward(reference *r, int i) {
+  const stage *s = &r->spec.stages[i];
+  reference_stage *at = &r->stages[i];
+  ptrdiff_t units = shape_units(s->out);
+  reference_operate(r, i, inputs_of(r, i));
+#pragma omp parallel for if (r->rows * units > 1 << 14)
+  for (int row = 0; row < r->rows; row++)
+    for (int unit = 0; unit < units; unit++) {
+      ptrdiff_t k = row * units + unit;
+      at->kept[k] = dropout_factor(r, &s->dropout, row, unit);
+      at->outputs[k] = activated(s->activation, at->sums[k]) * at->kept[k];
+      if (i < r->spec.stage_count - 1) at->outputs[k] = stored(r, at->outputs[k]);
+    }
+}
+
+double reference_forward(reference *r, const slab *data, int64_t first_row, int rows, const step_args *step) {
+  r->rows = rows;
+  r->step = step;
+#pragma omp parallel for if (r->parameters > 1 << 16)
+  for (size_t k = 0; k < r->parameters; k++) r->operands[k] = operand(r, r->state[PART_WEIGHTS][k]);
+  gather(r, data, first_row);
+  for (int i = 0; i < r->spec.stage_count; i++) stage_forward(r, i);
+  reference_stage *last = &r->stages[r->spec.stage_count - 1];
+  double loss = 0;
+  for (ptrdiff_t k = 0; k < (ptrdiff_t)rows * outputs_of(r); k += outputs_of(r))
+    loss += row_loss(r, last->outputs + k, r->targets + k, last->errors + k);
+  return loss;
+}
+
+void reference_backward(reference *r) {
+  for (size_t k = 0; k < r->parameters; k++) r->gradient[k] = 0;
+  for (int i = r->spec.stage_count - 1; i >= 0; i--) {
+    reference_stage *at = &r->stages[i];
+    size_t values = (size_t)r->rows * (size_t)shape_units(r->spec.stages[i].out);
+    bool last = i == r->spec.stage_count - 1;
+    activation kind = last && r->spec.loss == LOSS_BPTRAIN ? ACTIVATION_NONE : r->spec.stages[i].activation;
+    double margin = r->arithmetic.doubt > 0 ? r->arithmetic.doubt * root_mean_square(at->sums, values) : 0;
+#pragma omp parallel for if (values > 1 << 14)
+    for (size_t k = 0; k < values; k++)
+      at->errors[k] *=
+          (last ? r->step->row_weight : at->kept[k]) * activation_slope(kind, at->sums[k], margin);
+    reference_operate_back(r, i, inputs_of(r, i), i > 0 ? at[-1].errors : NULL);
+  }
+}
+
+/* ---- Updates ---- */
+
+static void update_one(reference *r, size_t k, double gradient, double decay) {
+  const step_args *step = r->step;
+  double *w = &r->state[PART_WEIGHTS][k], *m = &r->state[PART_MOMENT][k],
+         *v = &r->state[PART_SECOND_MOMENT][k];
+  if (r->spec.optimizer.kind == OPTIMIZER_SGD) {
+    *m = step->momentum * *m + gradient + decay * *w;
+    *w -= step->lr * *m;
+    return;
+  }
+  *w *= 1 - step->lr * decay;
+  *m = ADAMW_BETA1 * *m + (1 - ADAMW_BETA1) * gradient;
+  *v = ADAMW_BETA2 * *v + (1 - ADAMW_BETA2) * gradient * gradient;
+  *w -= step->lr * *m * step->adam_first / (sqrt(*v) * step->adam_second + ADAMW_EPSILON);
+}
+
+double reference_step(reference *r, const slab *data, const step_args *step) {
+  double loss = reference_forward(r, data, step->first_row, step->rows, step);
+  reference_backward(r);
+  double scale = r->spec.block_momentum ? 1 : r->exchange_factor, clip = r->spec.optimizer.clip;
+  if (clip > 0) {
+    double norm = scale * root_mean_square(r->gradient, r->parameters) * sqrt((double)r->parameters);
+    scale *= fmin(1, clip / (norm + 1e-6));
+  }
+  for (int i = 0; i < r->spec.stage_count; i++) {
+    const stage *s = &r->spec.stages[i];
+    size_t first = r->stages[i].offset, end = first + stage_parameters(s);
+#pragma omp parallel for if (end - first > 1 << 16)
+    for (size_t k = first; k < end; k++)
+      update_one(r, k, scale * r->gradient[k],
+                 k + (size_t)s->out.channels < end ? r->spec.optimizer.weight_decay : 0);
+  }
+  return loss * r->exchange_factor;
+}
+
+void reference_block_begin(reference *r, double momentum) {
+  for (size_t k = 0; k < r->parameters; k++) {
+    r->state[PART_WEIGHTS][k] += momentum * r->state[PART_BLOCK_DELTA][k];
+    r->block_start[k] = r->state[PART_WEIGHTS][k];
+  }
+}
+
+void reference_block_end(reference *r, double momentum) {
+  double mean = r->exchange_factor / (r->spec.exchange ? r->spec.exchange->ranks : 1);
+  for (size_t k = 0; k < r->parameters; k++) {
+    for (int part = PART_WEIGHTS; part < PART_BLOCK_DELTA; part++) r->state[part][k] *= mean;
+    double *delta = &r->state[PART_BLOCK_DELTA][k];
+    *delta = momentum * *delta + r->state[PART_WEIGHTS][k] - r->block_start[k];
+  }
+}

@@ -1,0 +1,209 @@
+/* Training steps and evaluation, against the reference. */
+#include "tests/ops/harness.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* What rounding may do to a tensor's change, and to a single sum before a close call. */
+static const struct {
+  double tolerance, doubt;
+} limits[PRECISION_COUNT] = {
+    [PRECISION_FP32] = {2e-5, 4e-6}, [PRECISION_TF32] = {6e-3, 2e-3}, [PRECISION_BF16] = {2e-2, 4e-3}};
+
+static const double wire_tolerance = 6e-3;
+static const float block_momentum = 0.6f;
+
+static double tolerance_of(const trial *t) {
+  return fmax(limits[t->of.precision].tolerance, t->spec.wire == DT_BF16 ? wire_tolerance : 0);
+}
+
+static int steps_of(const trial *t) { return t->of.mode->gradient_only ? 1 : TRIAL_ROUND; }
+
+/* Under block momentum each step is a block. */
+static void run_backend(trial *t, float *losses) {
+  const backend *ops = t->of.device->ops;
+  int count = t->spec.block_momentum ? 1 : steps_of(t);
+  for (int first = 0; first < steps_of(t); first += count) {
+    if (t->spec.block_momentum) CHECK(ops->block_begin(t->plan, block_momentum));
+    launch_record record = trial_launch(t, first, count);
+    if (t->spec.block_momentum) CHECK(ops->block_end(t->plan, block_momentum));
+    for (int i = 0; i < count; i++) {
+      losses[first + i] = record.loss[i];
+      if (record.faults[i] == 0) continue;
+      print_error("  step %d reports a fault\n", first + i);
+      losses[first + i] = NAN;
+    }
+  }
+}
+
+typedef struct {
+  reference *reference;
+  double losses[TRIAL_ROUND];
+} expectation;
+
+static expectation run_reference(const trial *t, double doubt) {
+  expectation e = {.reference =
+                       trial_reference(t, &t->start, (arithmetic){t->of.precision == PRECISION_BF16, doubt})};
+  for (int i = 0; i < steps_of(t); i++) {
+    if (t->spec.block_momentum) reference_block_begin(e.reference, block_momentum);
+    e.losses[i] = reference_step(e.reference, &t->host, &t->steps[i]);
+    if (t->spec.block_momentum) reference_block_end(e.reference, block_momentum);
+  }
+  return e;
+}
+
+/* A few biases may sum to almost nothing by chance, so they are measured by their weights' change as well. */
+static double change_of(const comparison *c, const tensor *part) {
+  double squares = 0;
+  for (size_t i = part->first; i < part->first + part->count; i++) {
+    double change = c->want[i] - (c->start ? c->start[i] : 0);
+    squares += change * change;
+  }
+  return sqrt(squares / (double)part->count);
+}
+
+/* Without `doubted` it prints nothing. */
+static bool compare_run(const trial *t, const host_state *got, const float *losses, const expectation *want,
+                        const expectation *doubted) {
+  comparison c = {losses, want->losses, NULL, doubted ? doubted->losses : NULL, tolerance_of(t), 0, !doubted};
+  bool well = compare_tensor(&c, &(tensor){"the steps' losses", 0, (size_t)steps_of(t), 1});
+  for (state_part part = 0; part < PART_COUNT; part++) {
+    if (!plan_has_part(&t->spec, part)) continue;
+    tensor tensors[2 * NET_MAX_LAYERS];
+    int count = trial_tensors(t, part, tensors);
+    c.got = got->parts[part];
+    c.want = want->reference->state[part];
+    c.start = part == PART_WEIGHTS ? t->start.parts[part] : NULL;
+    c.doubted = doubted ? doubted->reference->state[part] : NULL;
+    for (int i = 0; i < count; i++) {
+      c.least_scale = i % 2 ? change_of(&c, &tensors[i - 1]) : 0;
+      well &= compare_tensor(&c, &tensors[i]);
+    }
+  }
+  return well;
+}
+
+static bool plan_has_word(const trial *t) {
+  const char *word = t->of.net->words[t->of.precision], *gpu = t->of.device->name;
+  bool hopper = strstr(gpu, "H100") || strstr(gpu, "H200");
+  if (!word || !hopper || t->spec.update != UPDATE_FUSED) return true;
+  if (strstr(t->of.device->ops->plan_describe(t->plan), word)) return true;
+  print_error("  the plan does not use %s\n", word);
+  return false;
+}
+
+void test_training(void **state) {
+  trial *t = trial_create(*state);
+  trial_plan(t);
+  float losses[TRIAL_ROUND] = {0};
+  run_backend(t, losses);
+  host_state got = trial_export(t);
+  expectation want = run_reference(t, 0);
+  bool well = compare_run(t, &got, losses, &want, NULL);
+  if (!well) {
+    /* Sums stay exact until the weights move, and in tf32 only while they fit its 11 bits. */
+    bool exact = t->of.net->exact && t->of.mode->gradient_only && t->of.precision != PRECISION_TF32;
+    expectation doubted = run_reference(t, exact ? 0 : limits[t->of.precision].doubt);
+    well = compare_run(t, &got, losses, &want, &doubted);
+    if (well) print_message("  it passes only with the allowance for close calls\n");
+    reference_destroy(doubted.reference);
+  }
+  well &= plan_has_word(t);
+  if (!well) trial_describe(t);
+  assert_int_equal(t->fake.halves > 0, t->spec.wire == DT_BF16);
+  reference_destroy(want.reference);
+  host_state_free(&got);
+  trial_destroy(t);
+  assert_true(well);
+}
+
+/* ---- Evaluation ---- */
+
+static evaluation evaluate(trial *t, const slab *data, int first_row, int rows) {
+  evaluation result = {.loss = -1, .wrong = -1};
+  TEST_NEW(result.outputs, (size_t)rows * (size_t)t->net.outputs);
+  TEST_NEW(result.guesses, (size_t)rows);
+  CHECK(t->of.device->ops->evaluate(t->plan, data, first_row, rows, &result));
+  return result;
+}
+
+static void evaluation_free(evaluation *result) { free(result->outputs), free(result->guesses); }
+
+static bool compare_evaluation(const trial *t, const evaluation *got, int first_row, int rows) {
+  reference *r = trial_reference(t, &t->start, (arithmetic){t->of.precision == PRECISION_BF16, 0});
+  size_t width = (size_t)t->net.outputs;
+  double loss = 0, *outputs;
+  TEST_NEW(outputs, (size_t)rows * width);
+  for (int done = 0; done < rows; done += r->rows) {
+    loss += reference_forward(r, &t->host, first_row + done,
+                              rows - done < t->spec.rows ? rows - done : t->spec.rows, NULL);
+    memcpy(outputs + (size_t)done * width, r->stages[t->spec.stage_count - 1].outputs,
+           (size_t)r->rows * width * sizeof *outputs);
+  }
+  double tolerance = tolerance_of(t);
+  bool well = compare_tensor(&(comparison){got->outputs, outputs, .tolerance = tolerance},
+                             &(tensor){"the outputs", 0, (size_t)rows * width, width});
+  well &= compare_tensor(&(comparison){&(float){(float)got->loss}, &loss, .tolerance = tolerance},
+                         &(tensor){"the loss", 0, 1, 1});
+  free(outputs);
+  reference_destroy(r);
+  return well;
+}
+
+static void check_guesses(const trial *t, const evaluation *got, int first_row, int rows) {
+  int wrong = 0;
+  for (int row = 0; row < rows; row++) {
+    const float *y = got->outputs + (ptrdiff_t)row * t->net.outputs;
+    int guess = t->net.outputs == 1 && y[0] > 0.5f;
+    for (int j = 1; j < t->net.outputs; j++)
+      if (y[j] > y[guess]) guess = j;
+    assert_int_equal(got->guesses[row], guess);
+    if (t->of.net->labels)
+      wrong += guess != ((const int32_t *)t->host.targets)[t->host.rows[first_row + row].target];
+  }
+  assert_int_equal(got->wrong, wrong);
+}
+
+/* Ranks share validation block by block, and must come to one rank's figures. */
+static void check_blocks_alone(trial *t, const evaluation *whole, int first_row, int rows) {
+  double loss = 0;
+  for (int done = 0, block = t->spec.eval_rows; done < rows; done += block) {
+    evaluation part = {0};
+    CHECK(t->of.device->ops->evaluate(t->plan, &t->data, first_row + done,
+                                      rows - done < block ? rows - done : block, &part));
+    loss += part.loss;
+  }
+  if (loss != whole->loss) fail_msg("the blocks' losses add up to %.17g, not %.17g", loss, whole->loss);
+}
+
+static void check_without_targets(trial *t, const evaluation *whole, int first_row, int rows) {
+  slab data = t->data;
+  data.targets = NULL;
+  t->spec.update = UPDATE_NONE;
+  t->spec.rows = 0;
+  trial_plan(t);
+  evaluation got = evaluate(t, &data, first_row, rows);
+  assert_true(got.loss == 0 && got.wrong == 0);
+  assert_memory_equal(got.guesses, whole->guesses, (size_t)rows * sizeof *got.guesses);
+  for (int i = 0; i < rows * t->net.outputs; i++)
+    if (got.outputs[i] != whole->outputs[i])
+      fail_msg("output %d is %g, not %g", i, got.outputs[i], whole->outputs[i]);
+  evaluation_free(&got);
+}
+
+void test_evaluation(void **state) {
+  trial *t = trial_create(*state);
+  trial_plan(t);
+  int first_row = 1, rows = t->row_count - first_row;
+  evaluation got = evaluate(t, &t->data, first_row, rows);
+  if (!compare_evaluation(t, &got, first_row, rows)) {
+    trial_describe(t);
+    fail();
+  }
+  check_guesses(t, &got, first_row, rows);
+  check_blocks_alone(t, &got, first_row, rows);
+  check_without_targets(t, &got, first_row, rows);
+  evaluation_free(&got);
+  trial_destroy(t);
+}
