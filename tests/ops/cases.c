@@ -7,6 +7,12 @@
 #define ZEILER_BLOCK(pool) "conv:64,k=5,pad=2 relu " pool ":3,stride=2 "
 #define ZEILER(pool) ZEILER_BLOCK(pool) ZEILER_BLOCK(pool) ZEILER_BLOCK(pool) "flatten dense:10"
 
+/* A GPU takes a small net through one kernel if it starts with a convolution. This keeps one on the layers'.
+ */
+#define BY_LAYERS "avgpool:1 "
+#define CONV_PATH(in_bf16) .words = {"conv-unfolded", "conv-unfolded", in_bf16}, .gpu_only = true
+#define SMALL_NET_PATH .words = {"small-net", "small-net", "small-net"}
+
 /* clang-format off */
 const net_case net_cases[] = {
     /* Dense stages, activations and dropout. */
@@ -60,10 +66,35 @@ const net_case net_cases[] = {
     {"pool-stochastic-large", "conv:11,k=2 relu stochpool:5x4,stride=3x2,pad=2 dense:4", {2, 11, 9}, .rows = 5},
     {"pool-last", "conv:4,k=3 tanh avgpool:4", {2, 6, 6}, .rows = 7, .loss = LOSS_XENT, .labels = true},
 
+    /* A GPU's convolution and pooling layers. */
+    {"conv-layer-thin", BY_LAYERS "conv:70,k=5x4,stride=2x1,pad=2x1 tanh dropout:0.2 dense:4", {3, 13, 11}, .rows = 9,
+     CONV_PATH("conv-thin")},
+    {"conv-layer-strided", BY_LAYERS "conv:5,k=2 tanh dropout:0.2 conv:9,k=3x2,stride=2x3,pad=1x0 sigmoid dense:4",
+     {9, 9, 12}, .rows = 7, .every_mode = true, CONV_PATH("conv-implicit")},
+    {"conv-layer-gaps", BY_LAYERS "conv:4,k=1 conv:6,k=2,stride=3 conv:3,k=2x3,pad=3x4 tanh dense:3", {1, 10, 9},
+     .rows = 5, CONV_PATH("conv-implicit")},
+    {"conv-layer-channels", "conv:150,k=1 tanh conv:100,k=3,pad=1 tanh conv:67,k=5x4 tanh conv:40,k=1 dense:3",
+     {19, 5, 4}, .rows = 23, CONV_PATH("conv-implicit")},
+    {"conv-layer-tiles", "conv:72,k=3,pad=1 tanh conv:24,k=3 tanh avgpool:8 dense:3", {2, 37, 35}, .rows = 45,
+     CONV_PATH("conv-implicit")},
+    {"conv-layer-long-lines", BY_LAYERS "conv:8,k=1 conv:8,k=3 tanh avgpool:2x16 dense:3", {1, 4, 290}, .rows = 3,
+     CONV_PATH("conv-implicit")},
+    {"conv-layer-batches", "conv:8,k=1 conv:2,k=16,pad=8 tanh avgpool:8 dense:3", {1, 63, 63}, .rows = 17,
+     CONV_PATH("conv-unfolded")},
+    {"pool-layer-max", BY_LAYERS "conv:6,k=2 relu dropout:0.5 maxpool:3x2,stride=2 conv:9,k=2 maxpool:2,stride=1,pad=1 dense:4",
+     {1, 11, 12}, .rows = 7, .exact = true, CONV_PATH("conv-implicit")},
+    {"pool-layer-stochastic", BY_LAYERS "conv:11,k=2 stochpool:5x4,stride=3x2,pad=2 tanh dropout:0.2 dense:4", {2, 11, 9},
+     .rows = 5, CONV_PATH("conv-thin")},
+    {"pool-layer-wide", "conv:70,k=1 maxpool:17x16 dense:4", {2, 17, 16}, .rows = 5, .exact = true,
+     .words = {"pool-wide", "pool-wide", "pool-wide"}},
+
     /* Whole nets. */
+    {"net-small-rounds", "conv:5,k=3 tanh dropout:0.2 avgpool:2 conv:9,k=2,pad=1 tanh dense:70 tanh dense:3", {2, 8, 9},
+     .rows = 300, .gpu_only = true, SMALL_NET_PATH},
     {"net-small-cnn", "conv:6,k=3,pad=1 tanh avgpool:2 conv:10,k=3 tanh dropout:0.2 dense:21 tanh dense:10", {1, 12, 10},
-     .rows = 11, .loss = LOSS_XENT, .labels = true, .bytes = true, .every_mode = true},
-    {"net-lenet", LENET, {1, 28, 28}, .rows = 50, .loss = LOSS_SSE, .rule = RULE_PLAIN, .labels = true, .bytes = true},
+     .rows = 11, .loss = LOSS_XENT, .labels = true, .bytes = true, .every_mode = true, SMALL_NET_PATH},
+    {"net-lenet", LENET, {1, 28, 28}, .rows = 50, .loss = LOSS_SSE, .rule = RULE_PLAIN, .labels = true, .bytes = true,
+     SMALL_NET_PATH},
     {"net-mlp", "dense:1000 sigmoid dense:10 sigmoid", {784}, .rows = 100, .loss = LOSS_SSE, .rule = RULE_PLAIN,
      .labels = true, .bytes = true, .gpu_only = true},
 

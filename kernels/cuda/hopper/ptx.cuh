@@ -93,9 +93,10 @@ __device__ inline void prefetch_map(const CUtensorMap &map) {
  */
 template <bool TURNED>
 __device__ uint64_t describe_operand(const void *boxes, int slice) {
-  const uint64_t start = shared_address(boxes) + slice * (TURNED ? 16 * BOX * 2 : 16 * 2);
-  const uint64_t to_next_box = BOX_BYTES, to_next_eight_rows = SWIZZLE_BYTES, swizzle_128 = 1;
-  return (start & 0x3FFFF) >> 4 | to_next_box >> 4 << 16 | to_next_eight_rows >> 4 << 32 | swizzle_128 << 62;
+  const uint32_t start = shared_address(boxes) & 0x3FFFF, to_next_slice = TURNED ? 16 * BOX * 2 : 16 * 2;
+  const uint32_t to_next_box = BOX_BYTES, to_next_eight_rows = SWIZZLE_BYTES, swizzle_128 = 1;
+  const uint32_t low = (start >> 4) + slice * (to_next_slice >> 4) + (to_next_box >> 4 << 16);
+  return uint64_t(to_next_eight_rows >> 4 | swizzle_128 << 30) << 32 | low;
 }
 
 __device__ inline void warpgroup_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
