@@ -79,6 +79,10 @@ static void count_cell(FILE *page, uint64_t count) {
   fprintf(page, "<td>%s</td>", text_from_count(count, text));
 }
 
+static void start_table(FILE *page, const char *kind) {
+  fprintf(page, "<div class='scroll'><table class='%s'>", kind);
+}
+
 static void print_name(FILE *page, const run_record *run) {
   chart_draw_swatch(page, run);
   print_text(page, run->folder);
@@ -94,7 +98,8 @@ static double total_seconds(const run_record *run) {
 }
 
 static void print_ranking(FILE *page, const run_record *runs, int count) {
-  fputs("<div class='scroll'><table><tr><th class='text'>run</th><th>epochs</th><th>best epoch</th>"
+  start_table(page, "ranking");
+  fputs("<tr><th class='text'>run</th><th>epochs</th><th>best epoch</th>"
         "<th>validation loss</th><th>validation error</th><th>training loss</th><th>time</th></tr>\n",
         page);
   for (const run_record *run = runs; run < runs + count; run++) {
@@ -154,7 +159,9 @@ static dt_status print_setting(FILE *page, const config_key *key, const run_reco
 }
 
 static dt_status print_settings(FILE *page, const run_record *runs, int count) {
-  fputs("<h2>Settings</h2>\n<div class='scroll'><table><tr><th class='text'>key</th>", page);
+  fputs("<h2>Settings</h2>\n", page);
+  start_table(page, "settings");
+  fputs("<tr><th class='text'>key</th>", page);
   for (int i = 0; i < count; i++) {
     fputs("<th class='text'>", page);
     print_name(page, &runs[i]);
@@ -168,10 +175,6 @@ static dt_status print_settings(FILE *page, const run_record *runs, int count) {
 }
 
 /* ---- Each run ---- */
-
-static void start_table(FILE *page, const char *kind) {
-  fprintf(page, "<div class='scroll'><table class='%s'>", kind);
-}
 
 static void print_layers(FILE *page, const run_record *run) {
   const net *n = &run->net;
@@ -231,7 +234,7 @@ static double confusion_at(const json_t *matrix, size_t truth, size_t guess) {
 
 /* A cell's shade grows with the root of its share of the row, so that small errors still show. */
 static void print_confusion_matrix(FILE *page, const json_t *matrix, size_t classes) {
-  fputs("<caption>Validation rows by class (down) and last guess (across)</caption>\n<tr><th></th>", page);
+  fputs("<caption>Confusion: class down, last guess across</caption>\n<tr><th></th>", page);
   for (size_t guess = 0; guess < classes; guess++) fprintf(page, "<th>%zu</th>", guess);
   for (size_t truth = 0; truth < classes; truth++) {
     double rows = 0;
