@@ -60,8 +60,8 @@ static dt_status score_waveforms(const waveform *clean, const waveform *test, in
   DT_TRY_GOTO(stft_create(rate, &transform));
   int64_t frames = stft_frames(&transform, clean->count), cells = frames * transform.bins;
   DT_TRY_GOTO(DT_NEW(spectra, 2 * (size_t)cells));
-  stft_analyse(&transform, clean->samples, frames, spectra);
-  stft_analyse(&transform, test->samples, frames, spectra + cells);
+  DT_TRY_GOTO(stft_analyse(&transform, clean->samples, frames, spectra));
+  DT_TRY_GOTO(stft_analyse(&transform, test->samples, frames, spectra + cells));
   result->lsd = spectral_distance(spectra, spectra + cells, frames, transform.bins);
   result->seg_snr = segmental_snr(clean->samples, test->samples, frames, transform.hop);
   result->si_sdr = si_sdr(clean->samples, test->samples, clean->count);
@@ -75,8 +75,8 @@ done:
 static dt_status load_pair(const char *clean_path, const char *test_path, int *rate, waveform *clean,
                            waveform *test) {
   DT_TRY(waveform_load(clean_path, rate, clean, NULL));
-  if (*rate < 1000 || *rate > 384000)
-    return DT_FAIL(DT_BAD_INPUT, "%s has a rate of %d Hz. Save it at one from 1 to 384 kHz.", clean_path,
+  if (*rate < 1000 || *rate > 192000)
+    return DT_FAIL(DT_BAD_INPUT, "%s has a rate of %d Hz. Save it at one from 1 to 192 kHz.", clean_path,
                    *rate);
   DT_TRY(waveform_load(test_path, rate, test, NULL));
   if (!waveform_lengths_agree(clean->count, test->count, *rate))

@@ -1,7 +1,6 @@
-/* Short-time spectra and their inverse, as matrix products.
+/* Short-time spectra and their inverse, each as one matrix product.
  *
- * Frames overlap by half, so a signal is a matrix with a hop in each row, and frame t is rows t and t + 1.
- * Neither direction then copies a frame: each is one product for a frame's first half and one for its second.
+ * The product is in double precision: a feature is a logarithm, which would show fp32's error in a weak bin.
  */
 #pragma once
 
@@ -9,12 +8,13 @@
 #include "kernels/mix.h"
 
 typedef struct {
-  int hop, bins;    /* a frame is two hops */
-  float *analysis;  /* [2 hop][bins][2]: the window times the Fourier basis */
-  float *synthesis; /* the same shape: the inverse basis times the window, over the summed squared window */
+  int hop, bins;  /* a frame is two hops */
+  double *window; /* [2 hop] */
+  double *basis;  /* [2 hop][bins][2]: exp(-2 pi i n k / points) */
 } stft;
 
-/* The transform of the features: 16 ms hops, a symmetric Hamming window, samples on the 16-bit scale. */
+/* The transform of the features: 16 ms hops, a symmetric Hamming window, samples on the 16-bit scale. Free it
+ * even on failure. */
 static inline int stft_hop(int rate) { return rate * 16 / 1000; }
 static inline int stft_bins(int rate) { return stft_hop(rate) + 1; }
 dt_status stft_create(int rate, stft *out);
@@ -32,8 +32,9 @@ static inline int64_t stft_frames(const stft *transform, int64_t samples) {
   return samples < transform->hop ? 0 : samples / transform->hop - 1;
 }
 
-/* From frames + 1 hops to [frames][bins]. */
-void stft_analyse(const stft *transform, const float *samples, int64_t frames, phasor *spectra);
+/* From frames + 1 hops to [frames][bins]. Any thread. */
+dt_status stft_analyse(const stft *transform, const float *samples, int64_t frames, phasor *spectra);
 
-/* Adds [frames][bins] into frames + 1 hops. A hop is complete once both of its frames have been added. */
-void stft_synthesise(const stft *transform, const phasor *spectra, int64_t frames, float *samples);
+/* Adds [frames][bins] into frames + 1 hops, windowed again and divided by the summed squared window. A hop is
+ * complete once both of its frames have been added. */
+dt_status stft_synthesise(const stft *transform, const phasor *spectra, int64_t frames, float *samples);

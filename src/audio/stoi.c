@@ -27,16 +27,14 @@ static int64_t count_frames(const waveform *wave) {
   return wave->count > FRAME ? (wave->count - 1) / HOP - 1 : 0;
 }
 
-static double frame_energy(const float *samples, const float *window) {
+static double frame_energy(const float *samples, const double *window) {
   double sum = 0;
-  for (int n = 0; n < FRAME; n++) sum += (double)(samples[n] * window[n]) * (samples[n] * window[n]);
+  for (int n = 0; n < FRAME; n++) sum += (samples[n] * window[n]) * (samples[n] * window[n]);
   return sum;
 }
 
 /* Joins the frames in which the clean signal is within 40 dB of its loudest. */
-static dt_status remove_silence(const stft *transform, side sides[2]) {
-  float window[FRAME]; /* the basis of bin 0 */
-  for (size_t n = 0; n < FRAME; n++) window[n] = transform->analysis[n * 2 * (size_t)transform->bins];
+static dt_status remove_silence(const double *window, side sides[2]) {
   const float *clean = sides[0].whole.samples;
   int64_t frames = count_frames(&sides[0].whole);
   double loudest = 0;
@@ -46,7 +44,7 @@ static dt_status remove_silence(const stft *transform, side sides[2]) {
     for (side *s = sides; s < sides + 2; s++) {
       DT_TRY(waveform_extend(&s->speech, s->speech.count ? HOP : FRAME));
       float *end = s->speech.samples + s->speech.count - FRAME;
-      for (int n = 0; n < FRAME; n++) end[n] += window[n] * s->whole.samples[t * HOP + n];
+      for (int n = 0; n < FRAME; n++) end[n] += (float)window[n] * s->whole.samples[t * HOP + n];
     }
   }
   return DT_OK;
@@ -61,7 +59,7 @@ static dt_status find_envelopes(const stft *transform, int64_t frames, side *s) 
   phasor *spectra;
   DT_TRY(DT_NEW(s->envelopes, (size_t)(BANDS * frames)));
   DT_TRY(DT_NEW(spectra, (size_t)(frames * transform->bins)));
-  stft_analyse(transform, s->speech.samples, frames, spectra);
+  dt_status status = stft_analyse(transform, s->speech.samples, frames, spectra);
   for (int band = 0; band < BANDS; band++) {
     int low = band_edge(band), high = band_edge(band + 1);
     for (int64_t t = 0; t < frames; t++) {
@@ -71,7 +69,7 @@ static dt_status find_envelopes(const stft *transform, int64_t frames, side *s) 
     }
   }
   free(spectra);
-  return DT_OK;
+  return status;
 }
 
 /* The tested envelope is scaled to the clean one's energy, and its distortion limited to 15 dB above it. */
@@ -110,7 +108,7 @@ dt_status score_stoi(const waveform *clean, const waveform *test, int rate, doub
   DT_TRY_GOTO(stft_create_hann(HOP, POINTS, &transform));
   DT_TRY_GOTO(waveform_resample(clean, rate, RATE, &sides[0].whole));
   DT_TRY_GOTO(waveform_resample(test, rate, RATE, &sides[1].whole));
-  DT_TRY_GOTO(remove_silence(&transform, sides));
+  DT_TRY_GOTO(remove_silence(transform.window, sides));
   int64_t frames = count_frames(&sides[0].speech);
   if (frames < SEGMENT) goto done;
   DT_TRY_GOTO(find_envelopes(&transform, frames, &sides[0]));

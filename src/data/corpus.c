@@ -110,15 +110,16 @@ static dt_status store(const builder *b, const waveform *wave, int64_t first) {
   phasor *spectra;
   DT_TRY(DT_NEW(spectra, (size_t)BLOCK * (size_t)c->bins));
   dt_status status = DT_OK;
-  for (int64_t at = 0; at < frames && status == DT_OK; at += BLOCK) {
+  for (int64_t at = 0; at < frames; at += BLOCK) {
     int64_t count = min64(frames - at, BLOCK);
-    stft_analyse(&b->transform, wave->samples + at * b->transform.hop, count, spectra);
+    DT_TRY_GOTO(stft_analyse(&b->transform, wave->samples + at * b->transform.hop, count, spectra));
     for (int64_t t = 0; t < count; t++)
       b->powers[first + at + t] =
           (float)(2 * waveform_power(&spectra[t * c->bins].real, 2 * (int64_t)c->bins));
-    status = c->device->ops->copy(c->device, c->bank + (first + at) * c->bins, spectra,
-                                  (size_t)(count * c->bins) * sizeof *spectra, NULL);
+    DT_TRY_GOTO(c->device->ops->copy(c->device, c->bank + (first + at) * c->bins, spectra,
+                                     (size_t)(count * c->bins) * sizeof *spectra, NULL));
   }
+done:
   free(spectra);
   return status;
 }

@@ -111,9 +111,9 @@ static dt_status save_sentence(preparation *p) {
   int64_t frames = stft_frames(&p->transform, p->clean.count), cells = frames * p->transform.bins;
   phasor *spectra;
   DT_TRY(DT_NEW(spectra, 2 * (size_t)cells));
-  stft_analyse(&p->transform, p->clean.samples, frames, spectra);
-  stft_analyse(&p->transform, p->noisy.samples, frames, spectra + cells);
-  dt_status status = save_frames(p, spectra, spectra + cells, frames);
+  dt_status status = stft_analyse(&p->transform, p->clean.samples, frames, spectra);
+  if (status == DT_OK) status = stft_analyse(&p->transform, p->noisy.samples, frames, spectra + cells);
+  if (status == DT_OK) status = save_frames(p, spectra, spectra + cells, frames);
   free(spectra);
   return status;
 }

@@ -78,14 +78,15 @@ static int32_t feature_row(const block *b, int64_t frame) {
   return (int32_t)(NOISE_ESTIMATE_FRAMES + frame - b->first);
 }
 
-static void make_features(enhancer *self, enhancer_channel *channel, const block *b) {
+static dt_status make_features(enhancer *self, enhancer_channel *channel, const block *b) {
   int64_t bins = self->transform.bins;
   size_t head_bytes = NOISE_ESTIMATE_FRAMES * (size_t)bins * sizeof(float);
-  stft_analyse(&self->transform, channel->input.samples, b->end - b->first, self->spectra);
+  DT_TRY(stft_analyse(&self->transform, channel->input.samples, b->end - b->first, self->spectra));
   float *features = self->features + NOISE_ESTIMATE_FRAMES * bins;
   for (int64_t i = 0; i < (b->end - b->first) * bins; i++) features[i] = phasor_log_power(self->spectra[i]);
   if (b->from < 0) memcpy(channel->head, self->features + feature_row(b, 0) * bins, head_bytes);
   memcpy(self->features, channel->head, head_bytes);
+  return DT_OK;
 }
 
 static dt_status run_net(enhancer *self, const block *b) {
@@ -102,8 +103,11 @@ static dt_status run_net(enhancer *self, const block *b) {
 /* What a cell is multiplied by, from its feature and the net's output for it. */
 static float cell_gain(const model *m, int bin, float feature, float output) {
   if (m->audio.target == AUDIO_TARGET_MASK) return fminf(fmaxf(output, 0), 1);
-  if (m->audio.variance_gain > 0 && m->target_norm.mean)
-    output = m->target_norm.mean[bin] + m->audio.variance_gain * (output - m->target_norm.mean[bin]);
+  if (m->audio.variance_gain > 0 && m->target_norm.mean) {
+    /* Equalisation lifts no cell above the noisy one: on a strong peak it would add many decibels. */
+    float mean = m->target_norm.mean[bin];
+    output = fminf(mean + m->audio.variance_gain * (output - mean), fmaxf(output, feature));
+  }
   const float loudest = 40; /* well above full scale, and far from overflow */
   return expf((fminf(output, loudest) - feature) / 2);
 }
@@ -128,7 +132,7 @@ static dt_status resynthesise(const enhancer *self, enhancer_channel *channel, c
   DT_TRY(waveform_extend(output, (b->count + 1) * hop));
   float *samples = output->samples + start;
   memcpy(samples, channel->overlap, (size_t)hop * sizeof *samples);
-  stft_synthesise(&self->transform, spectra, b->count, samples);
+  DT_TRY(stft_synthesise(&self->transform, spectra, b->count, samples));
   memcpy(channel->overlap, samples + b->count * hop, (size_t)hop * sizeof *samples);
   output->count -= hop;
   if (b->from < 0) { /* hop -1 was padding */
@@ -146,7 +150,7 @@ static dt_status enhance_block(enhancer *self, enhancer_channel *channel, int64_
       .first = channel->first_hop, .from = channel->next, .count = min64(BLOCK_FRAMES, end - channel->next)};
   b.end = min64(end, b.from + b.count + rule->context - 1 - rule->offset);
   b.last_whole = min64(last_whole, b.end - 1);
-  make_features(self, channel, &b);
+  DT_TRY(make_features(self, channel, &b));
   DT_TRY(run_net(self, &b));
   phasor *spectra = self->spectra + (b.from - b.first) * self->transform.bins;
   if (channel->plot) plot_add(channel->plot, PLOT_BEFORE, spectra, b.count);

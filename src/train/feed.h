@@ -33,5 +33,8 @@ struct feed {
 /* From train_x and the keys beside it. Close `*out` if it is set, on failure too. */
 dt_status feed_open_files(const config *settings, const hardware *hw, row_rule rule, feed **out);
 
+/* From `clean`, with `noise` or `noisy`. Settles the keys whose defaults are different for audio. */
+dt_status feed_open_audio(config *settings, const hardware *hw, row_rule rule, feed **out);
+
 /* Random rows of input_shape, for `bench`. */
 dt_status feed_open_random(const config *settings, row_rule rule, feed **out);

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/integer.h"
 #include "base/log.h"
+#include "src/model/variance.h"
 #include "src/train/trainer.h"
 #include "src/train/validation.h"
 
@@ -203,6 +204,7 @@ static dt_status validate(trainer *t, epoch_metrics *metrics) {
   if (!isfinite(figures.loss)) return fail_diverged(t, "validation loss", at->step);
   metrics->valid_loss = figures.loss;
   metrics->valid_error = figures.error;
+  DT_TRY(variance_measure(t->job.model, t->job.hardware->ranks, t->job.hardware->device, t->plan, t->valid));
 
   if (t->job.settings->schedule == SCHEDULE_NEWBOB && at->best_epoch > 0 &&
       at->step > t->job.settings->warmup)

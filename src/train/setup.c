@@ -91,6 +91,8 @@ static dt_status open_feed(setup *self) {
     SETTLE_UNLESS_GIVEN(settings, layout, LAYOUT_CHW);
     return feed_open_random(settings, self->model.rule, &self->feed);
   }
+  if (settings->clean || settings->noise || settings->noisy)
+    return feed_open_audio(settings, self->hardware, self->model.rule, &self->feed);
   if (settings->command == COMMAND_BENCH && !settings->train_x)
     return DT_FAIL(DT_BAD_INPUT,
                    "there are no rows to time. Give train_x and train_y, or input_shape (such as 784 "
