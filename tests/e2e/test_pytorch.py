@@ -1,0 +1,176 @@
+"""dtrain against PyTorch in double precision: whole runs, gradients over a sweep of shapes, and saved models."""
+
+import numpy as np
+import pytest
+
+from files import distance, read_metadata, read_metrics, read_safetensors, write_npy, write_safetensors
+
+torch = pytest.importorskip("torch")
+nn, functional = torch.nn, torch.nn.functional
+torch.set_num_threads(1)
+
+ACTIVATIONS = {"sigmoid": nn.Sigmoid, "tanh": nn.Tanh, "relu": nn.ReLU}
+LOSSES = {
+    "mse": functional.mse_loss,
+    "mae": functional.l1_loss,
+    "bce": functional.binary_cross_entropy,
+    "xent": functional.cross_entropy,
+    "sse": lambda outputs, targets: (outputs - targets).square().sum() / 2 / len(outputs),
+}
+OPTIMIZERS = {
+    "sgd": {"optimizer": "sgd", "lr": 0.2},
+    "momentum": {"optimizer": "sgd", "lr": 0.1, "momentum": 0.9, "weight_decay": 0.02},
+    "adamw": {"optimizer": "adamw", "lr": 0.01, "weight_decay": 0.1},
+}
+
+
+def train(dtrain, device, model, inputs, targets, **keys):
+    """Trains from the model's weights with the rows in order, and returns the saved model's path."""
+    folder = dtrain.folder
+    dtrain(
+        "train",
+        train_x=write_npy(folder / "x.npy", inputs),
+        train_y=write_npy(folder / "y.npy", targets),
+        init=write_safetensors(folder / "start.safetensors", weights_of(model, np.float32)),
+        out="run",
+        shuffle=False,
+        precision="fp32",
+        device=device,
+        threads=1,
+        **keys,
+    )
+    return folder / "run" / "model.safetensors"
+
+
+def weights_of(model, dtype=np.float64):
+    return {name: tensor.numpy().astype(dtype) for name, tensor in model.state_dict().items()}
+
+
+def as_tensor(array):
+    tensor = torch.from_numpy(array)
+    return tensor.double() if tensor.is_floating_point() else tensor
+
+
+def train_in_pytorch(model, inputs, targets, *, loss, bunch, epochs, optimizer, weight_decay=0, clip=0, **rates):
+    """Returns each step's loss."""
+    groups = [
+        {"params": [p for p in model.parameters() if p.dim() > 1], "weight_decay": weight_decay},
+        {"params": [p for p in model.parameters() if p.dim() == 1], "weight_decay": 0},
+    ]
+    stepper = {"sgd": torch.optim.SGD, "adamw": torch.optim.AdamW}[optimizer](groups, **rates)
+    losses = []
+    for x, y in list(zip(as_tensor(inputs).split(bunch), as_tensor(targets).split(bunch))) * epochs:
+        stepper.zero_grad()
+        value = LOSSES[loss](model(x), y)
+        value.backward()
+        if clip:
+            nn.utils.clip_grad_norm_(model.parameters(), clip)
+        stepper.step()
+        losses.append(value.item())
+    return losses
+
+
+def assert_same_outputs(dtrain, device, model, saved, inputs):
+    """The saved file loads strictly into the PyTorch model, which then predicts what dtrain does."""
+    model.load_state_dict(pytest.importorskip("safetensors.torch").load_file(saved), strict=True)
+    dtrain("predict", saved, "x.npy", "outputs.npy", device=device, threads=1)
+    want = model.eval()(as_tensor(inputs)).detach().numpy()
+    assert distance({"y": np.load(dtrain.folder / "outputs.npy")}, {"y": want}) < 1e-5
+
+
+def dense_problem(loss):
+    """75 rows: four bunches of 16 and a short one, so that four epochs are 20 steps."""
+    torch.manual_seed(1)
+    random = np.random.default_rng(1)
+    net = "dense:33 tanh dense:17 relu dense:7"
+    layers = [nn.Linear(21, 33), nn.Tanh(), nn.Linear(33, 17), nn.ReLU(), nn.Linear(17, 7)]
+    if loss in ("bce", "sse"):
+        net, layers = f"{net} sigmoid", [*layers, nn.Sigmoid()]
+    inputs = random.standard_normal((75, 21), np.float32)
+    targets = random.integers(7, size=75) if loss == "xent" else random.random((75, 7), np.float32)
+    return net, nn.Sequential(*layers).double(), inputs, targets
+
+
+def assert_same_run(dtrain, device, loss, **keys):
+    net, model, inputs, targets = dense_problem(loss)
+    keys |= {"loss": loss, "bunch": 16, "epochs": 4}
+    start = weights_of(model)
+    saved = train(dtrain, device, model, inputs, targets, net=net, log_every=1, **keys)
+    losses = train_in_pytorch(model, inputs, targets, **keys)
+    assert len(losses) == 20
+    assert distance(start, weights_of(model)) > 1e-2, "the steps are too small to tell anything"
+    assert distance(saved, weights_of(model)) < 1e-4
+    steps = read_metrics(saved.parent, "step")
+    np.testing.assert_allclose([step["train_loss"] for step in steps], losses, rtol=1e-4)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_twenty_steps(dtrain, device, optimizer, loss):
+    assert_same_run(dtrain, device, loss, **OPTIMIZERS[optimizer])
+
+
+@pytest.mark.parametrize("optimizer", ["momentum", "adamw"])
+def test_twenty_clipped_steps(dtrain, device, optimizer):
+    assert_same_run(dtrain, device, "xent", clip=0.3, **OPTIMIZERS[optimizer])
+
+
+def test_saved_model_loads_into_sequential(dtrain, device):
+    _, _, inputs, targets = dense_problem("xent")
+    model = nn.Sequential(nn.Dropout(0.1), nn.Linear(21, 33), nn.ReLU(), nn.Dropout(0.5), nn.Linear(33, 7)).double()
+    net = "dropout:0.1 dense:33 relu dropout:0.5 dense:7"
+    saved = train(dtrain, device, model, inputs, targets, net=net, bunch=16, epochs=4, lr=0.1)
+    assert_same_outputs(dtrain, device, model, saved, inputs)
+
+
+def random_window(random, image, is_pool):
+    """A window that fits the image and never lies wholly in its padding, as dtrain's options and as PyTorch's."""
+    size = [int(random.integers(1, min(side, 5) + 1)) for side in image]
+    stride = [int(random.choice([1, 1, 2, 3])) for _ in image]
+    pad = [int(random.integers(k // 2 + 1 if is_pool else k)) for k in size]
+    return "{}x{},stride={}x{},pad={}x{}".format(*size, *stride, *pad), (size, stride, pad)
+
+
+def random_net(random, shape):
+    """One to three rounds of convolution, activation and pool, the last two each left out at times."""
+    words, layers = [], []
+
+    def image():
+        return nn.Sequential(*layers)(torch.zeros(1, *shape)).shape[1:]
+
+    for _ in range(random.integers(1, 4)):
+        maps = int(random.choice([1, 3, 6, 8, 13, 32, 64]))
+        text, window = random_window(random, image()[1:], is_pool=False)
+        words.append(f"conv:{maps},k={text}")
+        layers.append(nn.Conv2d(image()[0], maps, *window))
+        if name := random.choice(["", *ACTIVATIONS]):
+            words.append(name)
+            layers.append(ACTIVATIONS[name]())
+        if name := random.choice(["", "avgpool", "maxpool"]):
+            text, window = random_window(random, image()[1:], is_pool=True)
+            words.append(f"{name}:{text}")
+            layers.append({"avgpool": nn.AvgPool2d, "maxpool": nn.MaxPool2d}[name](*window))
+    return " ".join([*words, "flatten dense:5"]), nn.Sequential(*layers, nn.Flatten(), nn.Linear(image().numel(), 5))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_convolutional_sweep(dtrain, device, seed):
+    torch.manual_seed(seed)
+    random = np.random.default_rng(seed)
+    rows, shape = int(random.integers(1, 12)), (int(random.choice([1, 2, 3, 5])), *random.integers(9, 30, 2).tolist())
+    net, model = random_net(random, shape)
+    inputs, targets = random.standard_normal((rows, *shape), np.float32), random.random((rows, 5), np.float32)
+    start = weights_of(model.double())
+
+    # One step this long leaves the gradient in the weights' change, clear of their own rounding.
+    rate = 1024
+    saved = train(dtrain, device, model, inputs, targets, net=net, loss="sse", bunch=rows, epochs=1, lr=rate)
+    LOSSES["sse"](model(as_tensor(inputs)), as_tensor(targets)).backward()
+    stepped = read_safetensors(saved)
+    for name, parameter in model.named_parameters():
+        gradient = (start[name] - stepped[name]) / rate
+        assert distance({name: gradient}, {name: parameter.grad.numpy()}) < 1e-4, f"{name} of {net} on {shape}"
+
+    # That step saturates the net, so outputs are compared at the start.
+    write_safetensors(saved, weights_of(model, np.float32), read_metadata(saved))
+    assert_same_outputs(dtrain, device, model, saved, inputs)
