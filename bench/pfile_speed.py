@@ -16,6 +16,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+
 from workloads import LR, MAIN
 
 BINS = 257

@@ -5,8 +5,9 @@ import re
 
 import numpy as np
 import pytest
+
 from bptrain_rules import Trainer, largest_difference, read_wts
-from files import read_pfile, write_pfile, write_sparse_pfile
+from files import read_metrics, read_pfile, write_pfile, write_sparse_pfile
 from launcher import PROGRAM, ROOT
 from usage import measure
 
@@ -50,7 +51,7 @@ def test_the_rules_in_numpy_reproduce_it_too(tmp_path, test_data, name):
 
 @pytest.mark.parametrize("name", ["2016", "2017-cv-dropout", "2019"])
 def test_the_log_has_the_same_lines(dtrain, tmp_path, test_data, name):
-    dtrain("bptrain", **recorded(test_data, tmp_path, name), device="cpu")
+    dtrain("bptrain", **recorded(test_data, tmp_path, name), device="cpu", threads=1)
     ours, theirs = ((tmp_path / f"{log}.log").read_text().splitlines() for log in ("out", name))
     # The 2019 build prints rubbish for the drop rates.
     varying = ("outwts_file", "log_file", "Total cost time", "visible_omit", "hid_omit")
@@ -106,6 +107,7 @@ def job(folder, lengths=(40, 25, 61, 33, 30), *, width=6, outputs=4, hidden=(9, 
         "weightcost": 0.001,
         "init_randem_seed": 11,
         "device": "cpu",
+        "threads": 1,
         **keys,
     }
 
@@ -210,7 +212,7 @@ def test_sentences_beyond_4_gib_train_as_they_do_alone(dtrain, tmp_path):
 
 
 def test_memory_stays_near_two_chunks_as_the_files_grow(dtrain, tmp_path):
-    keys = job(tmp_path, width=1000, outputs=1, hidden=(), fea_context=1, targ_offset=0, bunchsize=100, threads=1)
+    keys = job(tmp_path, width=1000, outputs=1, hidden=(), fea_context=1, targ_offset=0, bunchsize=100)
     chunk_rows, peaks = 5000, []
     for sentences, traincache in ((2, 100), (10, chunk_rows), (100, chunk_rows)):
         write_sparse_pfile(tmp_path / "x.pfile", 1000, [1000] * sentences)
@@ -255,7 +257,7 @@ def test_fault_4_dropout_follows_the_seed(dtrain, tmp_path):
 
     first = weights()
     assert largest_difference(weights(), first) == 0
-    assert largest_difference(weights(ranks=2, threads=1), first) < 1e-5
+    assert largest_difference(weights(ranks=2), first) < 1e-5
     assert largest_difference(weights(dropoutflag=0), first) > 1e-3
 
 
@@ -291,7 +293,7 @@ def test_fault_7_a_long_validation_sum_keeps_its_small_terms(dtrain, tmp_path):
 def test_fault_8_the_output_may_be_the_starting_weights(dtrain, tmp_path):
     keys = job(tmp_path)
     dtrain("bptrain", **keys)
-    check_against_rules(dtrain, {**keys, "initwts_file": "out.wts"}, ranks=2, threads=1)
+    check_against_rules(dtrain, {**keys, "initwts_file": "out.wts"}, ranks=2)
 
 
 @pytest.mark.parametrize("name", ["out.wts", "x.pfile", "y.pfile", "x.norm"])
@@ -330,7 +332,7 @@ def test_fault_10_variant_2019_starts_from_random_weights(dtrain, tmp_path):
     assert all(array.std() > 0.02 for array in read_wts(tmp_path / "out.wts"))
 
 
-# ---- The example ----
+# ---- Moving over ----
 
 
 def test_the_published_script_stops_on_a_failure_and_skips_finished_epochs(dtrain, tmp_path):
@@ -353,3 +355,29 @@ def test_the_published_script_stops_on_a_failure_and_skips_finished_epochs(dtrai
         chained = {"initwts_file": f"models/mlp.{epoch - 1}.wts", "init_randem_seed": 27863875 + 345 * (epoch - 1)}
         expected = Trainer(tmp_path, {**keys, **chained, "momentum": momentum}).run().weights
         assert largest_difference(read_wts(tmp_path / "models" / f"mlp.{epoch}.wts"), expected) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("variant", "net", "loss", "factor"),
+    [("original", "dense:9 sigmoid dense:4 sigmoid", "bce", 4), ("2017", "dense:9 relu dense:4", "sse", 1)],
+)
+def test_the_documented_rates_take_the_same_step_in_train(dtrain, tmp_path, variant, net, loss, factor):
+    """One bunch of all the rows, so that their order does not matter."""
+    keys = job(tmp_path, (40, 24, 9), hidden=(9,), variant=variant, fea_context=1, targ_offset=0, weightcost=0.01)
+    keys |= {"bunchsize": 64, "traincache": 64}
+    dtrain("bptrain", **{**keys, "lrate": 0, "outwts_file": "start.wts"})
+    dtrain("bptrain", **keys, initwts_file="start.wts")
+    lr = 2 * (1 - keys["momentum"] if variant == "2017" else 1) * keys["lrate"] * factor / 64
+    data = {"train_x": "x.pfile", "train_y": "y.pfile", "train_range": "0-1", "norm_file": "x.norm"}
+    rule = {"loss": loss, "bunch": 64, "lr": lr, "weight_decay": 0.01 * 64 / (2 * factor), "momentum": keys["momentum"]}
+    dtrain("train", net=net, init="start.wts", noise_aware=True, **data, **rule, epochs=1, device="cpu", out="run")
+    dtrain("convert", "run/model.safetensors", "native.wts")
+    assert largest_difference(read_wts(tmp_path / "native.wts"), read_wts(tmp_path / "out.wts")) < 1e-6
+
+
+def test_the_published_recipe_learns(dtrain, tmp_path, test_data, device):
+    data = {"train_x": test_data / "bptrain" / "noisy.pfile", "train_y": test_data / "bptrain" / "mask.pfile"}
+    keys = {"train_range": "0-3", "epochs": 2, "device": device, "threads": 1}
+    dtrain(ROOT / "examples" / "bptrain-published.ini", **data, **keys, out="run")
+    first, second = read_metrics(tmp_path / "run")
+    assert second["train_loss"] < first["train_loss"]

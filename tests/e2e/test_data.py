@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+
 from files import distance, read_metrics, write_npy, write_pfile, write_sparse_pfile
 from usage import measure
 
