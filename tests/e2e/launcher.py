@@ -50,6 +50,12 @@ def environment(extra=None):
     return {
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        # Tests run more ranks and threads than there are cores, so waiting ones must not spin.
+        "OMPI_MCA_mpi_yield_when_idle": "1",
+        "OMP_WAIT_POLICY": "passive",
+        # A sanitizer's own exit code is 1, which would pass for a run that failed as it should.
+        "ASAN_OPTIONS": "exitcode=99",
+        "UBSAN_OPTIONS": "exitcode=99:print_stacktrace=1",
         **inherited,
         **{name: str(value) for name, value in (extra or {}).items()},
     }
