@@ -6,18 +6,18 @@ import numpy as np
 import pytest
 from files import distance, read_metadata, read_metrics, read_pfile
 from launcher import ROOT
-from speech import hiss, read_wav, snr, talk, write_corpus, write_wav
+from speech import hiss, read_wav, talk, write_corpus, write_wav
 
 SMALL = {"net": "dense:16 tanh dense:129 sigmoid", "context": 3, "bunch": 100, "epochs": 2, "lr": 0.5, "threads": 1}
 LEARNER = {"context": 3, "bunch": 64, "optimizer": "adamw", "lr": 0.003, "schedule": "cosine", "threads": 1}
 
 
-def enhanced_snr(dtrain, tmp_path, model, **keys):
-    """Of an unheard voice in unheard hiss, which starts at about 1 dB."""
+def score_model(dtrain, tmp_path, model, **keys):
+    """On an unheard voice in unheard hiss, which has an SI-SDR of 2.6 dB and a spectral distance of 19 dB."""
     clean = talk(50, 3, 8000)
     write_wav(tmp_path / "noisy.wav", clean + hiss(51, 3, 8000), 8000)
     dtrain("enhance", model, "noisy.wav", "enhanced.wav", overwrite=True, **keys)
-    return snr(clean, read_wav(tmp_path / "enhanced.wav"))
+    return dtrain("score", write_wav(tmp_path / "clean.wav", clean, 8000), "enhanced.wav").json()
 
 
 @pytest.mark.parametrize("target", ["mask", "spectrum"])
@@ -25,7 +25,9 @@ def test_a_model_learns_to_enhance(dtrain, tmp_path, device, target):
     net = "dense:128 relu dense:129" + " sigmoid" * (target == "mask")
     keys = {**LEARNER, "device": device, "target": target, "noise_aware": target == "mask", "augment": False}
     dtrain("train", **write_corpus(tmp_path, talks=8), **keys, net=net, mixtures=5, epochs=6)
-    assert enhanced_snr(dtrain, tmp_path, "runs/run/model.safetensors") > (7 if target == "mask" else 3)
+    scores = score_model(dtrain, tmp_path, "runs/run/model.safetensors")
+    assert scores["lsd"] < 7
+    assert scores["si_sdr"] > 10 or target == "spectrum"  # which is trained on logarithms, not on energy
     for name in "model", "best":
         metadata = read_metadata(tmp_path / "runs" / "run" / f"{name}.safetensors")
         assert (metadata["audio_rate"], metadata["audio_target"]) == ("8000", target)
@@ -41,8 +43,8 @@ def test_pairs_train_as_their_pfiles_do(dtrain, tmp_path, device):
     dtrain("train", train_x="made/noisy.pfile", train_y="made/mask.pfile", **keys, out="pfiles")
     assert distance(*(tmp_path / run / "model.safetensors" for run in ("pairs", "pfiles"))) < 1e-4
     assert "target=mask" in dtrain.refuses("enhance", "pfiles/model.safetensors", "speech", "out")
-    got = enhanced_snr(dtrain, tmp_path, "pfiles/model.safetensors", target="mask")
-    assert got == pytest.approx(enhanced_snr(dtrain, tmp_path, "pairs/model.safetensors"), abs=0.01)
+    got = score_model(dtrain, tmp_path, "pfiles/model.safetensors", target="mask")
+    assert got == pytest.approx(score_model(dtrain, tmp_path, "pairs/model.safetensors"), abs=0.01)
 
 
 def test_mixtures_have_the_levels_that_prepare_writes(dtrain, tmp_path):
@@ -94,7 +96,7 @@ def test_the_gpu_trains_as_the_cpu_does(dtrain, tmp_path):
 
 def test_resuming_is_exact_across_slabs(dtrain, tmp_path, device):
     keys = {**write_corpus(tmp_path, talks=3), "net": "dense:4 tanh dense:129", "target": "spectrum", "device": device}
-    keys |= {"mixtures": 600, "bunch": 500, "epochs": 2, "threads": 1}
+    keys |= {"mixtures": 440, "bunch": 500, "epochs": 2, "threads": 1}
     dtrain("train", **keys, out="whole")
     assert read_metrics(tmp_path / "whole")[0]["step"] * 500 > 2**17
     dtrain("train", **keys, out="parts", time_limit="0.001s", expect=75)

@@ -172,6 +172,7 @@ void test_philox(void **state);
 void test_finite_differences(void **state);
 void test_matmul(void **state);
 void test_copies(void **state);
+void test_mix(void **state);
 void test_training(void **state);
 void test_evaluation(void **state);
 void test_repeats(void **state);

@@ -77,6 +77,7 @@ static void add_all(suite *s, backend_device *device) {
   subject of = {.device = device};
   add(s, "philox", "", test_philox, of);
   add(s, "copies", "", test_copies, of);
+  add(s, "mix", "", test_mix, of);
   for (; of.precision <= (device->has_tensor_formats ? PRECISION_BF16 : PRECISION_FP32); of.precision++) {
     of.net = NULL;
     add(s, "matmul", "", test_matmul, of);
