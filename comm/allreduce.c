@@ -12,6 +12,10 @@
 enum { BLOCK = 1024 }; /* values added at a time, in the first-level cache */
 enum { TAG_PART, TAG_TOTAL };
 
+/* MPI moves data only while it is polled, so naps slow a transfer severalfold. When the rank has nothing else
+ * to do, it polls for as long as the transfer would take at this rate. */
+static const double SLOW_BYTES_A_SECOND = 2e9;
+
 /* A rank's slice of the values, in elements. */
 typedef struct {
   size_t first, count;
@@ -66,7 +70,8 @@ static dt_status trade_slices(allreduce *sums, char *values, size_t count, size_
     MPI_TRY(MPI_Isend(values + out.first * width, (int)(out.count * width), MPI_BYTE, other, tag, sums->group,
                       &sums->requests[posted++]));
   }
-  return job_wait(sums->requests, posted, &sums->is_cancelled);
+  double busy_seconds = sums->is_awaited ? (double)(count * width) / SLOW_BYTES_A_SECOND : 0;
+  return job_wait(sums->requests, posted, busy_seconds, &sums->is_cancelled);
 }
 
 dt_status allreduce_host(allreduce *sums, void *values, size_t count, dt_type type) {

@@ -13,6 +13,7 @@ typedef struct {
   MPI_Op add_bf16;
   MPI_Request *requests;    /* [2 * size] */
   char *arrivals;           /* every rank's copy of this rank's slice */
+  atomic_bool is_awaited;   /* set from any thread: the rank is idle until the sum ends */
   atomic_bool is_cancelled; /* set from any thread, this makes allreduce_host give up */
 } allreduce;
 

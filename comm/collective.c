@@ -10,7 +10,7 @@
 
 static dt_status wait_for_ranks(comm *ranks, MPI_Request *request) {
   watch_waiting(ranks->watch, true);
-  dt_status status = job_wait(request, 1, NULL);
+  dt_status status = job_wait(request, 1, 0, NULL);
   watch_waiting(ranks->watch, false);
   return status;
 }

@@ -104,6 +104,7 @@ static dt_status finish_sum(void *context) {
   if (carrier->finished == carrier->started)
     return DT_FAIL(DT_FAILED, "a plan finished a sum that it never started");
   watch_waiting(carrier->watch, true);
+  carrier->sums.is_awaited = true;
   pthread_mutex_lock(&carrier->lock);
   while (carrier->summed == carrier->finished && carrier->status == DT_OK)
     pthread_cond_wait(&carrier->changed, &carrier->lock);
@@ -113,6 +114,7 @@ static dt_status finish_sum(void *context) {
   else
     status = DT_FAIL(carrier->status, "%s", carrier->message);
   pthread_mutex_unlock(&carrier->lock);
+  carrier->sums.is_awaited = false;
   watch_waiting(carrier->watch, false);
   return status;
 }

@@ -40,9 +40,9 @@ dt_status job_mpi_failure(int code, const char *call);
     if (code != MPI_SUCCESS) return job_mpi_failure(code, #call);                                            \
   } while (0)
 
-/* Waits for requests without holding a core for long, as MPI's own waits would. Gives up when `*cancelled`,
- * which may be NULL, turns true. Any thread. */
-dt_status job_wait(MPI_Request *requests, int count, const atomic_bool *cancelled);
+/* Waits for requests without holding a core, as MPI's own waits would: it polls flat out only for a moment,
+ * and for `busy_seconds` more. Gives up when `*cancelled`, which may be NULL, turns true. Any thread. */
+dt_status job_wait(MPI_Request *requests, int count, double busy_seconds, const atomic_bool *cancelled);
 
 /* comm_agree, even after an earlier failure. Collective. */
 dt_status job_agree_anew(comm *ranks, dt_status status);

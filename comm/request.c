@@ -16,7 +16,7 @@ dt_status job_mpi_failure(int code, const char *call) {
                  (int)strcspn(call, "("), call, reason);
 }
 
-dt_status job_wait(MPI_Request *requests, int count, const atomic_bool *cancelled) {
+dt_status job_wait(MPI_Request *requests, int count, double busy_seconds, const atomic_bool *cancelled) {
   double start = clock_seconds();
   for (;;) {
     int done = 0;
@@ -24,6 +24,6 @@ dt_status job_wait(MPI_Request *requests, int count, const atomic_bool *cancelle
     if (done) return DT_OK;
     if (cancelled && *cancelled) return DT_FAIL(DT_FAILED, "a sum over the ranks was abandoned");
     double waited = clock_seconds() - start;
-    if (waited > SPIN_SECONDS) clock_sleep(fmin(waited * NAP_FRACTION, LONGEST_NAP_SECONDS));
+    if (waited > SPIN_SECONDS + busy_seconds) clock_sleep(fmin(waited * NAP_FRACTION, LONGEST_NAP_SECONDS));
   }
 }

@@ -76,7 +76,7 @@ def test_doctor_checks_every_rank_and_the_links(dtrain, flavour):
     report = dtrain("doctor", ranks=2, **flavour).stdout
     assert len(re.findall(r"^rank [01] +right; fp32 ", report, re.M)) == 2
     assert len(re.findall(r"KiB of (fp32|bf16): right", report)) == 4
-    assert re.search("allreduce through " + ("NCCL" if flavour.get("comm") == "nccl" else ".*MPI"), report)
+    assert re.search("allreduce, " + ("NCCL" if flavour.get("comm") == "nccl" else ".*MPI"), report)
 
 
 def threads_of(report):

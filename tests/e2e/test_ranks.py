@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from files import distance, read_metrics, write_npy
+from files import distance, read_metrics, write_npy, write_safetensors
 from launcher import command_line
 from workload import ROWS, small_problem
 
@@ -64,6 +64,57 @@ def test_replicas_stay_identical(dtrain, train, tmp_path, flavour, ranks, mode):
     assert distance(tmp_path / "resumed" / "model.safetensors", unbroken) == 0
     losses = [epoch["train_loss"] for epoch in read_metrics(unbroken.parent)]
     assert losses[-1] < 0.8 * losses[0]
+
+
+def block_momentum_in_numpy(x, y, start, ranks, keys):
+    """A linear net under mse, in file order. Its biases are the last column of `start`."""
+    x = np.hstack([x, np.ones((len(x), 1))])
+    bunches = [np.arange(len(x))[first : first + keys["bunch"]] for first in range(0, len(x), keys["bunch"])]
+    blocks = [bunches[first : first + keys["sync_every"]] for first in range(0, len(bunches), keys["sync_every"])]
+    weights, velocity, delta, block_momentum = start, 0, 0, 1 - 1 / ranks
+    for block in blocks * keys["epochs"]:
+        ahead, ends = weights + block_momentum * delta, []
+        for rank in range(ranks):
+            w, v = ahead, velocity
+            for rows in (np.split(bunch, ranks)[rank] for bunch in block):
+                v = keys["momentum"] * v + 2 * (x[rows] @ w.T - y[rows]).T @ x[rows] / y[rows].size
+                w = w - keys["lr"] * v
+            ends.append((w, v))
+        weights, velocity = np.mean(ends, axis=0)
+        delta = block_momentum * delta + weights - ahead
+    return weights
+
+
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_block_momentum_follows_its_formulas(train, tmp_path, ranks):
+    def tensors(matrix):
+        return {"0.weight": matrix[:, :-1].copy(), "0.bias": matrix[:, -1].copy()}
+
+    keys = small_problem(tmp_path, net="dense:5", bunch=20, train_range="0-91", shuffle=False, lr=0.01)
+    keys |= {"exchange": "block", "sync_every": 2}
+    start = np.random.default_rng(3).standard_normal((5, 20), np.float32)
+    keys["init"] = write_safetensors(tmp_path / "start.safetensors", tensors(start))
+    x, y = (np.load(keys[name])[:92] for name in ("train_x", "train_y"))
+    assert distance(train(ranks, keys), tensors(block_momentum_in_numpy(x, y, start, ranks, keys))) < 1e-5
+
+
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_shared_validation_gives_rank_0s_figures(train, tmp_path, ranks):
+    keys = small_problem(tmp_path, epochs=2)
+    rows = np.random.default_rng(4).standard_normal((9001, 24), np.float32)
+    keys["valid_x"], keys["valid_y"] = (
+        write_npy(tmp_path / "vx.npy", rows[:, :19]),
+        write_npy(tmp_path / "vy.npy", rows[:, 19:]),
+    )
+    shared, alone = (read_metrics(train(ranks, {**keys, "validate": who}).parent) for who in ("all", "rank0"))
+    assert [epoch["valid_loss"] for epoch in shared] == pytest.approx(
+        [epoch["valid_loss"] for epoch in alone], rel=1e-9
+    )
+
+
+def test_the_exchange_starts_before_backward_ends(dtrain, flavour):
+    times = dtrain("bench", net=WIDE_NET, input_shape=600, bunch=64, steps=2, ranks=2, **flavour).json()
+    assert 0 < times["overlap_us"] < times["compute_us"]
 
 
 def refusal_of_odd_rank(dtrain, keys, **odd):
