@@ -1,0 +1,94 @@
+"""Runs every command of the README and the docs that needs no GPU and no cluster, on small stand-in data.
+
+A page's blocks run in order in a folder of their own. test_install.py has those that build dtrain.
+"""
+
+import re
+import shutil
+import sys
+import wave
+
+import numpy as np
+import pytest
+
+from files import write_idx, write_npy, write_pfile
+from launcher import PROGRAM, ROOT
+from pages import PAGES, Shell, blocks
+
+# The pages show runs of their real length. Here each is cut to an epoch, and an example to a few rows.
+SHORTENED = """
+case " $* " in
+*" --"*) more=() ;;
+" bench "*) more=(steps=2) ;;
+*fashion-*.ini*|*mnist-*.ini*) more=(epochs=1 train_range=0-255 valid_range=0-255) ;;
+*speech*.ini*clean=*) more=(epochs=1 mixtures=1) ;;
+" train "*|*.ini*|*" net="*) more=(epochs=1) ;;
+esac
+[[ $1 == convert || $1 == bptrain ]] && more=()
+exec "%s" "$@" "${more[@]}"
+"""
+
+
+def write_wav(path, samples):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with wave.open(str(path), "wb") as file:
+        file.setparams((1, 2, 16000, 0, "NONE", ""))
+        file.writeframes((samples * 8000).astype("<i2").tobytes())
+
+
+def write_stand_ins(folder):
+    random = np.random.default_rng(0)
+    sentences = [random.normal(size=(120, 129)) for _ in range(16)]
+    write_pfile(folder / "noisy.pfile", sentences)
+    write_pfile(folder / "clean.pfile", [sentence / 2 for sentence in sentences])
+    (folder / "noisy.norm").write_text("vec 129\n" + "0\n" * 129 + "vec 129\n" + "1\n" * 129)
+    write_npy(folder / "x.npy", random.normal(size=(300, 20)).astype(np.float32))
+    write_npy(folder / "y.npy", np.arange(300) % 10)
+    for part in ("train", "t10k"):
+        write_idx(folder / f"{part}-images-idx3-ubyte.gz", random.integers(256, size=(300, 28, 28), dtype=np.uint8))
+        write_idx(folder / f"{part}-labels-idx1-ubyte.gz", (np.arange(300) % 10).astype(np.uint8))
+
+    time = np.arange(16000) / 16000
+    for index in range(4):
+        voice = np.sin(2 * np.pi * (150 + 20 * index) * time) * (1.2 + np.sin(2 * np.pi * 4 * time)) / 2
+        hiss = random.normal(0, 0.1, len(time))
+        write_wav(folder / f"speech/{index}.wav", voice)
+        write_wav(folder / f"noise/{index}.wav", hiss)
+    write_wav(folder / "noisy.wav", voice + hiss)
+
+
+def runnable(page):
+    found = [block for block in blocks(page) if block.language in ("sh", "python") and not block.needs]
+    return {"README.md": found[1:], "docs/install.md": []}.get(page, found)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)])
+def test_commands(dtrain, tmp_path, fashion, page):
+    shell = Shell(dtrain, tmp_path / "checkout")
+    for name in ("examples", "launch", "bench"):
+        shutil.copytree(ROOT / name, shell.folder / name)
+    write_stand_ins(shell.folder)
+    shell.provide("dtrain", SHORTENED % PROGRAM)
+    shell.provide("python3", f'exec "{sys.executable}" "$@"')
+
+    def relocated(text):
+        return text.replace("/usr/share/datasets/fashion-mnist", str(fashion))
+
+    for recipe in (shell.folder / "examples").glob("*.ini"):
+        recipe.write_text(relocated(recipe.read_text()))
+    if page == "README.md":
+        shell.run("dtrain examples/fashion-mlp.ini")  # what the quick start leaves
+    for block in runnable(page):
+        if "import torch" in block.text:
+            pytest.importorskip("torch")
+        text = relocated(block.text)
+        shell.run(text if block.language == "sh" else f"PYTHONPATH=examples python3 - <<'END'\n{text}END")
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_no_command_escapes_and_links_lead_somewhere(page):
+    for block in blocks(page):
+        assert block.language in ("sh", "python", "text", "ini", "json", "c", "perl"), block.text
+        assert block.needs in ("", "gpu", "cluster") or page == "docs/install.md"
+    for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", (ROOT / page).read_text()):
+        assert ((ROOT / page).parent / link).exists(), link
