@@ -39,7 +39,7 @@ class Workload:
         """The workload as dtrain's command line."""
         rule = f"momentum={self.momentum}" if self.optimizer == "sgd" else f"optimizer={self.optimizer}"
         shape = "x".join(map(str, self.shape))
-        return [f"net={self.net}", f"input={shape}", f"bunch={self.bunch}", "loss=sse", f"lr={LR}", rule]
+        return [f"net={self.net}", f"input_shape={shape}", f"bunch={self.bunch}", "loss=sse", f"lr={LR}", rule]
 
 
 SPEECH = "dropout:0.1 " + 3 * "dense:2048 sigmoid dropout:0.2 " + "dense:257"
