@@ -377,7 +377,7 @@ def test_the_documented_rates_take_the_same_step_in_train(dtrain, tmp_path, vari
 
 def test_the_published_recipe_learns(dtrain, tmp_path, test_data, device):
     data = {"train_x": test_data / "bptrain" / "noisy.pfile", "train_y": test_data / "bptrain" / "mask.pfile"}
-    keys = {"train_range": "0-3", "epochs": 2, "device": device, "threads": 1}
+    keys = {"epochs": 2, "device": device, "threads": 1}
     dtrain(ROOT / "examples" / "bptrain-published.ini", **data, **keys, out="run")
     first, second = read_metrics(tmp_path / "run")
     assert second["train_loss"] < first["train_loss"]
