@@ -61,7 +61,20 @@ VECTOR_INLINE overlap overlap_at(const node *n, cursor c) {
                    (x_end - x) * in.channels};
 }
 
-VECTORIZED static void unfold(const node *n, span positions, float *restrict patch) {
+/* With few channels a run is only a few floats long, and a call of memcpy would cost more than the copy. */
+VECTOR_INLINE void copy_run(float *restrict to, const float *restrict from, int run) {
+  enum { PIECE = 4, LONG_RUN = 64 };
+  if (run >= LONG_RUN) {
+    memcpy(to, from, (size_t)run * sizeof *to);
+  } else if (run >= PIECE) {
+    for (int k = 0; k < run - PIECE; k += PIECE) memcpy(to + k, from + k, PIECE * sizeof *to);
+    memcpy(to + run - PIECE, from + run - PIECE, PIECE * sizeof *to);
+  } else {
+    to[0] = from[0], to[run / 2] = from[run / 2], to[run - 1] = from[run - 1];
+  }
+}
+
+VECTORIZED static void unfold(const node *restrict n, span positions, float *restrict patch) {
   int image_line = n->stage.in.width * n->stage.in.channels;
   int patch_line = n->stage.window.width * n->stage.in.channels;
   cursor c = cursor_at(n, positions.first);
@@ -71,7 +84,7 @@ VECTORIZED static void unfold(const node *n, span positions, float *restrict pat
     const float *from = n->input + o.image;
     float *to = patch + o.patch;
     for (int line = 0; line < o.lines; line++, from += image_line, to += patch_line)
-      memcpy(to, from, (size_t)o.run * sizeof *to);
+      copy_run(to, from, o.run);
   }
 }
 
