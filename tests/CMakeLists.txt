@@ -45,3 +45,5 @@ foreach(backend cpu cuda)
   add_test(NAME test_ops_${backend} COMMAND test_ops ${backend})
   set_tests_properties(test_ops_${backend} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
 endforeach()
+# Three threads cut work unevenly on any host. They may outnumber its cores, so they must not spin.
+set_tests_properties(test_ops_cpu PROPERTIES ENVIRONMENT "OMP_NUM_THREADS=3;OMP_WAIT_POLICY=passive")

@@ -3,6 +3,7 @@
  * pool decides, add an `exact` case too. */
 #include "tests/ops/harness.h"
 
+#define SIX_TIMES(text) text text text text text text
 #define LENET "conv:6,k=5 sigmoid avgpool:2 conv:12,k=5 sigmoid avgpool:2 flatten dense:10 sigmoid"
 #define ZEILER_BLOCK(pool) "conv:64,k=5,pad=2 relu " pool ":3,stride=2 "
 #define ZEILER(pool) ZEILER_BLOCK(pool) ZEILER_BLOCK(pool) ZEILER_BLOCK(pool) "flatten dense:10"
@@ -26,6 +27,9 @@ const net_case net_cases[] = {
     {"dense-dropout-test", "dropout:0.2,scale=test dense:19 dropout:0.4,scale=test dense:6", {17}, .rows = 11},
     {"dense-copies", "tanh dense:23 dropout:0.25 tanh sigmoid dense:9 tanh sigmoid", {15}, .rows = 9},
     {"dense-wide", "dense:523 tanh dropout:0.1 dense:210 tanh dense:13", {531}, .rows = 35, .rule = RULE_ADAMW},
+    /* More buckets than may be under way at once, and a matrix that is sent in slices. */
+    {"dense-deep", SIX_TIMES("dense:257 dense:257 dense:257 tanh ") "dense:5", {257}, .rows = 3, .rule = RULE_PLAIN},
+    {"dense-sliced", "dense:1031 tanh dense:3", {2063}, .rows = 2, .rule = RULE_PLAIN},
 
     /* Losses. */
     {"loss-mse", "dense:9 tanh", {11}, .rows = 13, .loss = LOSS_MSE},
@@ -64,6 +68,8 @@ const net_case net_cases[] = {
      .rows = 7, .exact = true},
     {"pool-stochastic", "conv:5,k=2 stochpool:3,stride=2,pad=1 dense:4", {2, 9, 8}, .rows = 5},
     {"pool-stochastic-large", "conv:11,k=2 relu stochpool:5x4,stride=3x2,pad=2 dense:4", {2, 11, 9}, .rows = 5},
+    {"pool-stochastic-exact", "conv:64,k=5,pad=2 relu stochpool:3,stride=2 conv:64,k=3 relu stochpool:2 dense:10",
+     {1, 13, 15}, .rows = 6, .exact = true},
     {"pool-last", "conv:4,k=3 tanh avgpool:4", {2, 6, 6}, .rows = 7, .loss = LOSS_XENT, .labels = true},
 
     /* A GPU's convolution and pooling layers. */

@@ -36,6 +36,7 @@ reference *reference_create(const plan_spec *spec, arithmetic how, double exchan
   TEST_NEW(r->patches, patch_floats);
   TEST_NEW(r->inputs, rows * (size_t)shape_units(spec->stages[0].in));
   TEST_NEW(r->targets, rows * (size_t)outputs_of(r));
+  TEST_NEW(r->row_losses, rows);
   return r;
 }
 
@@ -44,7 +45,7 @@ void reference_destroy(reference *r) {
     free(at->sources), free(at->sums), free(at->outputs), free(at->errors), free(at->kept), free(at->choices);
   for (int part = 0; part < PART_COUNT; part++) free(r->state[part]);
   free(r->gradient), free(r->block_start), free(r->operands), free(r->patches);
-  free(r->inputs), free(r->targets), free(r->stages), free(r);
+  free(r->inputs), free(r->targets), free(r->row_losses), free(r->stages), free(r);
 }
 
 static double stored(const reference *r, double value) {
@@ -179,8 +180,8 @@ double reference_forward(reference *r, const slab *data, int64_t first_row, int 
   for (int i = 0; i < r->spec.stage_count; i++) stage_forward(r, i);
   reference_stage *last = &r->stages[r->spec.stage_count - 1];
   double loss = 0;
-  for (ptrdiff_t k = 0; k < (ptrdiff_t)rows * outputs_of(r); k += outputs_of(r))
-    loss += row_loss(r, last->outputs + k, r->targets + k, last->errors + k);
+  for (ptrdiff_t row = 0, k = 0; row < rows; row++, k += outputs_of(r))
+    loss += r->row_losses[row] = row_loss(r, last->outputs + k, r->targets + k, last->errors + k);
   return loss;
 }
 

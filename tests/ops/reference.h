@@ -33,7 +33,7 @@ typedef struct {
   /* The rows under way. */
   int rows;
   const step_args *step; /* NULL in evaluation */
-  double *inputs, *targets, *operands, *patches;
+  double *inputs, *targets, *row_losses, *operands, *patches;
   reference_stage *stages;
 } reference;
 

@@ -40,17 +40,37 @@ static void run_backend(trial *t, float *losses) {
 typedef struct {
   reference *reference;
   double losses[TRIAL_ROUND];
+  double *row_losses; /* [TRIAL_ROUND][rows] */
 } expectation;
+
+static void expectation_free(expectation *e) {
+  reference_destroy(e->reference);
+  free(e->row_losses);
+}
 
 static expectation run_reference(const trial *t, double doubt) {
   expectation e = {.reference =
                        trial_reference(t, &t->start, (arithmetic){t->of.precision == PRECISION_BF16, doubt})};
+  TEST_NEW(e.row_losses, TRIAL_ROUND * (size_t)t->spec.rows);
   for (int i = 0; i < steps_of(t); i++) {
     if (t->spec.block_momentum) reference_block_begin(e.reference, block_momentum);
     e.losses[i] = reference_step(e.reference, &t->host, &t->steps[i]);
+    memcpy(e.row_losses + (ptrdiff_t)i * t->spec.rows, e.reference->row_losses,
+           (size_t)t->steps[i].rows * sizeof(double));
     if (t->spec.block_momentum) reference_block_end(e.reference, block_momentum);
   }
   return e;
+}
+
+/* Close calls move the rows' losses either way, and in a sum they may cancel by chance. So a step's loss is
+ * put as far from the expected one as such a sum is likely to go: twice its standard deviation. */
+static void spread_losses(const trial *t, const expectation *want, expectation *doubted) {
+  for (int i = 0; i < steps_of(t); i++) {
+    double squares = 0;
+    for (int k = i * t->spec.rows; k < (i + 1) * t->spec.rows; k++)
+      squares += pow(doubted->row_losses[k] - want->row_losses[k], 2);
+    doubted->losses[i] = want->losses[i] + 2 * sqrt(squares) * t->fake.factor;
+  }
 }
 
 /* A few biases may sum to almost nothing by chance, so they are measured by their weights' change as well. */
@@ -105,14 +125,15 @@ void test_training(void **state) {
     /* Sums stay exact until the weights move, and in tf32 only while they fit its 11 bits. */
     bool exact = t->of.net->exact && t->of.mode->gradient_only && t->of.precision != PRECISION_TF32;
     expectation doubted = run_reference(t, exact ? 0 : limits[t->of.precision].doubt);
+    spread_losses(t, &want, &doubted);
     well = compare_run(t, &got, losses, &want, &doubted);
     if (well) print_message("  it passes only with the allowance for close calls\n");
-    reference_destroy(doubted.reference);
+    expectation_free(&doubted);
   }
   well &= plan_has_word(t);
   if (!well) trial_describe(t);
   assert_int_equal(t->fake.halves > 0, t->spec.wire == DT_BF16);
-  reference_destroy(want.reference);
+  expectation_free(&want);
   host_state_free(&got);
   trial_destroy(t);
   assert_true(well);
