@@ -39,10 +39,10 @@ static dt_status stack_of_net(const net *n, const char *path, dense_stack *stack
 /* Settles how many layers are taken: `*layers`, or if that is 0 all of them. */
 static dt_status match_count(const char *path, int found, int own, int *layers) {
   if (*layers == 0 && found != own)
-    return DT_FAIL(
-        DT_BAD_INPUT,
-        "%s has %d weighted layers, but the net has %d. Check that the file is whole and is of this net.",
-        path, found, own);
+    return DT_FAIL(DT_BAD_INPUT,
+                   "%s has %d weighted layers, but the net has %d. Check that the file is whole and is of "
+                   "this net; `train` takes only its first layers with init_layers.",
+                   path, found, own);
   if (*layers > found || *layers > own)
     return DT_FAIL(DT_BAD_INPUT,
                    "init_layers is %d, but %s has %d weighted layers and the net has %d. Lower it.", *layers,

@@ -246,3 +246,13 @@ def test_a_model_loads_strictly_into_a_plain_sequential(dtrain):
     net = nn.Sequential(nn.Conv2d(2, 4, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Dropout(), nn.Linear(16, 3))
     net.load_state_dict(loader.load_file(path), strict=True)
     assert_allclose(predict(dtrain, path, "x.npy"), net.eval()(torch.from_numpy(x)).detach().numpy(), atol=1e-5)
+
+
+def test_the_manual_s_python_runs(dtrain, monkeypatch):
+    pytest.importorskip("safetensors.torch")
+    path = train(dtrain, normal(30, 6), np.arange(30) % 10, net="dense:32 relu dense:10", normalize="inputs")
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/using-a-model.md").read_text(), re.DOTALL)
+    names = {}
+    exec("".join(blocks).replace("runs/classifier", "run"), names)
+    assert_allclose(names["outputs"], predict(dtrain, path, "x.npy"), atol=1e-5)

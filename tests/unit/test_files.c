@@ -92,6 +92,20 @@ static void test_a_write_that_does_not_fit_leaves_the_old_file(void **state) {
   assert_false(file_exists("full.tmp"));
 }
 
+static void test_a_read_only_folder_is_refused(void **state) {
+  (void)state;
+  OK(file_make_folders("locked"));
+  OK(file_replace("locked/file", "old", 3));
+  assert_int_equal(chmod(".", 0755) | chmod("locked", 0555), 0);
+  uid_t user = geteuid();
+  if (user == 0 && seteuid(65534) != 0) skip(); /* root may write anywhere */
+  dt_status status = file_replace("locked/file", "new", 3);
+  assert_int_equal(seteuid(user) | chmod("locked", 0755), 0);
+  assert_int_equal(status, DT_BAD_INPUT);
+  assert_non_null(strstr(error_message(), "a folder that you can write to"));
+  assert_holds("locked/file", "old");
+}
+
 static void test_a_link_and_the_permissions_survive(void **state) {
   (void)state;
   OK(file_replace("private", "old", 3));
@@ -234,6 +248,7 @@ int main(void) {
       cmocka_unit_test(test_a_dead_writer_s_temporary_file_does_not_block),
       cmocka_unit_test(test_two_writers_each_publish_a_whole_file),
       cmocka_unit_test(test_a_write_that_does_not_fit_leaves_the_old_file),
+      cmocka_unit_test(test_a_read_only_folder_is_refused),
       cmocka_unit_test(test_a_link_and_the_permissions_survive),
       cmocka_unit_test(test_tables_come_back),
       cmocka_unit_test(test_dense_weights_come_back),
