@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the sanitizer's names */
+/* The sanitizer defines the first two, and asks for the others. */
 void __lsan_disable(void) __attribute__((weak));
 void __lsan_enable(void) __attribute__((weak));
 const char *__lsan_default_suppressions(void);
@@ -11,7 +11,6 @@ const char *__lsan_default_options(void);
 /* PMIx leaks on a thread of its own, which no excuse covers. */
 const char *__lsan_default_suppressions(void) { return "leak:libpmix.so\n"; }
 const char *__lsan_default_options(void) { return "print_suppressions=0"; }
-/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
 void leaks_begin_excuse(void) {
   if (__lsan_disable) __lsan_disable();
