@@ -4,14 +4,13 @@ import contextlib
 import os
 import signal
 import time
-from pathlib import Path
 
 import pytest
 
 from cluster import Host, require_namespaces, wait_until
 from files import distance
 from launcher import PROGRAM, command_line
-from workload import FOREVER, an_epoch_ahead, small_problem, wait_for_checkpoint
+from workload import FOREVER, an_epoch_ahead, process_of_rank, small_problem, wait_for_checkpoint
 
 RANK_TIMEOUT = 3
 LEEWAY = 10  # seconds that a job may take beyond its timeout
@@ -19,14 +18,6 @@ LEEWAY = 10  # seconds that a job may take beyond its timeout
 
 def endless_problem(folder, **keys):
     return small_problem(folder, epochs=FOREVER, checkpoint_every=20, lr=0.002, out="run", **keys)
-
-
-def process_of_rank(job, rank):
-    def is_rank(pid):
-        return f"OMPI_COMM_WORLD_RANK={rank}".encode() in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
-
-    (pid,) = filter(is_rank, job.members())
-    return pid
 
 
 @pytest.mark.parametrize("rank", [0, 2])

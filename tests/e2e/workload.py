@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from cluster import wait_until
-from files import read_metrics, write_npy
+from files import read_metadata, read_metrics, write_npy
 
 FOREVER = 1_000_000  # epochs
 
@@ -31,6 +31,14 @@ def small_problem(folder, **keys):
     }
 
 
+def process_of_rank(job, rank):
+    def is_rank(pid):
+        return f"OMPI_COMM_WORLD_RANK={rank}".encode() in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+
+    (pid,) = filter(is_rank, job.members())
+    return pid
+
+
 def wait_for_checkpoint(run):
     wait_until((Path(run) / "checkpoint.safetensors").exists, 60, f"a checkpoint in {run}")
 
@@ -38,3 +46,20 @@ def wait_for_checkpoint(run):
 def an_epoch_ahead(run):
     """A value of `epochs` that leaves a stopped run some work."""
     return len(read_metrics(run)) + 3
+
+
+def checkpoint_step(run):
+    """0 before the first checkpoint."""
+    path = Path(run) / "checkpoint.safetensors"
+    return int(read_metadata(path)["state.step"]) if path.exists() else 0
+
+
+def folder_content(run):
+    return {path.name: path.read_bytes() for path in Path(run).iterdir()}
+
+
+def results_of(run):
+    """What a run leaves that does not depend on clocks."""
+    models = [path.read_bytes() for name in ("model", "best") if (path := Path(run) / f"{name}.safetensors").exists()]
+    epochs = [{**line, "seconds": None, "samples_per_s": None} for line in read_metrics(run)]
+    return models, epochs, read_metrics(run, "step")
