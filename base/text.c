@@ -6,16 +6,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char no_break_space[] = "\xC2\xA0";
-
 char *text_trim(char *text) {
-  while (isspace((unsigned char)*text) || strncmp(text, no_break_space, 2) == 0)
+  while (isspace((unsigned char)*text) || strncmp(text, NO_BREAK_SPACE, 2) == 0)
     text += isspace((unsigned char)*text) ? 1 : 2;
   size_t length = strlen(text);
   for (;;) {
     if (length >= 1 && isspace((unsigned char)text[length - 1]))
       length -= 1;
-    else if (length >= 2 && memcmp(text + length - 2, no_break_space, 2) == 0)
+    else if (length >= 2 && memcmp(text + length - 2, NO_BREAK_SPACE, 2) == 0)
       length -= 2;
     else
       break;

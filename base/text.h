@@ -7,6 +7,9 @@
 #include <stdint.h>
 #include <stdio.h>
 
+/* What a web page or a word processor leaves in place of a space. */
+#define NO_BREAK_SPACE "\xC2\xA0"
+
 /* Cuts white space, no-break spaces included, from both ends, in place. */
 char *text_trim(char *text);
 

@@ -23,9 +23,9 @@ static const command *find_command(const char *name) {
 }
 
 static invocation read_invocation(int argc, const char *const *argv) {
-  if (strcmp(basename(argv[0]), "BPtrain") == 0)
-    return (invocation){find_command("bptrain"), true, argc - 1, argv + 1};
+  const command *linked = strcmp(basename(argv[0]), "BPtrain") == 0 ? find_command("bptrain") : NULL;
   const command *named = argc > 1 ? find_command(argv[1]) : NULL;
+  if (linked) return (invocation){linked, true, argc - 1, argv + 1};
   if (named) return (invocation){named, true, argc - 2, argv + 2};
   return (invocation){&commands[0], false, argc - 1, argv + 1};
 }

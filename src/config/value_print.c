@@ -33,9 +33,8 @@ static void print_choice(FILE *stream, const char *choices, int index) {
 static void print_absolute(FILE *stream, const char *path, size_t length) {
   char name[PATH_MAX], resolved[PATH_MAX];
   snprintf(name, sizeof name, "%.*s", (int)length, path);
-  if (name[0] == '/' && !strstr(name, "/./") && !strstr(name, "/../"))
-    fputs(name, stream);
-  else if (realpath(name, resolved))
+  bool is_plain = name[0] == '/' && !strstr(name, "/./") && !strstr(name, "/../");
+  if (!is_plain && realpath(name, resolved))
     fputs(resolved, stream);
   else if (name[0] != '/' && getcwd(resolved, sizeof resolved))
     fprintf(stream, "%s/%s", resolved, name);

@@ -138,6 +138,7 @@ dt_status net_parse(const char *text, net *result) {
   char *words;
   DT_TRY(DT_NEW(words, strlen(text) + 1));
   memcpy(words, text, strlen(text) + 1);
+  for (char *at = words; (at = strstr(at, NO_BREAK_SPACE));) memset(at, ' ', strlen(NO_BREAK_SPACE));
   dt_status status = parse_layers(text, words, result);
   free(words);
   return status;

@@ -28,7 +28,7 @@ static void test_nets_print_in_their_shortest_spelling(void **state) {
   char text[NET_TEXT_BYTES];
   assert_int_equal(
       net_parse(" dropout:.10,scale=test\tconv:6,pad=1x0,k=3x2,stride=1 ReLU maxpool:3,stride=2,pad=1 "
-                "avgpool:2,stride=2 stochpool:2x3 flatten  dense:10 ",
+                "avgpool:2,stride=2 stochpool:2x3\u00A0flatten  dense:10 ",
                 &n),
       DT_OK);
   net_format(&n, text);
