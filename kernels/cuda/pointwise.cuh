@@ -46,6 +46,7 @@ struct Dropout {
   float scale;
 
   __device__ void apply(const Tensor &tensor, Place place, Octet &v) const {
+    if (threshold == 0 && scale == 1.f) return;
     uint4 drawn = threshold ? draws.of(place.row, place.pixel * tensor.channels + place.channel) : uint4{};
 #pragma unroll
     for (int i = 0; i < OCTET; i++) v[i] = Draws::pick(drawn, i) < threshold ? 0.f : v[i] * scale;

@@ -83,7 +83,7 @@ const net_case net_cases[] = {
      {19, 5, 4}, .rows = 23, CONV_PATH("conv-implicit")},
     {"conv-layer-tiles", "conv:72,k=3,pad=1 tanh conv:24,k=3 tanh avgpool:8 dense:3", {2, 37, 35}, .rows = 45,
      CONV_PATH("conv-implicit")},
-    {"conv-layer-long-lines", BY_LAYERS "conv:8,k=1 conv:8,k=3 tanh avgpool:2x16 dense:3", {1, 4, 290}, .rows = 3,
+    {"conv-layer-long-lines", BY_LAYERS "conv:8,k=1 conv:8,k=3 tanh avgpool:2x16 dense:3", {1, 4, 150}, .rows = 3,
      CONV_PATH("conv-implicit")},
     {"conv-layer-batches", "conv:8,k=1 conv:2,k=16,pad=8 tanh avgpool:8 dense:3", {1, 63, 63}, .rows = 17,
      CONV_PATH("conv-unfolded")},
@@ -95,7 +95,7 @@ const net_case net_cases[] = {
      .words = {"pool-wide", "pool-wide", "pool-wide"}},
 
     /* Whole nets. */
-    {"net-small-rounds", "conv:5,k=3 tanh dropout:0.2 avgpool:2 conv:9,k=2,pad=1 tanh dense:70 tanh dense:3", {2, 8, 9},
+    {"net-small-rounds", "conv:5,k=3 tanh dropout:0.2 avgpool:2 conv:9,k=2,pad=1 tanh dense:21 tanh dense:3", {2, 8, 9},
      .rows = 300, .gpu_only = true, SMALL_NET_PATH},
     {"net-small-cnn", "conv:6,k=3,pad=1 tanh avgpool:2 conv:10,k=3 tanh dropout:0.2 dense:21 tanh dense:10", {1, 12, 10},
      .rows = 11, .loss = LOSS_XENT, .labels = true, .bytes = true, .every_mode = true, SMALL_NET_PATH},

@@ -11,7 +11,7 @@
 
 namespace {
 
-enum { STATIC_BYTES = 1024, WEIGHTS_BYTES = MOST_SLOTS * BOX_BYTES };
+enum { STATIC_BYTES = 1024, LEAST_WEIGHTS_BYTES = 8 * BOX_BYTES };
 
 template <bool BACKWARD>
 struct Job {
@@ -19,7 +19,7 @@ struct Job {
   int source_channels, tap_pitch;
   int tiles, tile_pixels;
   Divisor tiles_across; /* the target's channels */
-  int patch_slots, patch_bytes;
+  int patch_slots, patch_bytes, weight_slots;
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -120,24 +120,16 @@ __device__ Octet collect_octet(const float *sums) {
   return v;
 }
 
-template <bool BACKWARD, class Sink>
-__device__ void hand_over(const Reach<BACKWARD> &reach, const Tile &tile, const float (&sums)[32],
-                          const Sink &sink) {
+/* The i-th of a thread's four octets of a tile: two in each of two pixels. */
+template <bool BACKWARD>
+__device__ Place place_in_tile(const Reach<BACKWARD> &reach, const Tile &tile, int i) {
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-  Place place[4];
-  typename Sink::Fetched fetched[4];
-  auto exists = [&](Place p) { return p.row < sink.out.rows && p.channel < sink.out.channel_pitch; };
-#pragma unroll
-  for (int i = 0; i < 4; i++) {
-    const auto [row, pixel] = reach.pixels.split(tile.pixel + warp * SLICE + lane / 4 + i / 2 * 8);
-    place[i] = {row, pixel, tile.channel + (i % 2 * 4 + lane % 4) * OCTET};
-    fetched[i] = exists(place[i]) ? sink.fetch(place[i]) : typename Sink::Fetched{};
-  }
-#pragma unroll
-  for (int i = 0; i < 4; i++) {
-    const Octet sum = collect_octet(sums + i % 2 * 16 + i / 2 * 2);
-    if (exists(place[i])) sink.put(place[i], sum, fetched[i]);
-  }
+  const auto [row, pixel] = reach.pixels.split(tile.pixel + warp * SLICE + lane / 4 + i / 2 * 8);
+  return {row, pixel, tile.channel + (i % 2 * 4 + lane % 4) * OCTET};
+}
+
+__device__ bool holds(const Tensor &tensor, Place place) {
+  return place.row < tensor.rows && place.channel < tensor.channel_pitch;
 }
 
 template <bool BACKWARD, class Sink>
@@ -145,6 +137,14 @@ __device__ void compute_tile(const Job<BACKWARD> &job, const Tile &tile, uint32_
                              Queue &weights, const Sink &sink) {
   Anchor anchor = job.reach.anchor(tile.pixel + threadIdx.x / 32 * SLICE + threadIdx.x % SLICE);
   anchor.pixel -= tile.patch.first;
+  /* What the sink needs arrives during the products. Forward that is biases, the same for both pixels. */
+  constexpr int FETCHES = BACKWARD ? 4 : 2;
+  Raw fetched[FETCHES] = {};
+#pragma unroll
+  for (int i = 0; i < FETCHES; i++)
+    if (const Place place = place_in_tile(job.reach, tile, i); holds(sink.out, place))
+      fetched[i] = sink.fetch(place);
+
   float sums[32] = {};
   for (int left = job.source_channels; left > 0; left -= BOX, patches.advance()) {
     const uint32_t patch = shared_address(patches.slot());
@@ -157,7 +157,14 @@ __device__ void compute_tile(const Job<BACKWARD> &job, const Tile &tile, uint32_
     pin_sums(sums);
     patches.slots.release(patches.at.stage);
   }
-  hand_over(job.reach, tile, sums, sink);
+
+#pragma unroll
+  for (int i = 0; i < 4; i++) {
+    if (tile.channel + i % 2 * 4 * OCTET >= sink.out.channel_pitch) continue;
+    const Octet sum = collect_octet(sums + i % 2 * 16 + i / 2 * 2);
+    if (const Place place = place_in_tile(job.reach, tile, i); holds(sink.out, place))
+      sink.put(place, sum, fetched[i % FETCHES]);
+  }
 }
 
 #endif
@@ -171,8 +178,10 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
   __shared__ Slots patch_slots, weight_slots;
   __shared__ alignas(PIXEL_BYTES) uint32_t zeros[32];
   char *boxes = unaligned + -shared_address(unaligned) % SWIZZLE_BYTES;
-  Queue weights = {weight_slots, boxes, MOST_SLOTS, BOX_BYTES};
-  Queue patches = {patch_slots, boxes + WEIGHTS_BYTES, job.patch_slots, job.patch_bytes};
+  Queue weights = {weight_slots, boxes, job.weight_slots, BOX_BYTES};
+  Queue patches = {patch_slots, boxes + job.weight_slots * BOX_BYTES, job.patch_slots, job.patch_bytes};
+
+  if constexpr (BACKWARD) sink.out.type = sink.values.type = DT_BF16; /* known, it halves what is fetched */
 
   const bool copies = warp_index() == int(blockDim.x / 32 - 1);
   if (copies) {
@@ -201,15 +210,18 @@ Job<BACKWARD> job_for(const Device &device, const Sweep &sweep, const Tensor &so
   const Reach<BACKWARD> reach(sweep, target.rows);
   const int tile_pixels = warpgroups * BOX, tiles_across = divide_up<int>(target.channel_pitch, BOX);
   const size_t patch_bytes = reach.patch_bytes(tile_pixels);
-  const size_t patches = (room_for_boxes(device, STATIC_BYTES) - WEIGHTS_BYTES) / patch_bytes;
+  const size_t room = room_for_boxes(device, STATIC_BYTES);
+  const size_t patches =
+      std::min<size_t>((room - LEAST_WEIGHTS_BYTES) / patch_bytes, sweep.taps() == 1 ? 4 : 2);
   return {reach,
           source.channel_pitch,
           (BACKWARD ? target : source).channel_pitch,
           divide_up(reach.targets, tile_pixels) * tiles_across,
           tile_pixels,
           tiles_across,
-          int(std::min<size_t>(patches, sweep.taps() == 1 ? 4 : 2)),
-          int(patch_bytes)};
+          int(patches),
+          int(patch_bytes),
+          int(std::min<size_t>((room - patches * patch_bytes) / BOX_BYTES, MOST_SLOTS))};
 }
 
 /* Tall tiles read the weights least and keep the tensor cores busiest; short ones fill a GPU sooner. */
@@ -234,8 +246,9 @@ dt_status run(const Lane &lane, const Sweep &sweep, const Tensor &source, Array 
   CUtensorMap source_map, weight_map;
   DT_TRY(map_pixels(&source_map, source));
   DT_TRY(map_matrix(&weight_map, {weights, pitch}, (BACKWARD ? source : sink.out).channel_pitch, pitch));
-  const Grid grid = {unsigned(blocks), unsigned(job.tile_pixels / BOX * WARPGROUP_THREADS + 32),
-                     size_t(SWIZZLE_BYTES + WEIGHTS_BYTES + job.patch_slots * job.patch_bytes)};
+  const Grid grid = {
+      unsigned(blocks), unsigned(job.tile_pixels / BOX * WARPGROUP_THREADS + 32),
+      size_t(SWIZZLE_BYTES + job.weight_slots * BOX_BYTES + job.patch_slots * job.patch_bytes)};
   return launch(lane, grid, convolve<BACKWARD, Sink>, source_map, weight_map, job, sink);
 }
 
@@ -248,7 +261,7 @@ bool implicit_fits(const Device &device, const Sweep &sweep, int rows) {
   /* The gradient's runs are two boxes long, and it needs less room beside them. */
   return std::max(Reach<false>(sweep, rows).patch_bytes(2 * BOX),
                   Reach<true>(sweep, rows).patch_bytes(BOX)) <=
-         room_for_boxes(device, STATIC_BYTES) - WEIGHTS_BYTES;
+         room_for_boxes(device, STATIC_BYTES) - LEAST_WEIGHTS_BYTES;
 }
 
 dt_status implicit_forward(const Lane &lane, const Sweep &sweep, const Tensor &images, Array weights,

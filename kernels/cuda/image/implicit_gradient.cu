@@ -12,8 +12,8 @@
 
 namespace {
 
-enum { STRIPS = 2, RUN = 2 * BOX, ERRORS_BYTES = RUN / BOX * BOX_BYTES };
-enum { STATIC_BYTES = 1024 + MOST_SLOTS * RUN * sizeof(Anchor) };
+enum { STRIPS = 2, RUN = 2 * BOX, MOST_RUNS = 5, ERRORS_BYTES = RUN / BOX * BOX_BYTES };
+enum { STATIC_BYTES = 1024 + MOST_RUNS * RUN * sizeof(Anchor) };
 
 /* blockIdx.x is a group of strips and a box of input channels, y a box of output channels, and z a part. */
 struct Job {
@@ -33,7 +33,7 @@ struct Job {
 struct Shared {
   alignas(PIXEL_BYTES) uint32_t zeros[32], ones[32];
   Slots slots;
-  Anchor anchors[MOST_SLOTS][RUN];
+  Anchor anchors[MOST_RUNS][RUN];
 };
 
 __device__ Span runs_of_block(const Job &job) {
@@ -184,7 +184,7 @@ Job job_for(const Device &device, const Sweep &sweep, const Tensor &images, cons
           groups,
           divide_up(warpgroups, groups),
           divide_up<int>(reach.targets, RUN),
-          int(std::min<size_t>(room_for_boxes(device, STATIC_BYTES) / slot_bytes, knob("DT_CSLOTS", 4))),
+          int(std::min<size_t>(room_for_boxes(device, STATIC_BYTES) / slot_bytes, MOST_RUNS)),
           int(slot_bytes)};
 }
 

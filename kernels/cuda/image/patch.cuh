@@ -12,7 +12,7 @@ enum {
   WARPGROUP_THREADS = 128, /* they multiply; one more warp copies */
   MOST_WARPGROUPS = 3,     /* leaves each thread 128 registers */
   MOST_THREADS = MOST_WARPGROUPS * WARPGROUP_THREADS + 32,
-  MOST_SLOTS = 8,
+  MOST_SLOTS = 16,
   ACROSS_BITS = 16, /* a set of taps has a bit for each line of the window and, from here, for each column */
 };
 

@@ -5,11 +5,18 @@
 
 namespace {
 
+/* The usual pool has a byte for each choice, and bf16 values. Its kernels are compiled knowing that, since
+ * they wait on memory, and fewer registers let more threads wait at once. */
+template <class Tap>
+constexpr bool IS_NARROW = sizeof(Tap) == 1;
+
 /* `choices` is NULL where nothing will go backward. */
 template <class Tap>
-__global__ void __launch_bounds__(BLOCK_THREADS)
+__global__ void __launch_bounds__(BLOCK_THREADS, IS_NARROW<Tap> ? 4 : 2)
     pool_forward(Pooling pooling, Tensor in, Raster raster, Draws draws, Choices<Tap> *choices,
                  Activate sink) {
+  if (IS_NARROW<Tap>) in.type = DT_BF16;
+  sink.weights = {};
   const Spot spot = raster.spot(item_index());
   await_previous_kernel();
   if (spot.row >= sink.out.rows) return;
@@ -17,9 +24,10 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
 }
 
 template <class Tap>
-__global__ void __launch_bounds__(BLOCK_THREADS)
+__global__ void __launch_bounds__(BLOCK_THREADS, IS_NARROW<Tap> ? 6 : 2)
     pool_backward(Pooling pooling, Tensor errors, Raster raster, const Choices<Tap> *choices,
                   Backpropagate sink) {
+  if (IS_NARROW<Tap>) errors.type = sink.values.type = sink.out.type = DT_BF16;
   const Spot spot = raster.spot(item_index());
   await_previous_kernel();
   if (spot.row >= sink.out.rows) return;
@@ -65,8 +73,8 @@ private:
 } // namespace
 
 std::unique_ptr<Layer> make_pool(Plan &plan, int stage) {
-  if (Sweep(plan.stages[stage]).taps() <= UINT8_MAX) {
-    plan.note("pool");
+  if (plan.type == DT_BF16 && Sweep(plan.stages[stage]).taps() <= UINT8_MAX) {
+    plan.note("pool-narrow");
     return std::make_unique<Pool<uint8_t>>(plan, stage);
   }
   plan.note("pool-wide");

@@ -1,8 +1,11 @@
 /* The kernel of small_net.cuh. Every function here is called by the whole block. */
 #include "kernels/cuda/image/small_net.cuh"
 
-#define STAMP() if (net.stamps && threadIdx.x == 0) net.stamps[blockIdx.x * 64 + (stamp_count++ & 63)] = int(clock())
-#define STAMP_START() if (threadIdx.x == 0) stamp_count = 0; STAMP()
+#define STAMP()                                                                                              \
+  if (net.stamps && threadIdx.x == 0) net.stamps[blockIdx.x * 64 + (stamp_count++ & 63)] = int(clock())
+#define STAMP_START()                                                                                        \
+  if (threadIdx.x == 0) stamp_count = 0;                                                                     \
+  STAMP()
 #define STAMP_END() STAMP()
 __shared__ int stamp_count;
 
@@ -99,14 +102,24 @@ struct Row {
   const SmallNet &net;
   const step_args &step;
 
-  __device__ Dropout dropout_of(const SmallStage &s) const {
-    return {{s.dropout.draws.key, s.dropout.draws.tag, &step}, s.dropout.threshold, s.dropout.scale};
+  /* The sinks only scale, and drop() follows them: so the code of the draws stands once, not in every sink.
+   */
+  __device__ static Activate forward_sink(const SmallStage &s) {
+    return {tensor(s.out), {}, 0, s.kind, {{}, 0, s.dropout.scale}};
   }
-  __device__ Activate forward_sink(const SmallStage &s) const {
-    return {tensor(s.out), {}, 0, s.kind, dropout_of(s)};
+  __device__ static Backpropagate backward_sink(const SmallStage &below) {
+    return {tensor(below.out), floats(below.out.values), below.kind, {{}, 0, below.dropout.scale}};
   }
-  __device__ Backpropagate backward_sink(const SmallStage &below) const {
-    return {tensor(below.out), floats(below.out.values), below.kind, dropout_of(below)};
+
+  /* Waits for the stage's outputs or their errors, and zeroes those of dropped units. */
+  __device__ void drop(const SmallStage &s) const {
+    __syncthreads();
+    STAMP();
+    if (s.dropout.threshold == 0) return;
+    const Dropout mask = {{s.dropout.draws.key, s.dropout.draws.tag, &step}, s.dropout.threshold, 1.f};
+    const Activate sink = {tensor(s.out), {}, 0, ACTIVATION_NONE, mask};
+    for_spots(s.out, [&](Spot spot, int octet) { sink.put(spot, sink.out.load(octet * OCTET)); });
+    __syncthreads();
   }
 
   __device__ void conv_forward(const SmallStage &s, const Tensor &input) const {
@@ -222,8 +235,7 @@ struct Row {
       case STAGE_DENSE: dense_forward(*s); break;
       default: pool_forward(*s);
       }
-      __syncthreads();
-      STAMP();
+      drop(*s);
     }
     if (threadIdx.x < 32) {
       float *outputs = word(last->out.values);
@@ -232,8 +244,7 @@ struct Row {
       if (threadIdx.x == 0) *loss = sum;
     }
     for (const SmallStage *s = last; s >= stages; s--) {
-      __syncthreads();
-      STAMP();
+      drop(*s);
       switch (s->operation.kind) {
       case STAGE_CONV: conv_backward(*s, s == stages ? nullptr : s - 1); break;
       case STAGE_DENSE: dense_backward(*s, s[-1]); break;
