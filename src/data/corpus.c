@@ -8,6 +8,7 @@
 #include "src/audio/generate.h"
 #include "src/audio/stft.h"
 #include "src/data/recordings.h"
+#include "src/data/room.h"
 #include "src/data/shuffle.h"
 
 #include <stdlib.h>
@@ -87,18 +88,16 @@ static dt_status lay_out(builder *b, int threads) {
   return DT_OK;
 }
 
-static dt_status allocate_bank(builder *b) {
+static dt_status create_bank(builder *b, int node_ranks) {
   corpus *c = b->corpus;
-  size_t bytes = (size_t)b->frames * (size_t)c->bins * sizeof(phasor);
-  if (b->settings->cache && bytes > (size_t)b->settings->cache)
-    return DT_FAIL(DT_BAD_INPUT,
-                   "the recordings' spectra take %zu MB, more than `cache`, and audio does not stream. Raise "
-                   "cache, or write pfiles with `dtrain prepare` and train from those.",
-                   (bytes >> 20) + 1);
+  int64_t most_bytes = b->settings->cache;
+  if (!most_bytes) {
+    room available;
+    DT_TRY(room_measure(c->device, node_ranks, &available));
+    most_bytes = available.device / 4 * 3; /* the net and the slabs are still to come */
+  }
   DT_TRY(DT_NEW(b->powers, (size_t)b->frames));
-  return c->device->ops->alloc(c->device, bytes,
-                               "the recordings' spectra (`dtrain prepare` writes pfiles, which stream)",
-                               (void **)&c->bank);
+  return bank_create(c->device, b->frames, c->bins, most_bytes, &c->spectra);
 }
 
 /* ---- Filling it, from several threads ---- */
@@ -116,8 +115,7 @@ static dt_status store(const builder *b, const waveform *wave, int64_t first) {
     for (int64_t t = 0; t < count; t++)
       b->powers[first + at + t] =
           (float)(2 * waveform_power(&spectra[t * c->bins].real, 2 * (int64_t)c->bins));
-    DT_TRY_GOTO(c->device->ops->copy(c->device, c->bank + (first + at) * c->bins, spectra,
-                                     (size_t)(count * c->bins) * sizeof *spectra, NULL));
+    DT_TRY_GOTO(bank_write(&c->spectra, first + at, count, spectra));
   }
 done:
   free(spectra);
@@ -231,11 +229,11 @@ static dt_status cut_part(const builder *b, bool validation, corpus_part *part) 
   return DT_OK;
 }
 
-static dt_status build(builder *b, int threads) {
+static dt_status build(builder *b, int threads, int node_ranks) {
   corpus *c = b->corpus;
   DT_TRY(stft_create(c->rate, &b->transform));
   DT_TRY(lay_out(b, threads));
-  DT_TRY(allocate_bank(b));
+  DT_TRY(create_bank(b, node_ranks));
   DT_TRY(parallel_run(threads, c->train.generated.count + b->noise.files.count + b->speech.files.count,
                       store_any, b));
   c->fingerprint = b->speech.files.hash + 3 * b->noise.files.hash; /* not the same if the two are swapped */
@@ -249,11 +247,12 @@ static void free_collection(collection *c) {
   free(c->held);
 }
 
-dt_status corpus_open(const config *settings, backend_device *device, int threads, corpus **out) {
+dt_status corpus_open(const config *settings, backend_device *device, int threads, int node_ranks,
+                      corpus **out) {
   DT_TRY(DT_NEW(*out, 1));
   **out = (corpus){.device = device, .rate = settings->rate, .bins = stft_bins(settings->rate)};
   builder b = {.settings = settings, .corpus = *out};
-  dt_status status = build(&b, threads);
+  dt_status status = build(&b, threads, node_ranks);
   free_collection(&b.speech);
   free_collection(&b.noise);
   stft_free(&b.transform);
@@ -269,7 +268,7 @@ static void free_part(corpus_part *part) {
 
 void corpus_close(corpus *c) {
   if (!c) return;
-  if (c->bank) c->device->ops->release(c->device, c->bank);
+  bank_close(&c->spectra);
   free_part(&c->train);
   free_part(&c->valid);
   free(c);

@@ -1,9 +1,9 @@
-/* A corpus: speech and noise as complex spectra in one bank on the device, and which stretches of the bank
+/* A corpus: speech and noise as complex spectra in one bank, and which stretches of the bank
  * are for training and which are kept out of it. */
 #pragma once
 
-#include "kernels/mix.h"
 #include "src/config/config.h"
+#include "src/data/bank.h"
 
 /* Speech is mixed in pieces of at most this many frames, about 4 s, so that a slab holds many conditions. */
 enum { PIECE_FRAMES = 256 };
@@ -30,7 +30,7 @@ typedef struct {
 typedef struct {
   backend_device *device;
   int rate, bins;
-  phasor *bank; /* [frames][bins] */
+  bank spectra;
   /* Pairs have no noise clips: a frame's noise, the noisy frame less the clean one, is this many frames on.
    */
   int64_t pair_offset;
@@ -40,6 +40,7 @@ typedef struct {
 
 /* Reads clean, noise, noisy, rate, augment, seed, valid_split, split_seed and cache. Every rank holds the
  * whole corpus. Close it even on failure. Not collective. */
-dt_status corpus_open(const config *settings, backend_device *device, int threads, corpus **out);
+dt_status corpus_open(const config *settings, backend_device *device, int threads, int node_ranks,
+                      corpus **out);
 
 void corpus_close(corpus *c); /* takes NULL */

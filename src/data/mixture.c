@@ -28,11 +28,18 @@ typedef struct {
   int32_t *piece_order, *row_order;
   row_descriptor *rows;          /* [slab_rows], in the order of their frames */
   mixture *mixtures, *on_device; /* those that the rows fall in */
+  phasor *staging;               /* device memory for what those play, unless the bank is resident */
 } mixer;
+
+/* A piece at either end of a slab is mixed whole, so that its rows are the same wherever the cut falls. */
+static size_t slab_frame_bytes(const mixer *m) {
+  return (size_t)(m->slab_rows + 2 * (int64_t)PIECE_FRAMES) * (size_t)m->corpus->bins * sizeof(float);
+}
 
 static void mixer_close(void *context) {
   mixer *m = context;
   if (m->on_device) m->corpus->device->ops->release(m->corpus->device, m->on_device);
+  if (m->staging) m->corpus->device->ops->release(m->corpus->device, m->staging);
   free(m->piece_order);
   free(m->row_order);
   free(m->rows);
@@ -50,6 +57,9 @@ static dt_status mixer_allocate(mixer *m) {
   DT_TRY(DT_NEW(m->rows, (size_t)m->slab_rows));
   DT_TRY(DT_NEW(m->mixtures, most));
   backend_device *device = m->corpus->device;
+  size_t staging_bytes = MIX_MAX_VOICES * slab_frame_bytes(m) / sizeof(float) * sizeof(phasor);
+  if (!m->corpus->spectra.resident)
+    DT_TRY(device->ops->alloc(device, staging_bytes, "streamed spectra", (void **)&m->staging));
   return device->ops->alloc(device, most * sizeof(mixture), "the mixtures' conditions",
                             (void **)&m->on_device);
 }
@@ -72,11 +82,6 @@ static mixer training_plan(const corpus *c, const config *settings, int offset) 
                  .shuffle = true,
                  .offset = offset,
                  .end_row = c->train.frames * settings->mixtures};
-}
-
-/* A piece at either end of a slab is mixed whole, so that its rows are the same wherever the cut falls. */
-static size_t slab_frame_bytes(const mixer *m) {
-  return (size_t)(m->slab_rows + 2 * (int64_t)PIECE_FRAMES) * (size_t)m->corpus->bins * sizeof(float);
 }
 
 static void fill_order(const mixer *m, draws_use use, int epoch, int64_t item, int32_t *order,
@@ -118,13 +123,14 @@ static dt_status mix_slab(mixer *m, const slab_job *job, int64_t *rows) {
   backend_device *device = m->corpus->device;
   int64_t first = m->first_row + job->index * m->slab_rows;
   *rows = min64(m->slab_rows, m->end_row - first);
-  mix_job work = {.bank = m->corpus->bank,
+  mix_job work = {.bank = m->staging ? m->staging : m->corpus->spectra.resident,
                   .mixtures = m->on_device,
                   .count = draw_mixtures(m, job->epoch, first, first + *rows),
                   .bins = m->corpus->bins,
                   .mask = m->mask,
                   .features = job->device.frames,
                   .targets = job->device.targets};
+  if (m->staging) DT_TRY(bank_stage(&m->corpus->spectra, m->mixtures, work.count, m->staging, job->stream));
   DT_TRY(device->ops->copy(device, m->on_device, m->mixtures, (size_t)work.count * sizeof(mixture),
                            job->stream));
   return device->ops->mix(device, &work, job->stream);

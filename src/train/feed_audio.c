@@ -96,7 +96,8 @@ dt_status feed_open_audio(config *settings, const hardware *hw, row_rule rule, f
                        .settings = settings,
                        .offset = rule.offset};
   *out = &self->head;
-  DT_TRY(corpus_open(settings, hw->device, hw->threads, &self->corpus));
+  DT_TRY(corpus_open(settings, hw->device, hw->threads, hw->size > 1 ? comm_node_size(hw->ranks) : 1,
+                     &self->corpus));
   int bins = self->corpus->bins;
   self->head.frame = (row_form){.rank = 1, .dims = {bins}, .width = bins, .kind = ELEMENT_REAL};
   self->head.valid_rows = mixture_valid_rows(self->corpus, settings);

@@ -7,8 +7,9 @@ import zlib
 
 import numpy as np
 import pytest
-from files import write_safetensors
 from scipy.io import wavfile
+
+from files import write_safetensors
 from speech import hiss, log_power, read_wav, resynthesise, snr, spectra, talk, write_wav
 
 

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+
 from files import distance, read_metadata, read_metrics, read_pfile
 from launcher import ROOT
 from speech import hiss, read_wav, talk, write_corpus, write_wav
@@ -108,6 +109,17 @@ def test_resuming_is_exact_across_slabs(dtrain, tmp_path, device):
     assert "data" in dtrain.refuses("train", **{**keys, "epochs": 3}, out="parts")
 
 
+def test_spectra_beyond_the_cache_stream_to_the_same_result(dtrain, tmp_path, device):
+    keys = {**write_corpus(tmp_path), **SMALL, "device": device}
+    (tmp_path / "scratch").mkdir()
+    assert "stream" not in dtrain("train", **keys, out="resident").stderr
+    assert "stream" in dtrain("train", **keys, out="streamed", cache="1M", env={"TMPDIR": "scratch"}).stderr
+    models = [(tmp_path / run / "model.safetensors").read_bytes() for run in ("resident", "streamed")]
+    assert models[0] == models[1]
+    assert not list((tmp_path / "scratch").iterdir())
+    assert "TMPDIR" in dtrain("train", **keys, cache="1M", env={"TMPDIR": "missing"}, expect=1).messages[0]
+
+
 def test_the_recipe_runs_on_one_brief_recording_of_each(dtrain, tmp_path):
     write_wav(tmp_path / "speech" / "a.wav", talk(1, 0.5, 22050), 22050)
     write_wav(tmp_path / "noise" / "a.wav", hiss(1, 0.1))
@@ -126,7 +138,6 @@ def test_keys_that_do_not_fit_are_refused(dtrain, tmp_path):
         ({"train_x": "x.npy"}, "train_x"),
         ({"rate": 16000}, "dense:257"),
         ({"target": "spectrum"}, "sigmoid"),
-        ({"cache": "100K"}, "dtrain prepare"),
         ({"noise": "nowhere"}, "nowhere"),
     ]:
         assert words in dtrain.refuses("train", **{**keys, **change})

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+
 from files import read_pfile
 from speech import hiss, log_power, read_wav, snr, spectra, talk, write_corpus, write_wav
 

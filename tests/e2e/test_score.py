@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.signal import resample_poly
+
 from speech import hiss, read_wav, spectra, talk, write_wav
 
 
