@@ -24,7 +24,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, IS_NARROW<Tap> ? 4 : 2)
 }
 
 template <class Tap>
-__global__ void __launch_bounds__(BLOCK_THREADS, IS_NARROW<Tap> ? 6 : 2)
+__global__ void __launch_bounds__(BLOCK_THREADS, IS_NARROW<Tap> ? 4 : 2)
     pool_backward(Pooling pooling, Tensor errors, Raster raster, const Choices<Tap> *choices,
                   Backpropagate sink) {
   if (IS_NARROW<Tap>) errors.type = sink.values.type = sink.out.type = DT_BF16;
