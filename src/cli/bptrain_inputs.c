@@ -102,7 +102,7 @@ static dt_status warn_of_targets(const rowset *rows) {
   float *values = NULL, low = INFINITY, high = -INFINITY;
   dt_status status = DT_NEW(values, (size_t)targets->row.width);
   for (int64_t i = 0; status == DT_OK && i < sampled; i++) {
-    status = dataset_read_targets(rows->data, rowset_anchor(rows, rows->rows * i / sampled), 1, values);
+    status = rowset_read(rows, targets, rows->rows * i / sampled, 1, DT_F32, values);
     for (int column = 0; column < targets->row.width; column++) {
       outside += fabsf(values[column] - 0.5f) > 1;
       low = fminf(low, values[column]);

@@ -124,11 +124,7 @@ size_t dataset_target_bytes(const dataset *data) {
   return data->targets ? (size_t)data->targets->row.width * type_bytes(data->target_type) : 0;
 }
 
-dt_status dataset_read_frames(const dataset *data, int64_t first, int64_t count, void *to) {
-  return file_list_read(data->inputs, first, count, data->frame_type, to);
-}
-
-static dt_status refuse_label(const dataset *data, int64_t row, int32_t label) {
+dt_status dataset_refuse_label(const dataset *data, int64_t row, int32_t label) {
   const file_list *y = data->targets;
   int i = file_list_find(y, row);
   return DT_FAIL(DT_BAD_INPUT,
@@ -136,13 +132,4 @@ static dt_status refuse_label(const dataset *data, int64_t row, int32_t label) {
                  " (from 0), but the net's classes are 0 to %d. "
                  "Number the classes from 0 and give the last layer an output for each, or check %s.",
                  y->tables[i]->path, label, row - y->first_rows[i], data->classes - 1, y->key);
-}
-
-dt_status dataset_read_targets(const dataset *data, int64_t first, int64_t count, void *to) {
-  DT_TRY(file_list_read(data->targets, first, count, data->target_type, to));
-  if (data->target_type != DT_I32) return DT_OK;
-  const int32_t *labels = to;
-  for (int64_t i = 0; i < count; i++)
-    if (labels[i] < 0 || labels[i] >= data->classes) return refuse_label(data, first + i, labels[i]);
-  return DT_OK;
 }

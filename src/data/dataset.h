@@ -35,6 +35,5 @@ dt_status dataset_match_outputs(dataset *data, label_mode mode, int outputs, boo
 size_t dataset_frame_bytes(const dataset *data);
 size_t dataset_target_bytes(const dataset *data);
 
-/* Read rows first .. first + count - 1, as `frame_type` and as `target_type`. Any thread. */
-dt_status dataset_read_frames(const dataset *data, int64_t first, int64_t count, void *to);
-dt_status dataset_read_targets(const dataset *data, int64_t first, int64_t count, void *to);
+/* The failure for a label outside the classes, which names its file and its row there. */
+dt_status dataset_refuse_label(const dataset *data, int64_t row, int32_t label);

@@ -85,6 +85,7 @@ static dt_status number_rows(file_list *list) {
   for (int i = 0; i < list->count; i++) {
     const table *part = list->tables[i];
     for (int64_t s = 0; s < part->sentences; s++) *start++ = list->rows + part->starts[s];
+    list->by_columns |= part->by_columns;
     list->rows += part->rows;
     list->first_rows[i + 1] = list->rows;
   }

@@ -12,6 +12,7 @@ typedef struct {
   int64_t rows;
   row_form row;
   bool marks_sentences; /* the files are pfiles; any other file is one sentence */
+  bool by_columns;      /* some file is in Fortran order */
   int64_t sentences;
   int64_t *starts; /* [sentences + 1]: each sentence's first row, then `rows` */
 } file_list;

@@ -22,12 +22,10 @@ uint64_t fingerprint_layout(const rowset *set) {
 /* Adds up to `rows` anchors and their targets, from `row` on within its run. */
 static dt_status add_place(const rowset *set, int64_t row, int64_t rows, void *scratch, uint64_t *hash) {
   const dataset *data = set->data;
-  const row_run *run = rowset_find(set, row);
-  int64_t anchor = run->anchor + row - run->row;
-  rows = min64(rows, run[1].row - row);
-  DT_TRY(dataset_read_frames(data, anchor, rows, scratch));
+  rows = min64(rows, rowset_find(set, row)[1].row - row);
+  DT_TRY(rowset_read(set, data->inputs, row, rows, data->frame_type, scratch));
   *hash = fingerprint_add(*hash, scratch, (size_t)rows * dataset_frame_bytes(data));
-  if (data->targets) DT_TRY(dataset_read_targets(data, anchor, rows, scratch));
+  DT_TRY(rowset_read(set, data->targets, row, rows, data->target_type, scratch));
   *hash = fingerprint_add(*hash, scratch, (size_t)rows * dataset_target_bytes(data));
   return DT_OK;
 }

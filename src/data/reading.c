@@ -2,6 +2,7 @@
 
 #include "base/integer.h"
 #include "base/parallel.h"
+#include "src/data/span_reader.h"
 
 #include <stdlib.h>
 
@@ -96,33 +97,6 @@ slab_bytes reading_bytes(const rowset *set, int64_t frames, int64_t rows) {
                       .rows = (size_t)rows * sizeof(row_descriptor)};
 }
 
-/* Joins reads that follow each other in the files, so that short sentences do not each cost a system call. */
-typedef struct {
-  const dataset *data;
-  dt_status (*read)(const dataset *data, int64_t first, int64_t count, void *to);
-  size_t row_bytes;
-  char *to;
-  int64_t first, count;
-} joined_read;
-
-static dt_status joined_flush(joined_read *read) {
-  if (read->count == 0) return DT_OK;
-  DT_TRY(read->read(read->data, read->first, read->count, read->to));
-  read->to += read->count * read->row_bytes;
-  read->count = 0;
-  return DT_OK;
-}
-
-static dt_status joined_add(joined_read *read, int64_t first, int64_t count) {
-  if (count == 0 || read->row_bytes == 0) return DT_OK;
-  if (first != read->first + read->count) {
-    DT_TRY(joined_flush(read));
-    read->first = first;
-  }
-  read->count += count;
-  return DT_OK;
-}
-
 /* `low` and `high` bound what was read. A window reaches past that only at its sentence's edge. */
 static void describe(row_rule rule, stretch part, int64_t low, int64_t target, row_descriptor *rows) {
   int64_t first = low + part.head + part.anchor - rule.offset - part.first;
@@ -131,22 +105,37 @@ static void describe(row_rule rule, stretch part, int64_t low, int64_t target, r
     rows[i] = (row_descriptor){(int32_t)(first + i), (int32_t)low, (int32_t)high, (int32_t)(target + i)};
 }
 
-dt_status reading_read_piece(const rowset *set, const piece *part, slab_memory to) {
-  const dataset *data = set->data;
-  joined_read frames = {data, dataset_read_frames, dataset_frame_bytes(data), to.frames, 0, 0};
-  joined_read targets = {data, dataset_read_targets, dataset_target_bytes(data), to.targets, 0, 0};
+static dt_status add_runs(const rowset *set, const piece *part, span_reader *frames, span_reader *targets,
+                          row_descriptor *rows) {
   int64_t end = part->row + part->rows, frame = part->first_frame, done = 0;
   for (const row_run *run = rowset_find(set, part->row); run->row < end; run++) {
     stretch next = stretch_of(set->rule, run, part->row, end);
-    DT_TRY(joined_add(&frames, run->low, next.head));
-    DT_TRY(joined_add(&frames, next.first, next.frames));
-    DT_TRY(joined_add(&targets, next.anchor, next.rows));
-    describe(set->rule, next, frame, part->first_target + done, to.rows + done);
+    DT_TRY(span_reader_add(frames, run->low, next.head));
+    DT_TRY(span_reader_add(frames, next.first, next.frames));
+    DT_TRY(span_reader_add(targets, next.anchor, next.rows));
+    describe(set->rule, next, frame, part->first_target + done, rows + done);
     frame += next.head + next.frames;
     done += next.rows;
   }
-  DT_TRY(joined_flush(&frames));
-  return joined_flush(&targets);
+  return DT_OK;
+}
+
+static dt_status check_labels(const rowset *set, const piece *part, const int32_t *labels) {
+  for (int64_t i = 0; i < part->rows; i++)
+    if (labels[i] < 0 || labels[i] >= set->data->classes)
+      return dataset_refuse_label(set->data, rowset_anchor(set, part->row + i), labels[i]);
+  return DT_OK;
+}
+
+dt_status reading_read_piece(const rowset *set, const piece *part, slab_memory to) {
+  const dataset *data = set->data;
+  int64_t end = rowset_anchor(set, part->row + part->rows - 1) + 1;
+  span_reader frames = {.files = data->inputs, .type = data->frame_type, .to = to.frames, .ahead_until = end};
+  span_reader targets = {
+      .files = data->targets, .type = data->target_type, .to = to.targets, .ahead_until = end};
+  dt_status status = add_runs(set, part, &frames, &targets, to.rows);
+  DT_TRY(span_reader_finish(&targets, span_reader_finish(&frames, status)));
+  return data->target_type == DT_I32 ? check_labels(set, part, to.targets) : DT_OK;
 }
 
 slab_memory reading_place(const rowset *set, const piece *part, slab_memory whole) {

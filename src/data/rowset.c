@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "src/data/shuffle.h"
+#include "src/data/span_reader.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -147,6 +148,17 @@ const row_run *rowset_find(const rowset *set, int64_t row) {
 int64_t rowset_anchor(const rowset *set, int64_t row) {
   const row_run *run = rowset_find(set, row);
   return run->anchor + row - run->row;
+}
+
+dt_status rowset_read(const rowset *set, const file_list *side, int64_t row, int64_t rows, dt_type type,
+                      void *to) {
+  int64_t end = row + rows;
+  span_reader reader = {
+      .files = side, .type = type, .to = to, .ahead_until = rowset_anchor(set, end - 1) + 1};
+  dt_status status = DT_OK;
+  for (const row_run *run = rowset_find(set, row); status == DT_OK && row < end; row = (++run)->row)
+    status = span_reader_add(&reader, run->anchor + row - run->row, min64(end, run[1].row) - row);
+  return span_reader_finish(&reader, status);
 }
 
 rowset *rowset_retain(rowset *set) {

@@ -56,6 +56,10 @@ const row_run *rowset_find(const rowset *set, int64_t row);
 /* The anchor of `row`. */
 int64_t rowset_anchor(const rowset *set, int64_t row);
 
+/* Reads one side of the anchors of rows row .. row + rows - 1. Labels are not checked. Any thread. */
+dt_status rowset_read(const rowset *set, const file_list *side, int64_t row, int64_t rows, dt_type type,
+                      void *to);
+
 /* Sources and walks that go on reading hold a reference of their own. So release a row set as soon as they
  * are open: resident data then lets go of its files, and of the memory that an unpacked one takes. */
 rowset *rowset_retain(rowset *set);

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 /* The rows are cut into parts that depend on the data alone, and the parts' sums are added in order. */
-enum { MOST_PARTS = 256, MOST_SUMS = 1 << 22, READ_VALUES = 1 << 16 };
+enum { MOST_PARTS = 256, MOST_SUMS = 1 << 22, READ_VALUES = 1 << 18 };
 
 typedef struct {
   const rowset *set;
@@ -28,12 +28,10 @@ static dt_status sum_part(void *context, int64_t index, int worker) {
   sums.squares = sums.sum + job->width;
   float *values = NULL;
   dt_status status = DT_NEW(values, (size_t)(min64(most, end - row) * job->width));
-  while (status == DT_OK && row < end) {
-    const row_run *run = rowset_find(job->set, row);
-    int64_t rows = min64(most, min64(end, run[1].row) - row);
-    status = file_list_read(job->files, run->anchor + row - run->row, rows, DT_F32, values);
+  for (; status == DT_OK && row < end; row += most) {
+    int64_t rows = min64(most, end - row);
+    status = rowset_read(job->set, job->files, row, rows, DT_F32, values);
     if (status == DT_OK) norm_sums_add(&sums, values, rows);
-    row += rows;
   }
   free(values);
   return status;
@@ -42,7 +40,7 @@ static dt_status sum_part(void *context, int64_t index, int worker) {
 static dt_status set_origin(summing *job) {
   float *values = NULL;
   DT_TRY(DT_NEW(values, (size_t)job->width));
-  dt_status status = file_list_read(job->files, job->set->runs[0].anchor, 1, DT_F32, values);
+  dt_status status = rowset_read(job->set, job->files, 0, 1, DT_F32, values);
   if (status == DT_OK) norm_sums_add(&job->total, values, 1);
   free(values);
   return status;

@@ -70,8 +70,8 @@ dt_status npy_open(table *t) {
 
   DT_TRY(read_element(t, find_value(dictionary, "descr")));
   const char *order = find_value(dictionary, "fortran_order");
-  s->fortran_order = strncmp(order, "True", 4) == 0;
-  if (!s->fortran_order && strncmp(order, "False", 5) != 0) return refuse(t);
+  t->by_columns = strncmp(order, "True", 4) == 0;
+  if (!t->by_columns && strncmp(order, "False", 5) != 0) return refuse(t);
   DT_TRY(read_shape(t, find_value(dictionary, "shape")));
   return table_check_size(t, 0);
 }

@@ -205,5 +205,5 @@ dt_status table_read(const table *t, int64_t first, int64_t count, dt_type type,
                    (long long)t->rows, (long long)count, (long long)first);
   if (type == DT_BF16 || (type == DT_U8 && t->row.kind != ELEMENT_BYTE))
     return DT_FAIL(DT_BAD_INPUT, "%s holds %s values, which cannot be narrowed.", t->path, t->element);
-  return (t->storage->fortran_order ? read_by_columns : read_by_rows)(t, first, count, type, to);
+  return (t->by_columns ? read_by_columns : read_by_rows)(t, first, count, type, to);
 }

@@ -44,6 +44,7 @@ typedef struct {
   int64_t sentences;
   const int64_t *starts;
   int label_columns; /* a pfile's. Its rows are its features or, if it has none, these labels. */
+  bool by_columns;   /* Fortran order: the first index varies fastest, so short reads are slow */
   table_storage *storage;
 } table;
 

@@ -12,7 +12,6 @@ struct table_storage {
   element element;
   int64_t offset, row_bytes;
   int64_t skip, label_skip; /* bytes of a pfile's row before its features, and before its labels */
-  bool fortran_order;       /* instead, the first index varies fastest */
   int64_t *starts;          /* left NULL for one sentence */
 };
 

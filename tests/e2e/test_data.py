@@ -82,6 +82,18 @@ def test_ranges_count_sentences_of_a_pfile_and_rows_of_other_files(train, tmp_pa
         assert valid_loss(run) == valid_loss(cut)
 
 
+@pytest.mark.parametrize("cache", [None, "1M"])
+def test_fortran_order_gives_the_same_run(train, tmp_path, cache):
+    for side, width in (("x", 200), ("y", 3)):
+        (rows,) = sentences(width, [3000])
+        write_npy(tmp_path / f"c-{side}.npy", rows)
+        write_npy(tmp_path / f"f-{side}.npy", np.asfortranarray(rows))
+    keys = {"valid_split": 0.2, "normalize": "both", "context": 3, "noise_aware": True, "epochs": 1, "cache": cache}
+    c, fortran = (train(order, train_x=f"{order}-x.npy", train_y=f"{order}-y.npy", **keys) for order in "cf")
+    assert apart(fortran, c) == 0
+    assert valid_loss(fortran) == valid_loss(c)
+
+
 def test_the_split_follows_split_seed_alone(train):
     start = train("start", epochs=1) / "model.safetensors"
     keys = {"init": start, "lr": 0, "epochs": 1, "valid_split": 0.3}
@@ -179,6 +191,20 @@ def test_a_streamed_run_resumes_exactly_and_notices_touched_files(train, dtrain,
 
     write_pfile(tmp_path / "long-y.pfile", [-sentence for sentence in sentences(3, LENGTHS * 30)])
     assert "data" in dtrain.refuses("train", "resumed/recipe.ini", out="resumed", epochs=4, device="cpu")
+
+
+def test_data_streams_on_a_small_host_and_resumes_so_on_a_large_one(dtrain, tmp_path):
+    (tmp_path / "meminfo").write_text("MemAvailable: 2000 kB\n")
+    small_host = ["unshare", "-rm", "sh", "-c", 'mount --bind meminfo /proc/meminfo && exec "$@"', "sh"]
+    if dtrain.spawn([*small_host, "true"]).finish().returncode != 0:
+        pytest.skip("needs a mount namespace of its own")
+    write_pfile(tmp_path / "x.pfile", sentences(100, LENGTHS * 10))
+    keys = {"train_x": "x.pfile", "train_y": "x.pfile", "net": "dense:100", "device": "cpu", "threads": 1}
+    assert "streamed" not in dtrain("train", **keys, epochs=1, out="large").stderr
+    assert "streamed" in dtrain("train", **keys, epochs=2, out="small", wrapper=small_host).stderr
+    dtrain("train", **keys, epochs=1, out="moved", wrapper=small_host)
+    dtrain("train", **keys, epochs=2, out="moved")
+    assert apart(tmp_path / "moved", tmp_path / "small") == 0
 
 
 def zeros(folder, sentence_count):
