@@ -69,10 +69,10 @@ list_gpus() {
   { nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null || true; } | sed -nE 's/^([0-9]+)\.([0-9])$/\1\2/p'
 }
 
-# build FOLDER [CMAKE_OPTION ...]. A new folder gets code for this host's GPUs alone, which compiles soonest.
+# build FOLDER TARGET [CMAKE_OPTION ...]. A new folder gets code for this host's GPUs alone, which compiles soonest.
 build() {
-  local folder=$1 gpus
-  shift
+  local folder=$1 target=$2 gpus
+  shift 2
   gpus=$(list_gpus | sort -u | paste -sd ';')
   [[ -d /usr/local/cuda/bin ]] && PATH=$PATH:/usr/local/cuda/bin
   if [[ -n $gpus ]] && ! command -v nvcc >/dev/null; then
@@ -80,7 +80,7 @@ build() {
   fi
   say "Building in $folder"
   env ${gpus:+CUDAARCHS="${CUDAARCHS:-$gpus}"} cmake -S "$root" -B "$folder" --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF "$@"
-  cmake --build "$folder" --parallel "$(nproc)"
+  cmake --build "$folder" --target "$target" --parallel "$(nproc)"
 }
 
 # Installs a requirements file into build-python/, which also sees the system's packages, PyTorch among them.
