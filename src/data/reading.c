@@ -6,6 +6,8 @@
 
 #include <stdlib.h>
 
+/* Fingerprints and the order of streamed rows follow from the size of a piece, and checkpoints rely on both.
+ */
 enum { PIECE_BYTES = 1 << 20 };
 
 /* What some rows of one run need from the files. */

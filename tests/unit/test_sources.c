@@ -2,6 +2,7 @@
 #include "base/integer.h"
 #include "base/random.h"
 #include "src/data/chunks.h"
+#include "src/data/fingerprint.h"
 #include "src/data/statistics.h"
 #include "src/data/stream.h"
 #include "src/data/walk.h"
@@ -184,6 +185,22 @@ static void every_row_comes_once_in_an_order_that_ranks_and_resuming_keep(void *
   }
 }
 
+/* A checkpoint keeps only the two numbers of the order, so what they stand for must never change. */
+static void a_streamed_order_is_that_of_the_first_release(void **state) {
+  const fixture *f = *state;
+  rowset *set = NULL;
+  OK(rowset_select(f->data, (row_rule){.context = 3, .offset = 1}, (data_range){0, SENTENCES}, &set));
+  source_options options = {
+      .device = f->cpu, .ranks = 1, .bunch = 30, .epochs = 2, .seed = 5, .shuffle = true};
+  int64_t *anchors = read_epoch(f, set, options, (stream_order){.slab_steps = 40, .lanes = 8}, 1, 0);
+  uint64_t sample = 0;
+  OK(fingerprint_sample(set, &sample));
+  assert_int_equal(fingerprint_add(sample, anchors, (size_t)set->rows * sizeof *anchors),
+                   UINT64_C(0x4d113a9f4b28c2));
+  free(anchors);
+  rowset_release(set);
+}
+
 static void a_walk_gives_whole_blocks_in_file_order(void **state) {
   const fixture *f = *state;
   for (uint32_t trial = 0; trial < 60; trial++) {
@@ -257,6 +274,7 @@ static void the_generator_starts_as_srand48_does(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_row_comes_once_in_an_order_that_ranks_and_resuming_keep),
+      cmocka_unit_test(a_streamed_order_is_that_of_the_first_release),
       cmocka_unit_test(a_walk_gives_whole_blocks_in_file_order),
       cmocka_unit_test(a_split_takes_whole_sentences_and_loses_none),
       cmocka_unit_test(statistics_are_the_populations_and_a_constant_column_is_only_centred),
