@@ -184,6 +184,10 @@ static dt_status write_recipe(run_folder *folder) {
 
 static dt_status prepare_files(run_folder *folder) {
   if (folder->lock < 0) DT_TRY(create_folder(folder));
+  /* Ctrl-C while the data loads may be a second thought about overwrite=true. */
+  if (folder->overwrites && holds(folder, RUN_RECIPE) && stop_was_interrupted())
+    return DT_FAIL(DT_FAILED, "interrupted before the first step: the run in %s is untouched.",
+                   folder->settings->out);
   if (folder->overwrites) DT_TRY(remove_files(folder, RUN_RECIPE));
   if (folder->resumes) DT_TRY(remove_files(folder, RUN_MODEL)); /* the report of an earlier end */
   DT_TRY(write_recipe(folder));

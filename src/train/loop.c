@@ -30,6 +30,16 @@ bool trainer_finished(const trainer *t) {
  */
 static bool in_sync(const trainer *t) { return t->sync_every == 0 || step_in_epoch(t) % t->sync_every == 0; }
 
+/* Whether this rank writes the run's files. */
+static bool writes(const trainer *t) { return t->saver && t->write_status == DT_OK; }
+
+/* The others know nothing of a failed write and go on stepping, so this rank does too, and votes to stop. */
+static void check_write(trainer *t, dt_status status) {
+  if (status == DT_OK || t->write_status != DT_OK) return;
+  t->write_status = status;
+  snprintf(t->write_failure, sizeof t->write_failure, "%s", error_message());
+}
+
 /* ---- Launching ---- */
 
 static dt_status fetch_slab(trainer *t) {
@@ -86,8 +96,8 @@ static launch_votes own_votes(const trainer *t) {
   if (!t->job.folder) return (launch_votes){0};
   double save_every = t->job.settings->checkpoint_every.seconds;
   bool overdue = save_every > 0 && clock_seconds() - t->saved_at >= save_every;
-  return (launch_votes){.stop = stop_reason(&t->job.folder->clock) != NULL,
-                        .save = overdue && t->saver && !saver_is_busy(t->saver)};
+  return (launch_votes){.stop = stop_reason(&t->job.folder->clock) || t->write_status != DT_OK,
+                        .save = overdue && writes(t) && !saver_is_busy(t->saver)};
 }
 
 static dt_status launch_steps(trainer *t, int count) {
@@ -110,7 +120,7 @@ static dt_status fail_diverged(trainer *t, const char *what, int64_t step) {
   const char *cure = settings->command == COMMAND_BPTRAIN
                          ? "Lower lrate, and check that norm_file belongs to the data."
                          : "Lower lr, or set clip=1; warmup and normalize=inputs help too.";
-  if (t->saver) DT_TRY(saver_flush_best(t->saver));
+  if (writes(t) && saver_flush_best(t->saver) != DT_OK) log_warning("%s", error_message());
   return DT_FAIL(DT_FAILED, "the %s is not finite at step %" PRId64 " (epoch %d): training has diverged. %s",
                  what, step, epoch_of(t, step - 1) + 1, cure);
 }
@@ -119,7 +129,7 @@ static void log_step(trainer *t) {
   run_position *at = &t->position;
   step_metrics metrics = {epoch_of(t, at->step - 1) + 1, at->step, rate_of(t, at->step - 1),
                           loss_mean(at->logged_loss)};
-  if (t->saver) metrics_add_step(&t->job.folder->metrics, &metrics);
+  if (writes(t)) metrics_add_step(&t->job.folder->metrics, &metrics);
   at->logged_loss = (loss_sum){0};
 }
 
@@ -156,9 +166,9 @@ static dt_status collect(trainer *t, int pending) {
     comm_progress(t->job.hardware->ranks, t->position.step);
     progress_draw(&t->bar, t->position.step, loss_mean(t->position.epoch_loss));
   }
-  if (!t->saver) return DT_OK;
-  DT_TRY(saver_poll(t->saver));
-  return metrics_flush(&t->job.folder->metrics);
+  if (writes(t)) check_write(t, saver_poll(t->saver));
+  if (writes(t)) check_write(t, metrics_flush(&t->job.folder->metrics));
+  return DT_OK;
 }
 
 /* ---- Blocks ---- */
@@ -214,9 +224,9 @@ static dt_status validate(trainer *t, epoch_metrics *metrics) {
     at->best_epoch = metrics->epoch;
     at->best_loss = figures.loss;
   }
-  if (!t->saver) return DT_OK;
-  if (is_best) DT_TRY(saver_keep_best(t->saver));
-  return saver_offer_best(t->saver);
+  if (writes(t) && is_best) DT_TRY(saver_keep_best(t->saver));
+  if (writes(t)) check_write(t, saver_offer_best(t->saver));
+  return DT_OK;
 }
 
 static dt_status end_epoch(trainer *t) {
@@ -238,9 +248,10 @@ static dt_status end_epoch(trainer *t) {
 
   if (!t->job.quiet) progress_log_epoch(&t->bar, &metrics);
   if (t->job.listener.epoch) t->job.listener.epoch(t->job.listener.context, &metrics);
-  if (!t->saver) return DT_OK;
+  if (!writes(t)) return DT_OK;
   metrics_add_epoch(&t->job.folder->metrics, &metrics);
-  return metrics_flush(&t->job.folder->metrics);
+  check_write(t, metrics_flush(&t->job.folder->metrics));
+  return DT_OK;
 }
 
 /* ---- Checkpoints ---- */
@@ -257,18 +268,20 @@ static dt_status save_checkpoint(trainer *t) {
   DT_TRY(collect(t, 0));
   t->launcher.agreed.save = false;
   t->saved_step = t->launched;
-  if (!t->saver) return DT_OK;
+  if (!writes(t)) return DT_OK;
 
   run_position position = t->position;
   position.epoch_seconds += clock_seconds() - t->epoch_started;
-  DT_TRY(saver_save(t->saver, &position));
+  check_write(t, saver_save(t->saver, &position));
   t->saved_at = clock_seconds();
   return DT_OK;
 }
 
 /* Returns once the last checkpoint is on the disk. */
 static dt_status leave(trainer *t) {
-  DT_TRY(comm_agree(t->job.hardware->ranks, t->saver ? saver_wait(t->saver) : DT_OK));
+  if (t->saver) check_write(t, saver_wait(t->saver));
+  if (t->write_status != DT_OK) error_set("%s", t->write_failure);
+  DT_TRY(comm_agree(t->job.hardware->ranks, t->write_status));
   if (trainer_finished(t)) return DT_OK;
   const char *reason = stop_reason(&t->job.folder->clock);
   return DT_FAIL(DT_STOPPED,

@@ -14,6 +14,7 @@
 
 /* Short epochs may each bring a new best, far faster than a disk takes them. */
 static const double BEST_PAUSE_SECONDS = 10;
+static const double WAIT_POLL_SECONDS = 0.001;
 
 struct saver {
   run_folder *folder;
@@ -108,17 +109,21 @@ static dt_status start_writing(saver *self, bool with_checkpoint) {
   self->is_writing = true;
   int error = pthread_create(&self->thread, NULL, run_thread, self);
   self->has_thread = error == 0;
+  if (error) self->is_writing = false;
   return error ? DT_FAIL(DT_FAILED, "cannot start a thread to write files: %s.", strerror(error)) : DT_OK;
 }
 
 bool saver_is_busy(const saver *self) { return self->is_writing; }
 
+/* A slow disk is not a stalled rank, so the wait counts as progress. */
 dt_status saver_wait(saver *self) {
   if (!self->has_thread) return DT_OK;
-  comm *ranks = self->folder->hardware->ranks;
-  comm_busy(ranks, "writing a checkpoint");
+  while (self->is_writing) {
+    comm_busy(self->folder->hardware->ranks, "writing a checkpoint");
+    clock_sleep(WAIT_POLL_SECONDS);
+  }
+  comm_busy(self->folder->hardware->ranks, NULL);
   pthread_join(self->thread, NULL);
-  comm_busy(ranks, NULL);
   self->has_thread = false;
   /* Whatever the cause, it is now the run that has failed, and not its input. */
   return self->status == DT_OK ? DT_OK : DT_FAIL(DT_FAILED, "%s", self->message);

@@ -1,5 +1,5 @@
 /* Writes a run's checkpoints and models on a thread of its own, from snapshots that stay on the device. Rank
- * 0 has one. A failure on that thread is returned by a later call. */
+ * 0 has one. A failure on that thread is returned by a later call; after one, only wait and destroy. */
 #pragma once
 
 #include "src/train/folder.h"

@@ -37,6 +37,8 @@ void stop_catch_signals(void) {
   signal(SIGXFSZ, SIG_IGN);
 }
 
+bool stop_was_interrupted(void) { return first_interrupt_ms != 0; }
+
 stop_clock stop_clock_start(double time_limit) {
   stop_clock clock = {.time_limit = time_limit > 0 ? clock_process_started() + time_limit : INFINITY,
                       .job_end = INFINITY};
@@ -50,7 +52,7 @@ stop_clock stop_clock_start(double time_limit) {
 }
 
 const char *stop_reason(const stop_clock *clock) {
-  switch (caught) {
+  switch (atomic_load(&caught)) {
   case SIGUSR1: return "SIGUSR1";
   case SIGTERM: return "SIGTERM";
   case SIGINT: return "SIGINT";

@@ -2,6 +2,8 @@
  */
 #pragma once
 
+#include <stdbool.h>
+
 typedef struct {
   double time_limit, job_end; /* moments on clock_seconds(); INFINITY for none */
 } stop_clock;
@@ -9,6 +11,9 @@ typedef struct {
 /* From now on SIGUSR1, SIGTERM and SIGINT set a flag. A later SIGINT, over a second after the first, kills.
  */
 void stop_catch_signals(void);
+
+/* Whether SIGINT has come. */
+bool stop_was_interrupted(void);
 
 /* Runs out `time_limit` seconds after the program started (never, for 0), or shortly before
  * SLURM_JOB_END_TIME. */

@@ -32,6 +32,8 @@ struct trainer {
   saver *saver; /* rank 0's, with a folder */
   int64_t saved_step;
   double saved_at;
+  dt_status write_status; /* the first failure to write, held until the ranks have agreed to stop */
+  char write_failure[DT_MESSAGE_BYTES];
 
   progress bar;
   train_times times;

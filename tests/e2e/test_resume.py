@@ -28,6 +28,12 @@ from workload import (
 CPU = {"device": "cpu", "threads": 1}
 
 
+@pytest.fixture(autouse=True)
+def brisk_mpirun(monkeypatch):
+    """Spares the seconds that mpirun waits after a rank has exited with anything but 0."""
+    monkeypatch.setenv("OMPI_MCA_odls_base_sigkill_timeout", "0")
+
+
 def stateful_problem(folder, **keys):
     """All that a checkpoint must carry is in use. An epoch is 5 steps, so checkpoints fall within epochs too."""
     defaults = {"optimizer": "adamw", "momentum": None, "lr": 0.002, "weight_decay": 0.1, "warmup": 30, "log_every": 3}
@@ -319,6 +325,20 @@ def test_a_full_disk_leaves_the_last_checkpoint_good(dtrain, tmp_path):
     assert result.returncode == 1 and "checkpoint.safetensors" in message and "Free some space" in message
     assert not list(run.glob("*.tmp*")) and read_safetensors(run / "checkpoint.safetensors")
     assert_ends_as_if_unbroken(dtrain, run, keys)
+
+
+def test_a_slow_disk_is_not_a_stalled_rank(dtrain, tmp_path):
+    """A pipe in the model's place holds the save up until it is read."""
+    run, keys = tmp_path / "run", small_problem(tmp_path, **CPU)
+    dtrain(out=run, **keys)
+    (run / "model.safetensors").unlink()
+    os.mkfifo(run / "model.safetensors")
+    job = dtrain.start(out=run, ranks=2, rank_timeout="2s", **{**keys, "epochs": 5})
+    wait_until(lambda: checkpoint_step(run) == 25, 60, "the last checkpoint")
+    time.sleep(3)
+    assert job.poll() is None
+    assert dtrain.spawn(["cat", run / "model.safetensors"]).finish(10).stdout
+    assert job.finish().returncode == 0
 
 
 def test_metrics_that_cannot_be_written_fail_the_run(dtrain, tmp_path):

@@ -1,5 +1,6 @@
 """What the run folder holds, and what a later command may do to it."""
 
+import fcntl
 import json
 import shutil
 import signal
@@ -122,6 +123,19 @@ def test_overwrite_starts_afresh_once_the_input_is_known_good(dtrain, tmp_path, 
     dtrain(**keys)
     assert len(read_metrics(tmp_path / "run")) == 1
     assert set(before) - set(folder_content(tmp_path / "run")) == {"best.safetensors", "checkpoint.prev.safetensors"}
+
+
+def test_an_interrupt_while_starting_calls_off_the_overwrite(dtrain, tmp_path, keys):
+    """The test's own hold on the lock keeps the job in its start-up."""
+    dtrain(**keys)
+    before = folder_content(tmp_path / "run")
+    with open(tmp_path / "run/.lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        job = dtrain.start(overwrite=True, seed=2, **keys | {"device": "auto", "env": {"CUDA_VISIBLE_DEVICES": ""}})
+        assert "device=auto" in job.stderr.readline()
+        job.send_signal(signal.SIGINT)
+    assert job.finish().returncode == 1
+    assert folder_content(tmp_path / "run") == before
 
 
 def test_overwrite_has_no_effect_in_a_requeued_job(dtrain, keys):
