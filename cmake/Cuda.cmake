@@ -40,7 +40,7 @@ set_target_properties(dtrain-cuda PROPERTIES
   CUDA_VISIBILITY_PRESET hidden
   INSTALL_RPATH_USE_LINK_PATH ON)
 target_link_libraries(dtrain-cuda PRIVATE CUDA::cublasLt ${CMAKE_DL_LIBS})
-target_compile_options(dtrain-cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers>")
+target_compile_options(dtrain-cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--ftz=true;-Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers>")
 if(DTRAIN_WERROR)
   target_compile_options(dtrain-cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings;-Xcompiler=-Werror>")
 endif()

@@ -64,13 +64,13 @@ struct BlasDense : Dense {
   dt_status gradient(const Work &work) override {
     const placement &place = work.plan.places[stage];
     const GradientSink sink = work.gradient_sink(stage);
-    const Array gradients = sink.deferred.data ? sink.deferred : Array{work.plan.gradients, DT_F32};
+    /* cuBLAS does not round fp32 operands' products to bf16. */
+    const bool direct = sink.deferred.data && (sink.deferred.type == DT_F32 || work.plan.type == DT_BF16);
+    const Array gradients = direct ? sink.deferred : Array{work.plan.gradients, DT_F32};
     DT_TRY(bias_gradient(work.lane, work.pass.errors[stage], bias_scratch, sink));
     DT_TRY(blas_multiply(work.lane, work.plan.spec.precision, gradient_product(work),
                          {gradients.from(place.weights), place.pitch}));
-    return sink.deferred.data
-               ? DT_OK
-               : update_range(work.lane, gradients, place.weights, place.biases, nullptr, sink);
+    return direct ? DT_OK : update_range(work.lane, gradients, place.weights, place.biases, nullptr, sink);
   }
 };
 
@@ -86,7 +86,8 @@ struct HopperDense : BlasDense {
     return hopper_backward(work.lane, backward_product(work), work.backward_sink(stage));
   }
   dt_status gradient(const Work &work) override {
-    if (knob("DT_BLAS", 0) & 4) return BlasDense::gradient(work);
+    if (knob("DT_BLAS", 0) & 4 || !hopper_suits_gradient(*work.lane.device, gradient_product(work)))
+      return BlasDense::gradient(work);
     return hopper_gradient(work.lane, gradient_product(work), work.plan.places[stage].weights,
                            work.gradient_sink(stage));
   }

@@ -1,5 +1,7 @@
 #include "kernels/cuda/gather.cuh"
 
+#include "kernels/cuda/knob.cuh"
+#include <algorithm>
 #include <vector>
 
 /* ---- The tables ---- */
@@ -42,15 +44,15 @@ dt_status gather_prepare(Device &device, const gather_spec &spec, const Tensor &
   return append_table(device, target_scale, &next, &tables->target_scale);
 }
 
-/* ---- The kernel. A thread makes one octet of several rows, and so reads the tables once for them all. ----
- */
+/* ---- The kernel ---- */
 
-enum { THREAD_ROWS = 4 };
-
-/* The rows of one thread. */
+/* A thread makes one octet of each of these rows, and so reads the tables once for them all. */
 struct Rows {
-  int first, end, live_end;
+  int first, live_end;
   const row_descriptor *descriptors; /* of the step's row 0 */
+
+  /* Past the last live row, that row again: reading ahead needs no test. */
+  __device__ row_descriptor describe(int row) const { return descriptors[min(row, live_end - 1)]; }
 };
 
 static __device__ Octet table_octet(const void *table, int at) {
@@ -63,50 +65,48 @@ static __device__ float noise_estimate(const Value *column, int width, const row
   float sum = 0.f;
 #pragma unroll
   for (int i = 0; i < NOISE_ESTIMATE_FRAMES; i++)
-    sum += i < count ? float(column[size_t(row.low + i) * width]) : 0.f;
-  return sum / float(count);
+    sum += float(column[size_t(row.low) * width + min(i, count - 1) * width]) * float(i < count);
+  return __fdividef(sum, float(count));
 }
 
+/* The next row's values and the descriptor after it are on their way while a row is finished. */
 template <class Value>
 static __device__ void gather_inputs(const GatherTables &tables, const Value *frames, Rows rows, int at,
                                      const Dropout &dropout, const Tensor &input) {
-  const Octet frame = table_octet(tables.frame, at),
-              column = table_octet(tables.column, at); /* integers' bits */
+  const int width = tables.frame_width;
+  const Octet frame_bits = table_octet(tables.frame, at), column_bits = table_octet(tables.column, at);
+  const Octet mean = table_octet(tables.mean, at), scale = table_octet(tables.scale, at);
+  auto frame = [&](int i) { return __float_as_int(frame_bits[i]); };
+  auto column = [&](int i) { return __float_as_int(column_bits[i]); };
   bool has_estimate = false;
 #pragma unroll
-  for (int i = 0; i < OCTET; i++) has_estimate |= __float_as_int(frame[i]) == GatherTables::NOISE_ESTIMATE;
+  for (int i = 0; i < OCTET; i++) has_estimate |= frame(i) == GatherTables::NOISE_ESTIMATE;
 
-  /* Every load is issued before the first is used. Padding reads some value of the sentence, and scales it by
-   * 0. */
-  Octet values[THREAD_ROWS] = {};
+  auto read = [&](const row_descriptor &row) {
+    const Value *window = frames + int64_t(row.first) * width;
+    Octet v;
 #pragma unroll
-  for (int r = 0; r < THREAD_ROWS; r++) {
-    if (rows.live_end <= rows.first) break;
-    const row_descriptor row = rows.descriptors[min(rows.first + r, rows.live_end - 1)];
+    for (int i = 0; i < OCTET; i++)
+      v[i] = float(window[min(max(frame(i), row.low - row.first), row.high - row.first) * width + column(i)]);
+    if (!has_estimate) return v;
 #pragma unroll
-    for (int i = 0; i < OCTET; i++) {
-      const int source = min(max(row.first + __float_as_int(frame[i]), row.low), row.high);
-      values[r][i] = float(frames[size_t(unsigned(source)) * unsigned(tables.frame_width) +
-                                  unsigned(__float_as_int(column[i]))]);
-    }
-  }
+    for (int i = 0; i < OCTET; i++)
+      if (frame(i) == GatherTables::NOISE_ESTIMATE) v[i] = noise_estimate(frames + column(i), width, row);
+    return v;
+  };
 
-  const Octet mean = table_octet(tables.mean, at), scale = table_octet(tables.scale, at);
+  Place place = input.place(rows.first, at);
+  row_descriptor next = rows.describe(rows.first);
+  Octet ahead = {};
+#pragma unroll 1
+  for (place.row--; place.row < rows.live_end; place.row++) { /* the first turn only reads */
+    Octet v = ahead;
+    if (place.row + 1 < rows.live_end) ahead = read(next);
+    next = rows.describe(place.row + 2);
+    if (place.row < rows.first) continue;
 #pragma unroll
-  for (int r = 0; r < THREAD_ROWS; r++) {
-    if (rows.first + r >= rows.end) break;
-    const Place place = input.place(rows.first + r, at);
-    const bool live = place.row < rows.live_end;
-    Octet &v = values[r];
-    if (has_estimate && live) {
-#pragma unroll
-      for (int i = 0; i < OCTET; i++)
-        if (__float_as_int(frame[i]) == GatherTables::NOISE_ESTIMATE)
-          v[i] = noise_estimate(frames + __float_as_int(column[i]), tables.frame_width,
-                                rows.descriptors[place.row]);
-    }
-#pragma unroll
-    for (int i = 0; i < OCTET; i++) v[i] = live ? (v[i] - mean[i]) * scale[i] : 0.f;
+    for (int i = 0; i < OCTET; i++)
+      v[i] = frame(i) == GatherTables::PADDING ? 0.f : (v[i] - mean[i]) * scale[i];
     dropout.apply(input, place, v);
     input.store(input.index(place), v);
   }
@@ -115,65 +115,71 @@ static __device__ void gather_inputs(const GatherTables &tables, const Value *fr
 static __device__ void gather_targets(const GatherTables &tables, const slab &data, Rows rows, int at,
                                       const Tensor &targets, int32_t *labels) {
   const Octet mean = table_octet(tables.target_mean, at), scale = table_octet(tables.target_scale, at);
-  Octet values[THREAD_ROWS] = {};
-  int32_t label[THREAD_ROWS] = {};
-#pragma unroll
-  for (int r = 0; r < THREAD_ROWS; r++) {
-    if (rows.first + r >= rows.live_end) break;
-    const size_t source = rows.descriptors[rows.first + r].target;
+  size_t next = rows.describe(rows.first).target;
+#pragma unroll 1
+  for (int row = rows.first; row < rows.live_end; row++) {
+    const size_t source = next;
+    next = rows.describe(row + 1).target;
+    Octet v;
     if (data.target_type == DT_I32) {
-      label[r] = static_cast<const int32_t *>(data.targets)[source];
+      const int32_t label = static_cast<const int32_t *>(data.targets)[source];
+      if (at == 0) labels[row] = label;
 #pragma unroll
-      for (int i = 0; i < OCTET; i++)
-        values[r][i] = targets.channels > 1 ? label[r] == at + i : i == 0 ? label[r] : 0;
+      for (int i = 0; i < OCTET; i++) v[i] = targets.channels > 1 ? label == at + i : i == 0 ? label : 0;
     } else {
-      const float *row = static_cast<const float *>(data.targets) + source * targets.channels;
+      const float *values = static_cast<const float *>(data.targets) + source * targets.channels;
 #pragma unroll
-      for (int i = 0; i < OCTET; i++)
-        values[r][i] = (row[min(at + i, targets.channels - 1)] - mean[i]) * scale[i];
+      for (int i = 0; i < OCTET; i++) v[i] = (values[min(at + i, targets.channels - 1)] - mean[i]) * scale[i];
     }
-  }
-#pragma unroll
-  for (int r = 0; r < THREAD_ROWS; r++) {
-    if (rows.first + r >= rows.end) break;
-    targets.store(targets.index({rows.first + r, 0, at}), values[r]);
-    if (at == 0) labels[rows.first + r] = label[r];
+    targets.store(targets.index({row, 0, at}), v);
   }
 }
 
 /* blockIdx.y is the step. Along x, threads run over the input's octets and then the targets', for each run of
  * rows. */
-static __global__ void __launch_bounds__(BLOCK_THREADS, 2)
-    gather_rows(GatherTables tables, const Orders *orders, int first_step, Dropout dropout, Tensor input,
-                Tensor targets, int32_t *labels) {
+static __global__ void __launch_bounds__(BLOCK_THREADS, 3)
+    gather_rows(GatherTables tables, const Orders *orders, int first_step, int run, Dropout dropout,
+                Tensor input, Tensor targets, int32_t *labels) {
   await_previous_kernel();
   const unsigned octets = (input.pitch() + targets.pitch()) / OCTET, item = unsigned(item_index());
-  const int first = item / octets * THREAD_ROWS, at = item % octets * OCTET,
+  const int first = item / octets * run, end = min(first + run, input.rows),
             skipped = blockIdx.y * input.rows;
-  if (first >= input.rows) return;
+  const bool is_input = int(item % octets * OCTET) < input.pitch();
+  const int at = item % octets * OCTET - (is_input ? 0 : input.pitch());
+  input = input.slice(skipped, input.rows);
+  targets = targets.slice(skipped, input.rows);
 
   const slab data = orders->data;
   const step_args step = orders->steps[first_step + blockIdx.y];
-  const Rows rows = {first, input.rows, step.rows, data.rows + step.first_row};
+  const Rows rows = {first, min(step.rows, end), data.rows + step.first_row};
   dropout.draws.step = &step;
-  if (at >= input.pitch()) {
-    if (data.targets)
-      gather_targets(tables, data, rows, at - input.pitch(), targets.slice(skipped, input.rows),
-                     labels + skipped);
+#pragma unroll 1
+  for (int row = max(first, rows.live_end); row < end; row++) {
+    if (is_input)
+      input.store(size_t(row) * input.pitch() + at, {});
+    else
+      targets.store(size_t(row) * targets.pitch() + at, {});
+  }
+  if (first >= rows.live_end) return;
+
+  if (!is_input) {
+    if (data.targets) gather_targets(tables, data, rows, at, targets, labels + skipped);
   } else if (data.frame_type == DT_U8) {
-    gather_inputs(tables, static_cast<const uint8_t *>(data.frames), rows, at, dropout,
-                  input.slice(skipped, input.rows));
+    gather_inputs(tables, static_cast<const uint8_t *>(data.frames), rows, at, dropout, input);
   } else {
-    gather_inputs(tables, static_cast<const float *>(data.frames), rows, at, dropout,
-                  input.slice(skipped, input.rows));
+    gather_inputs(tables, static_cast<const float *>(data.frames), rows, at, dropout, input);
   }
 }
 
 dt_status gather(const Lane &lane, const GatherTables &tables, const Orders *orders, int first_step,
                  int count, const Dropout &dropout, const Tensor &input, const Tensor &targets,
                  int32_t *labels) {
-  Grid grid = grid_over(size_t(divide_up<int>(input.rows, THREAD_ROWS)) *
-                        ((input.pitch() + targets.pitch()) / OCTET));
+  /* Runs are as long as leaves the GPU full, up to where the tables' share no longer counts. */
+  const size_t octets = (input.pitch() + targets.pitch()) / OCTET,
+               resident = size_t(3) * BLOCK_THREADS * lane.device->multiprocessors;
+  const size_t all = octets * input.rows * count, waves = divide_up(all, resident * knob("DT_RUN", 16));
+  const int run = int(divide_up(all, resident * waves * 15 / 16));
+  Grid grid = grid_over(divide_up(input.rows, run) * octets);
   grid.blocks.y = count;
-  return launch(lane, grid, gather_rows, tables, orders, first_step, dropout, input, targets, labels);
+  return launch(lane, grid, gather_rows, tables, orders, first_step, run, dropout, input, targets, labels);
 }

@@ -1,5 +1,7 @@
 #include "kernels/cuda/loss.cuh"
 
+#include <algorithm>
+
 enum { ROWS_IN_BLOCK = 4 };
 
 static Grid warp_a_row(int rows) {
@@ -12,30 +14,32 @@ static __device__ float *floats_of(const Tensor &tensor, int row) {
   return static_cast<float *>(tensor.data) + size_t(row) * tensor.pitch();
 }
 
-/* The loss reads a row one value after another. Touching its lines first makes those reads hit L1. */
-static __device__ void warm(const float *row, int count) {
-  for (int j = threadIdx.x % 32 * 8; j < count; j += 32 * 8)
-    asm volatile("prefetch.global.L1 [%0];" ::"l"(row + j));
-}
-
+/* A block for each row. */
 static __global__ void start_backward(Loss loss, Tensor z, Tensor targets, const step_args *step,
                                       Tensor errors, float *row_losses) {
+  __shared__ float parts[32];
   await_previous_kernel();
-  const int row = row_of_warp();
-  if (row >= z.rows) return;
-  warm(floats_of(z, row), loss.outputs);
-  warm(floats_of(targets, row), loss.outputs);
+  const int row = blockIdx.x, warp = threadIdx.x / 32, warps = blockDim.x / 32;
   const bool live = row < step->rows;
   const float weight = step->row_weight;
-  const float value = loss.of_row(floats_of(z, row), floats_of(targets, row), [&](int j, float error) {
+  auto emit = [&](int j, float error) {
     errors.store_one(errors.index({row, 0, j}), live ? error * weight : 0.f);
-  });
-  if (threadIdx.x % 32 == 0) row_losses[row] = live ? value : 0.f;
+  };
+  const float part = loss.of_row(floats_of(z, row), floats_of(targets, row), emit, warp, warps);
+  if (threadIdx.x % 32 == 0) parts[warp] = part;
+  __syncthreads();
+  if (warp > 0) return;
+  const float value = warp_sum(int(threadIdx.x) < warps ? parts[threadIdx.x] : 0.f);
+  if (threadIdx.x == 0) row_losses[row] = live ? value : 0.f;
 }
 
+/* Few rows get a thread for each output, as they wait on latency. Many fill the GPU with fewer. */
 dt_status loss_backward(const Lane &lane, const Loss &loss, const Tensor &z, const Tensor &targets,
                         const step_args *step, const Tensor &errors, float *row_losses) {
-  return launch(lane, warp_a_row(z.rows), start_backward, loss, z, targets, step, errors, row_losses);
+  const int warps =
+      std::min({divide_up(loss.outputs, 32), std::max(2, 48 * lane.device->multiprocessors / z.rows), 16});
+  return launch(lane, {unsigned(z.rows), 32u * warps}, start_backward, loss, z, targets, step, errors,
+                row_losses);
 }
 
 static __global__ void judge_rows(Loss loss, Tensor z, Tensor targets, float *row_losses, int32_t *guesses) {

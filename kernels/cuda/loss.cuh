@@ -12,14 +12,15 @@ struct Loss {
   int outputs;
 
   /* z is a row before the last activation, t its targets. Calls emit(j, d loss / d z[j]) for each output, on
-   * lane j % 32, and gives every lane the row's loss. */
+   * lane j % 32, and gives every lane the row's loss. Where `warps` share the row, each gets its part of the
+   * loss. */
   template <class Emit>
-  __device__ float of_row(const float *z, const float *t, Emit emit) const {
-    const int lane = threadIdx.x % 32;
+  __device__ float of_row(const float *z, const float *t, Emit emit, int warp = 0, int warps = 1) const {
     Softmax softmax = kind == LOSS_XENT ? softmax_of(z, t) : Softmax{};
     const float share = 1.f / float(outputs);
     float sum = 0.f;
-    for (int j = lane; j < outputs; j += 32) {
+#pragma unroll 1
+    for (int j = 32 * warp + threadIdx.x % 32; j < outputs; j += 32 * warps) {
       const float y = activation_value(last, z[j]), miss = y - t[j], slope = activation_slope(last, y);
       float loss = miss * miss, error = miss;
       switch (kind) {
@@ -51,10 +52,12 @@ private:
 
   __device__ Softmax softmax_of(const float *z, const float *t) const {
     float largest = -CUDART_INF_F, sum = 0.f, target_sum = 0.f;
+#pragma unroll 1
     for (int j = threadIdx.x % 32; j < outputs; j += 32)
       largest = fmaxf(largest, activation_value(last, z[j]));
     for (int distance = 16; distance > 0; distance /= 2)
       largest = fmaxf(largest, __shfl_xor_sync(~0u, largest, distance));
+#pragma unroll 1
     for (int j = threadIdx.x % 32; j < outputs; j += 32) {
       sum += expf(activation_value(last, z[j]) - largest);
       target_sum += t[j];

@@ -57,6 +57,33 @@ struct Cursor {
   }
 };
 
+/* A barrier over the cluster's running threads, in two halves. It orders no memory, and so waits for no
+ * store. */
+__device__ inline void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+__device__ inline void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+/* True in one lane of a converged warp. The compiler then knows that the copy engine is called once. */
+__device__ inline bool elected() {
+  unsigned chosen;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.u32 %0, 1, 0, p; }" : "=r"(chosen));
+  return chosen;
+}
+
+/* Makes this thread's writes to shared memory visible to the copy engine. */
+__device__ inline void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+/* Copies from this block's shared memory to that of a block of the cluster, where `to` and `landed` are
+ * meant. */
+__device__ inline void copy_to_block(unsigned block, void *to, const void *from, unsigned bytes,
+                                     Barrier &landed) {
+  asm volatile(
+      "{ .reg .b32 to, landed; mapa.shared::cluster.u32 to, %1, %0; mapa.shared::cluster.u32 landed, %4, %0; "
+      "cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [to], [%2], %3, [landed]; }" ::
+          "r"(block),
+      "r"(shared_address(to)), "r"(shared_address(from)), "r"(bytes), "r"(shared_address(&landed))
+      : "memory");
+}
+
 /* ---- Boxes: 64 by 64 bf16 values, in 128-byte rows whose 16-byte pieces are swizzled over 8 rows ---- */
 
 enum { BOX = 64, BOX_BYTES = BOX * BOX * 2, SWIZZLE_BYTES = 1024 };
@@ -76,11 +103,6 @@ __device__ inline void copy_box_to_pair(void *to, const CUtensorMap &map, int co
                "cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(shared_address(to)),
                "l"(&map), "r"(column), "r"(row), "r"(shared_address(&landed)), "h"(uint16_t(3))
                : "memory");
-}
-
-__device__ inline void prefetch_box(const CUtensorMap &map, int column, int row) {
-  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(column),
-               "r"(row));
 }
 
 __device__ inline void prefetch_map(const CUtensorMap &map) {

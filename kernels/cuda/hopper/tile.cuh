@@ -1,0 +1,239 @@
+/* A block's tile of a bf16 product on Hopper: from the operands in global memory to fp32 sums in shared
+ * memory.
+ *
+ * Blocks of a cluster can work together in one of two ways. Where tiles are too few to fill the GPU they
+ * *split* k, and each collects a band of the tile's rows from all of them. Where tiles are many, two blocks
+ * one above the other are *paired*: they need the same boxes of b, and each copies half of them for both. */
+#pragma once
+
+#include "kernels/cuda/hopper/ptx.cuh"
+#include "kernels/cuda/tensor.cuh"
+
+enum { WORKERS = 256, MOST_STAGES = 8 };
+
+/* c[m][n] = a[m][k] b[k][n]. The grid is (columns of tiles, rows of tiles, split). */
+struct TileJob {
+  int m, n, k;
+  int stages, split;
+  bool paired;
+};
+
+template <int HEIGHT_, int WIDTH_, int BLOCKS_>
+struct Tiling {
+  enum : int {
+    HEIGHT = HEIGHT_, /* a warpgroup for each 64 rows */
+    WIDTH = WIDTH_,
+    BLOCKS = BLOCKS_, /* that fit in a multiprocessor's registers */
+    STAGE_BYTES = (HEIGHT + WIDTH) / BOX * BOX_BYTES,
+    PITCH = WIDTH + OCTET, /* of the sums: the padding spreads the rows that a warp writes over the banks */
+    SUMS_BYTES = HEIGHT * PITCH * 4,
+  };
+
+  /* The sums overwrite the ring. A split's inbox comes after both, as it may be written while the ring is in
+   * use. */
+  __host__ __device__ static int inbox_offset(const TileJob &job) {
+    return job.stages * STAGE_BYTES > SUMS_BYTES ? job.stages * STAGE_BYTES : SUMS_BYTES;
+  }
+  static size_t shared_bytes(const TileJob &job) {
+    return SWIZZLE_BYTES + inbox_offset(job) + (job.split > 1 ? SUMS_BYTES : 0);
+  }
+};
+
+using SmallTiles = Tiling<64, 64, 2>;
+using MediumTiles = Tiling<128, 128, 2>;
+using LargeTiles = Tiling<128, 256, 1>;
+
+struct TileBarriers {
+  Barrier landed[MOST_STAGES], used[MOST_STAGES], inbox;
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+template <class Tiling, bool A_TURNED, bool B_TURNED>
+struct Tile : Tiling {
+  using Tiling::HEIGHT, Tiling::WIDTH, Tiling::STAGE_BYTES, Tiling::PITCH, Tiling::SUMS_BYTES;
+  enum : int { MULTIPLYING_WARPS = HEIGHT / 16 };
+
+  const TileJob &job;
+  TileBarriers &barriers;
+  char *ring;
+  int row, column, first_box, end_box; /* boxes along k */
+
+  __device__ Tile(const TileJob &whole, TileBarriers &its_barriers, char *memory)
+      : job(whole), barriers(its_barriers), ring(memory + -shared_address(memory) % SWIZZLE_BYTES),
+        row(blockIdx.y * HEIGHT), column(blockIdx.x * WIDTH) {
+    const int boxes = divide_up<unsigned>(job.k, BOX);
+    first_box = splits() ? boxes * blockIdx.z >> split_bits() : 0;
+    end_box = splits() ? boxes * (blockIdx.z + 1) >> split_bits() : boxes;
+  }
+
+  /* Only small tiles split, and only the others pair. */
+  __device__ bool splits() const { return HEIGHT == BOX && job.split > 1; }
+  __device__ bool paired() const { return HEIGHT > BOX && job.paired; }
+  __device__ int split_bits() const { return __ffs(job.split) - 1; }
+
+  /* The rows whose sums this block ends up with. */
+  __device__ int band_rows() const { return splits() ? HEIGHT >> split_bits() : HEIGHT; }
+  __device__ int band_row() const { return row + (splits() ? blockIdx.z * band_rows() : 0); }
+
+  /* ---- The start ---- */
+
+  /* By one thread. `other_readers` counts the warps that read the ring and do not multiply. */
+  __device__ void init_barriers(int other_readers) const {
+#pragma unroll
+    for (int stage = 0; stage < MOST_STAGES; stage++) {
+      barriers.landed[stage].init(1);
+      barriers.used[stage].init((MULTIPLYING_WARPS + other_readers) * (paired() ? 2 : 1));
+    }
+    barriers.inbox.init(1);
+    if (splits()) barriers.inbox.arrive_expecting(SUMS_BYTES);
+    publish_barriers();
+  }
+
+  __device__ void await_barriers() const {
+    __syncthreads();
+    if (!splits() && !paired()) return;
+    cluster_arrive();
+    cluster_wait();
+  }
+
+  /* ---- The ring ---- */
+
+  /* By one thread. */
+  __device__ void copy_operands(const CUtensorMap &a, const CUtensorMap &b) const {
+    Cursor at;
+#pragma unroll 1
+    for (int k = first_box * BOX; k < end_box * BOX; k += BOX, at.advance(job.stages)) {
+      char *box = ring + at.stage * STAGE_BYTES;
+      Barrier &landed = barriers.landed[at.stage];
+      barriers.used[at.stage].wait(at.parity ^ 1);
+      landed.arrive_expecting(STAGE_BYTES);
+#pragma unroll
+      for (int i = 0; i < HEIGHT; i += BOX, box += BOX_BYTES)
+        copy_box(box, a, A_TURNED ? row + i : k, A_TURNED ? k : row + i, landed);
+#pragma unroll
+      for (int i = 0; i < WIDTH; i += BOX, box += BOX_BYTES) {
+        const int x = B_TURNED ? column + i : k, y = B_TURNED ? k : column + i;
+        if (!paired())
+          copy_box(box, b, x, y, landed);
+        else if (i / BOX % 2 == blockIdx.y % 2)
+          copy_box_to_pair(box, b, x, y, landed);
+      }
+    }
+    /* The other block's last arrivals must find this block still there. */
+#pragma unroll 1
+    for (int i = 0; paired() && i < job.stages; i++, at.advance(job.stages))
+      barriers.used[at.stage].wait(at.parity ^ 1);
+  }
+
+  /* A warp has done with a stage. */
+  __device__ void release(int stage) const {
+    const int lane = threadIdx.x % 32;
+    if (paired() && lane < 2) barriers.used[stage].arrive_in_block(lane);
+    if (!paired() && lane == 0) barriers.used[stage].arrive();
+  }
+
+  /* By all the workers. `other_readers` counts the threads in sum_rows_of_a. */
+  __device__ void multiply(int warp, int other_readers) const {
+    float sums[WIDTH / 2] = {};
+    if (warp < MULTIPLYING_WARPS) accumulate(warp / 4, sums);
+    asm volatile("bar.sync 1, %0;" ::"r"(WORKERS + other_readers) : "memory"); /* nobody reads the ring now */
+    if (warp >= MULTIPLYING_WARPS) return;
+
+    const int lane = threadIdx.x % 32;
+    float *corner = reinterpret_cast<float *>(ring) + (16 * warp + lane / 4) * PITCH + 2 * (lane % 4);
+#pragma unroll
+    for (int i = 0; i < WIDTH / 2; i += 2)
+      *reinterpret_cast<float2 *>(corner + i % 4 / 2 * 8 * PITCH + i / 4 * 8) = {sums[i], sums[i + 1]};
+    if (splits()) publish_shared();
+  }
+
+  /* A stage's products are queued before the stage before it is waited for, except in a gradient's medium
+   * tiles: their ring is short, and another block keeps the tensor cores busy. */
+  __device__ void accumulate(int warpgroup, float (&sums)[WIDTH / 2]) const {
+    constexpr bool RUNS_AHEAD = !(A_TURNED && WIDTH == 128);
+    Cursor at;
+    int previous = -1;
+    pin_sums(sums);
+#pragma unroll 1
+    for (int box = first_box; box < end_box; box++, previous = at.stage, at.advance(job.stages)) {
+      const char *a = ring + at.stage * STAGE_BYTES + warpgroup * BOX_BYTES,
+                 *b = ring + at.stage * STAGE_BYTES + HEIGHT / BOX * BOX_BYTES;
+      barriers.landed[at.stage].wait(at.parity);
+      warpgroup_begin();
+#pragma unroll
+      for (int slice = 0; slice < BOX / 16; slice++)
+        warpgroup_multiply<A_TURNED, B_TURNED>(sums, describe_operand<A_TURNED>(a, slice),
+                                               describe_operand<B_TURNED>(b, slice));
+      warpgroup_commit();
+      warpgroup_wait<RUNS_AHEAD ? 1 : 0>();
+      if (!RUNS_AHEAD)
+        release(at.stage);
+      else if (previous >= 0)
+        release(previous);
+    }
+    warpgroup_wait<0>();
+    pin_sums(sums);
+    if (RUNS_AHEAD) release(previous);
+  }
+
+  /* By one warp, where a is turned and k is not split: calls take(r, sums over k of a's rows r to r + 7). The
+   * blocks of a row of tiles all see the same a, and deal its octets out among themselves. */
+  template <class Take>
+  __device__ void sum_rows_of_a(Take take) const {
+    int octets = HEIGHT / OCTET; /* this block's: a power of two */
+    while (octets > 1 && octets / 2 * gridDim.x >= HEIGHT / OCTET) octets /= 2;
+    const int lane = threadIdx.x % 32, octet = blockIdx.x * octets + (lane & (octets - 1)),
+              lines = 32 / octets;
+    const bool wanted = octet < HEIGHT / OCTET && row + octet * OCTET < job.m;
+
+    Octet sum = {};
+    Cursor at;
+#pragma unroll 1
+    for (int box = first_box; box < end_box; box++, at.advance(job.stages)) {
+      const uint4 *pieces =
+          reinterpret_cast<const uint4 *>(ring + at.stage * STAGE_BYTES + octet / 8 * BOX_BYTES);
+      barriers.landed[at.stage].wait(at.parity);
+#pragma unroll 2
+      for (int line = lane / octets; wanted && line < BOX; line += lines)
+        sum += decode_bf16(pieces[line * 8 + (octet ^ line) % 8]);
+      __syncwarp();
+      release(at.stage);
+    }
+    asm volatile("bar.arrive 1, %0;" ::"n"(WORKERS + 32) : "memory");
+
+    for (int distance = 16; distance >= octets; distance /= 2) {
+#pragma unroll
+      for (int i = 0; i < OCTET; i++) sum[i] += __shfl_xor_sync(~0u, sum[i], distance);
+    }
+    if (wanted && lane < octets) take(row + octet * OCTET, sum);
+  }
+
+  /* ---- The sums, for all the workers ---- */
+
+  __device__ void await_sums() const {
+    asm volatile("bar.sync 2, %0;" ::"n"(int(WORKERS)) : "memory");
+    if (!splits()) return;
+    const unsigned band_bytes = SUMS_BYTES >> split_bits(), block = threadIdx.x / 32;
+    if (block < unsigned(job.split) && elected())
+      copy_to_block(block, ring + Tiling::inbox_offset(job) + blockIdx.z * band_bytes,
+                    ring + block * band_bytes, band_bytes, barriers.inbox);
+    barriers.inbox.wait(0);
+    cluster_arrive();
+  }
+
+  /* An octet of the band's row `r`. A split's parts are added in the order of k. */
+  __device__ Octet sums_at(int r, int offset) const {
+    const Array sums = {ring + (splits() ? Tiling::inbox_offset(job) : 0), DT_F32};
+    Octet total = sums.load(r * PITCH + offset);
+#pragma unroll 1
+    for (int part = 1; splits() && part < job.split; part++)
+      total += sums.load((part * band_rows() + r) * PITCH + offset);
+    return total;
+  }
+
+  /* This block's sums must outlive their copies, which have all landed once every block has arrived. */
+  __device__ void leave() const {
+    if (splits()) cluster_wait();
+  }
+};
+#endif
