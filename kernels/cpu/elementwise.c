@@ -35,7 +35,7 @@ void cpu_dropout(const pass *p, const dropout *d, size_t row, span units, float 
     for (size_t i = units.first; i < span_end(units); i++) values[i] *= d->eval_scale;
     return;
   }
-  uint16_t draws[DRAW_BATCH];
+  uint16_t draws[DRAW_BATCH] = {0};
   SPAN_EACH(batch, units, DRAW_BATCH) {
     cpu_draw(p, RANDOM_TAG(RANDOM_DROPOUT, d->layer), row, batch, draws);
     drop(draws, d->threshold, d->train_scale, values + batch.first, batch.count);

@@ -107,15 +107,17 @@ dt_status cpu_block_begin(backend_plan *plan, float momentum) {
 static void block_end_task(const void *context, task self) {
   const parameter_job *job = context;
   const backend_plan *plan = job->plan;
-  float ranks = plan->spec.exchange ? (float)plan->exchange.ranks : 1.0f,
-        *delta = plan->state[PART_BLOCK_DELTA];
+  float ranks = plan->spec.exchange ? (float)plan->exchange.ranks : 1.0f;
+  float *weights = plan->state[PART_WEIGHTS], *delta = plan->state[PART_BLOCK_DELTA];
   span mine = job_share(job, self);
-  for (state_part part = PART_WEIGHTS; part < PART_BLOCK_DELTA; part++) {
+  for (state_part part = PART_MOMENT; part < PART_BLOCK_DELTA; part++) {
     if (!plan->state[part]) continue;
     for (size_t i = mine.first; i < span_end(mine); i++) plan->state[part][i] /= ranks;
   }
-  for (size_t i = mine.first; i < span_end(mine); i++)
-    delta[i] = job->momentum * delta[i] + (plan->state[PART_WEIGHTS][i] - plan->block_start[i]);
+  for (size_t i = mine.first; i < span_end(mine); i++) {
+    weights[i] /= ranks;
+    delta[i] = job->momentum * delta[i] + (weights[i] - plan->block_start[i]);
+  }
 }
 
 dt_status cpu_block_end(backend_plan *plan, float momentum) {

@@ -20,18 +20,17 @@ VECTOR_INLINE cells cells_at(const stage *s, int y, int x) {
                  s->in.width,         (size_t)s->in.channels};
 }
 
-/* Goes through the cells' pixel numbers in row order. */
-#define CELLS_EACH(pixel, window)                                                                            \
-  for (int line = (window).top * (window).width; line < (window).bottom * (window).width;                    \
-       line += (window).width)                                                                               \
-    for (int pixel = line + (window).left; (pixel) < line + (window).right; (pixel)++)
+/* Goes through the cells in row order, with `pixel` the number of each in the image. */
+#define CELLS_EACH(w)                                                                                        \
+  for (int line = (w).top * (w).width; line < (w).bottom * (w).width; line += (w).width)                     \
+    for (int pixel = line + (w).left; pixel < line + (w).right; pixel++)
 
 /* A NaN stays one. */
 VECTOR_INLINE float positive_part(float value) { return value < 0.0f ? 0.0f : value; }
 
 VECTOR_INLINE void average(cells w, float share, const float *restrict image, float *restrict out) {
   for (size_t c = 0; c < w.channels; c++) out[c] = 0.0f;
-  CELLS_EACH(pixel, w) {
+  CELLS_EACH(w) {
     const float *cell = image + (size_t)pixel * w.channels;
     for (size_t c = 0; c < w.channels; c++) out[c] += cell[c] * share;
   }
@@ -41,7 +40,7 @@ VECTOR_INLINE void average(cells w, float share, const float *restrict image, fl
 VECTOR_INLINE void maximum(cells w, const float *restrict image, float *restrict out,
                            int32_t *restrict choice) {
   for (size_t c = 0; c < w.channels; c++) choice[c] = -1;
-  CELLS_EACH(pixel, w) {
+  CELLS_EACH(w) {
     const float *cell = image + (size_t)pixel * w.channels;
     for (size_t c = 0; c < w.channels; c++) {
       bool wins = (choice[c] < 0) | (cell[c] > out[c]) | (cell[c] != cell[c]);
@@ -53,7 +52,7 @@ VECTOR_INLINE void maximum(cells w, const float *restrict image, float *restrict
 
 VECTOR_INLINE void sum_positive_parts(cells w, const float *restrict image, float *restrict sums) {
   for (size_t c = 0; c < w.channels; c++) sums[c] = 0.0f;
-  CELLS_EACH(pixel, w) {
+  CELLS_EACH(w) {
     const float *cell = image + (size_t)pixel * w.channels;
     for (size_t c = 0; c < w.channels; c++) sums[c] += positive_part(cell[c]);
   }
@@ -69,7 +68,7 @@ VECTOR_INLINE void pick(cells w, const float *restrict image, float *restrict ou
     running[c] = 0.0f;
     choice[c] = -1;
   }
-  CELLS_EACH(pixel, w) {
+  CELLS_EACH(w) {
     const float *cell = image + (size_t)pixel * w.channels;
     for (size_t c = 0; c < w.channels; c++) {
       running[c] += positive_part(cell[c]);
@@ -84,7 +83,7 @@ VECTOR_INLINE void pick(cells w, const float *restrict image, float *restrict ou
 VECTOR_INLINE void expect(cells w, const float *restrict image, float *restrict out, float *restrict sums) {
   sum_positive_parts(w, image, sums);
   for (size_t c = 0; c < w.channels; c++) out[c] = 0.0f;
-  CELLS_EACH(pixel, w) {
+  CELLS_EACH(w) {
     const float *cell = image + (size_t)pixel * w.channels;
     for (size_t c = 0; c < w.channels; c++) out[c] += positive_part(cell[c]) * positive_part(cell[c]);
   }
@@ -128,7 +127,7 @@ VECTORIZED static void spread_average(const stage *s, const float *restrict erro
   for (int y = 0; y < s->out.height; y++)
     for (int x = 0; x < s->out.width; x++, error += s->out.channels) {
       cells w = cells_at(s, y, x);
-      CELLS_EACH(pixel, w) {
+      CELLS_EACH(w) {
         float *cell = image + (size_t)pixel * w.channels;
         for (size_t c = 0; c < w.channels; c++) cell[c] += error[c] * share;
       }

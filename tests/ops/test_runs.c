@@ -82,17 +82,16 @@ void test_snapshots(void **state) {
   assert_memory_equal(best.parts[PART_WEIGHTS], early.parts[PART_WEIGHTS], t->net.parameters * sizeof(float));
   assert_true(compare_bits(t, "the snapshot", &kept, &late));
 
-  host_state *states[] = {&early, &late, &best, &kept};
-  for (size_t i = 0; i < COUNT_OF(states); i++) host_state_free(states[i]);
+  host_state_free(&early), host_state_free(&late), host_state_free(&best), host_state_free(&kept);
   trial_destroy(t);
 }
 
-/* A value that is not finite, in one row of the second step. Rows have no context here, and the case has
- * float frames or gets them. */
+/* Values that are not finite, in one row of the second step. So that they reach no other row, every frame is
+ * made a sentence of its own. */
 void test_faults(void **state) {
   subject of = *(const subject *)*state;
   net_case plain = *of.net;
-  plain.bytes = plain.noise_estimate = false;
+  plain.bytes = false;
   of.net = &plain;
   trial *t = trial_create(&of);
   int width = t->spec.gather.frame_width, row = t->spec.rows * 2 - 1;
