@@ -3,6 +3,7 @@
 A page's blocks run in order in a folder of their own. test_install.py has those that build dtrain.
 """
 
+import importlib.util
 import re
 import shutil
 import sys
@@ -79,10 +80,14 @@ def test_commands(dtrain, tmp_path, fashion, page):
     if page == "README.md":
         shell.run("dtrain examples/fashion-mlp.ini")  # what the quick start leaves
     for block in runnable(page):
-        if "import torch" in block.text:
-            pytest.importorskip("torch")
-        text = relocated(block.text)
-        shell.run(text if block.language == "sh" else f"PYTHONPATH=examples python3 - <<'END'\n{text}END")
+        if block.language == "sh":
+            shell.run(relocated(block.text))
+
+    # A page's Python blocks are one program.
+    program = "".join(block.text for block in runnable(page) if block.language == "python")
+    if "import torch" in program and not importlib.util.find_spec("torch"):
+        pytest.skip("the rest needs PyTorch")
+    shell.run(f"PYTHONPATH=examples python3 - <<'END'\n{relocated(program)}END")
 
 
 @pytest.mark.parametrize("page", PAGES)
