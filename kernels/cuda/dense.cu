@@ -7,6 +7,7 @@
 #include "kernels/cuda/bias.cuh"
 #include "kernels/cuda/head.cuh"
 #include "kernels/cuda/hopper/product.cuh"
+#include "kernels/cuda/hopper/tiling.cuh"
 #include "kernels/cuda/knob.cuh"
 #include "kernels/cuda/plan.cuh"
 
@@ -75,19 +76,28 @@ struct BlasDense : Dense {
 };
 
 struct HopperDense : BlasDense {
-  using BlasDense::BlasDense;
+  bool own_gradient = false;
+
+  HopperDense(Plan &plan, int index) : BlasDense(plan, index) {
+    const Device &device = *plan.device;
+    const int rows = plan.training.rows, in = plan.places[stage].pitch, out = plan.places[stage].rows;
+    if (rows == 0) return;
+    if (!is_head) plan.note("forward-" + choose_tiles(device, rows, out, in, false).name());
+    if (!is_head && stage > plan.first_weighted)
+      plan.note("backward-" + choose_tiles(device, rows, in, out, false).name());
+    own_gradient = tiles_suit_gradient(device, out, in, rows);
+    plan.note(own_gradient ? "gradient-" + choose_tiles(device, out, in, rows, true).name()
+                           : "gradient-cublas");
+  }
 
   dt_status forward(const Work &work) override {
-    if (knob("DT_BLAS", 0) & 1) return BlasDense::forward(work);
     return hopper_forward(work.lane, forward_product(work), work.forward_sink(stage));
   }
   dt_status backward(const Work &work) override {
-    if (knob("DT_BLAS", 0) & 2) return BlasDense::backward(work);
     return hopper_backward(work.lane, backward_product(work), work.backward_sink(stage));
   }
   dt_status gradient(const Work &work) override {
-    if (knob("DT_BLAS", 0) & 4 || !hopper_suits_gradient(*work.lane.device, gradient_product(work)))
-      return BlasDense::gradient(work);
+    if (!own_gradient) return BlasDense::gradient(work);
     return hopper_gradient(work.lane, gradient_product(work), work.plan.places[stage].weights,
                            work.gradient_sink(stage));
   }
@@ -95,7 +105,7 @@ struct HopperDense : BlasDense {
 } // namespace
 
 std::unique_ptr<Layer> make_dense(Plan &plan, int stage) {
-  if (plan.device->has_warpgroup_mma && plan.type == DT_BF16) {
+  if (plan.device->has_warpgroup_mma && plan.type == DT_BF16 && !knob("DT_BLAS", 0)) {
     plan.note("dense-wgmma");
     return std::make_unique<HopperDense>(plan, stage);
   }

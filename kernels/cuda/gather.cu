@@ -1,7 +1,6 @@
 #include "kernels/cuda/gather.cuh"
 
 #include "kernels/cuda/knob.cuh"
-#include <algorithm>
 #include <vector>
 
 /* ---- The tables ---- */
@@ -44,142 +43,162 @@ dt_status gather_prepare(Device &device, const gather_spec &spec, const Tensor &
   return append_table(device, target_scale, &next, &tables->target_scale);
 }
 
-/* ---- The kernel ---- */
+/* ---- The kernel. A warp makes a strip of columns for a run of rows, and so reads the tables once for them
+ * all. Frames are not aligned, so its lanes read neighbouring values, and trade them for octets in shared
+ * memory. ---- */
 
-/* A thread makes one octet of each of these rows, and so reads the tables once for them all. */
+enum { STRIP = 32 * OCTET, WARPS = BLOCK_THREADS / 32, RESIDENT_BLOCKS = 3, LONGEST_RUN = 16 };
+
+/* The live rows of one warp. */
 struct Rows {
-  int first, live_end;
+  int first, end;
   const row_descriptor *descriptors; /* of the step's row 0 */
 
-  /* Past the last live row, that row again: reading ahead needs no test. */
-  __device__ row_descriptor describe(int row) const { return descriptors[min(row, live_end - 1)]; }
+  /* Past the last row, that row again: reading ahead needs no test. */
+  __device__ row_descriptor describe(int row) const { return descriptors[min(row, end - 1)]; }
 };
 
-static __device__ Octet table_octet(const void *table, int at) {
-  return Array{const_cast<void *>(table), DT_F32}.load(at);
+/* The column of a lane's i-th value in the strip. Past the row's end, its last. */
+static __device__ int lane_column(int strip, int i, int end) {
+  return min(strip + 32 * i + int(threadIdx.x % 32), end - 1);
 }
 
 template <class Value>
-static __device__ float noise_estimate(const Value *column, int width, const row_descriptor &row) {
-  const int count = min(int(NOISE_ESTIMATE_FRAMES), row.high - row.low + 1);
+static __device__ float noise_estimate(const Value *sentence, int width, int frames) {
+  const int count = min(int(NOISE_ESTIMATE_FRAMES), frames);
   float sum = 0.f;
 #pragma unroll
-  for (int i = 0; i < NOISE_ESTIMATE_FRAMES; i++)
-    sum += float(column[size_t(row.low) * width + min(i, count - 1) * width]) * float(i < count);
+  for (int i = 0; i < NOISE_ESTIMATE_FRAMES; i++) sum += i < count ? float(sentence[i * width]) : 0.f;
   return __fdividef(sum, float(count));
 }
 
 /* The next row's values and the descriptor after it are on their way while a row is finished. */
 template <class Value>
-static __device__ void gather_inputs(const GatherTables &tables, const Value *frames, Rows rows, int at,
-                                     const Dropout &dropout, const Tensor &input) {
-  const int width = tables.frame_width;
-  const Octet frame_bits = table_octet(tables.frame, at), column_bits = table_octet(tables.column, at);
-  const Octet mean = table_octet(tables.mean, at), scale = table_octet(tables.scale, at);
-  auto frame = [&](int i) { return __float_as_int(frame_bits[i]); };
-  auto column = [&](int i) { return __float_as_int(column_bits[i]); };
+static __device__ void gather_inputs(const GatherTables &tables, const Value *frames, Rows rows, int strip,
+                                     const Dropout &dropout, const Tensor &input, float *traded) {
+  const int width = tables.frame_width, lane = threadIdx.x % 32, at = strip + lane * OCTET;
+  int frame[OCTET], column[OCTET];
+  Octet mean, scale, ahead = {};
   bool has_estimate = false;
 #pragma unroll
-  for (int i = 0; i < OCTET; i++) has_estimate |= frame(i) == GatherTables::NOISE_ESTIMATE;
+  for (int i = 0; i < OCTET; i++) {
+    const int c = lane_column(strip, i, input.pitch());
+    frame[i] = tables.frame[c], column[i] = tables.column[c], mean[i] = tables.mean[c],
+    scale[i] = tables.scale[c];
+    has_estimate |= frame[i] == GatherTables::NOISE_ESTIMATE;
+  }
 
-  auto read = [&](const row_descriptor &row) {
-    const Value *window = frames + int64_t(row.first) * width;
-    Octet v;
-#pragma unroll
-    for (int i = 0; i < OCTET; i++)
-      v[i] = float(window[min(max(frame(i), row.low - row.first), row.high - row.first) * width + column(i)]);
-    if (!has_estimate) return v;
-#pragma unroll
-    for (int i = 0; i < OCTET; i++)
-      if (frame(i) == GatherTables::NOISE_ESTIMATE) v[i] = noise_estimate(frames + column(i), width, row);
-    return v;
-  };
-
-  Place place = input.place(rows.first, at);
+  Place place = input.place(rows.first - 1, at); /* the first turn only reads */
   row_descriptor next = rows.describe(rows.first);
-  Octet ahead = {};
 #pragma unroll 1
-  for (place.row--; place.row < rows.live_end; place.row++) { /* the first turn only reads */
-    Octet v = ahead;
-    if (place.row + 1 < rows.live_end) ahead = read(next);
-    next = rows.describe(place.row + 2);
-    if (place.row < rows.first) continue;
+  for (; place.row < rows.end; place.row++) {
+    __syncwarp();
 #pragma unroll
     for (int i = 0; i < OCTET; i++)
-      v[i] = frame(i) == GatherTables::PADDING ? 0.f : (v[i] - mean[i]) * scale[i];
+      traded[32 * i + lane] = frame[i] == GatherTables::PADDING ? 0.f : (ahead[i] - mean[i]) * scale[i];
+    __syncwarp();
+
+    if (place.row + 1 < rows.end) {
+      const Value *sentence = frames + size_t(next.low) * width,
+                  *window = frames + int64_t(next.first) * width;
+#pragma unroll
+      for (int i = 0; i < OCTET; i++)
+        ahead[i] = float(
+            window[min(max(frame[i], next.low - next.first), next.high - next.first) * width + column[i]]);
+#pragma unroll 1
+      for (int i = 0; has_estimate && i < OCTET; i++) {
+        const int c = lane_column(strip, i, input.pitch());
+        if (tables.frame[c] != GatherTables::NOISE_ESTIMATE) continue;
+        const float estimate = noise_estimate(sentence + tables.column[c], width, next.high - next.low + 1);
+#pragma unroll
+        for (int j = 0; j < OCTET; j++) ahead[j] = j == i ? estimate : ahead[j];
+      }
+      next = rows.describe(place.row + 2);
+    }
+
+    if (place.row < rows.first || at >= input.pitch()) continue;
+    Octet v = Array{traded, DT_F32}.load(lane * OCTET);
     dropout.apply(input, place, v);
     input.store(input.index(place), v);
   }
 }
 
-static __device__ void gather_targets(const GatherTables &tables, const slab &data, Rows rows, int at,
+static __device__ void gather_targets(const GatherTables &tables, const slab &data, Rows rows, int strip,
                                       const Tensor &targets, int32_t *labels) {
-  const Octet mean = table_octet(tables.target_mean, at), scale = table_octet(tables.target_scale, at);
+  const int outputs = targets.channels;
   size_t next = rows.describe(rows.first).target;
 #pragma unroll 1
-  for (int row = rows.first; row < rows.live_end; row++) {
+  for (int row = rows.first; row < rows.end; row++) {
     const size_t source = next;
     next = rows.describe(row + 1).target;
+    const int32_t label = data.target_type == DT_I32 ? static_cast<const int32_t *>(data.targets)[source] : 0;
     Octet v;
-    if (data.target_type == DT_I32) {
-      const int32_t label = static_cast<const int32_t *>(data.targets)[source];
-      if (at == 0) labels[row] = label;
 #pragma unroll
-      for (int i = 0; i < OCTET; i++) v[i] = targets.channels > 1 ? label == at + i : i == 0 ? label : 0;
-    } else {
-      const float *values = static_cast<const float *>(data.targets) + source * targets.channels;
-#pragma unroll
-      for (int i = 0; i < OCTET; i++) v[i] = (values[min(at + i, targets.channels - 1)] - mean[i]) * scale[i];
+    for (int i = 0; i < OCTET; i++) {
+      const int j = lane_column(strip, i, outputs);
+      v[i] = data.target_type == DT_I32
+                 ? float(outputs == 1 ? label : label == j)
+                 : (static_cast<const float *>(data.targets)[source * outputs + j] - tables.target_mean[j]) *
+                       tables.target_scale[j];
     }
-    targets.store(targets.index({row, 0, at}), v);
+#pragma unroll
+    for (int i = 0; i < OCTET; i++)
+      if (const int j = strip + 32 * i + threadIdx.x % 32; j < outputs)
+        static_cast<float *>(targets.data)[targets.index({row, 0, j})] = v[i];
+    if (strip == 0 && threadIdx.x % 32 == 0) labels[row] = label;
   }
 }
 
-/* blockIdx.y is the step. Along x, threads run over the input's octets and then the targets', for each run of
+static __host__ __device__ unsigned strips_of(const Tensor &tensor) {
+  return divide_up<unsigned>(tensor.pitch(), STRIP);
+}
+
+/* blockIdx.y is the step. Along x, warps run over the input's strips and then the targets', for each run of
  * rows. */
-static __global__ void __launch_bounds__(BLOCK_THREADS, 3)
+static __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
     gather_rows(GatherTables tables, const Orders *orders, int first_step, int run, Dropout dropout,
                 Tensor input, Tensor targets, int32_t *labels) {
+  __shared__ alignas(16) float traded[WARPS][STRIP];
   await_previous_kernel();
-  const unsigned octets = (input.pitch() + targets.pitch()) / OCTET, item = unsigned(item_index());
-  const int first = item / octets * run, end = min(first + run, input.rows),
+  const unsigned warp = __shfl_sync(~0u, threadIdx.x / 32, 0); /* so that the compiler sees it is uniform */
+  const unsigned item = blockIdx.x * WARPS + warp, strips = strips_of(input) + strips_of(targets);
+  const int first = item / strips * run, end = min(first + run, input.rows),
             skipped = blockIdx.y * input.rows;
-  const bool is_input = int(item % octets * OCTET) < input.pitch();
-  const int at = item % octets * OCTET - (is_input ? 0 : input.pitch());
-  input = input.slice(skipped, input.rows);
-  targets = targets.slice(skipped, input.rows);
+  const bool is_input = item % strips < strips_of(input);
+  const int strip = (item % strips - (is_input ? 0 : strips_of(input))) * STRIP,
+            at = strip + threadIdx.x % 32 * OCTET;
+  const Tensor made = (is_input ? input : targets).slice(skipped, input.rows);
 
   const slab data = orders->data;
   const step_args step = orders->steps[first_step + blockIdx.y];
   const Rows rows = {first, min(step.rows, end), data.rows + step.first_row};
   dropout.draws.step = &step;
 #pragma unroll 1
-  for (int row = max(first, rows.live_end); row < end; row++) {
-    if (is_input)
-      input.store(size_t(row) * input.pitch() + at, {});
-    else
-      targets.store(size_t(row) * targets.pitch() + at, {});
-  }
-  if (first >= rows.live_end) return;
+  for (int row = max(first, rows.end); row < end && at < made.pitch(); row++)
+    made.store(size_t(row) * made.pitch() + at, {});
+  if (first >= rows.end) return;
 
   if (!is_input) {
-    if (data.targets) gather_targets(tables, data, rows, at, targets, labels + skipped);
+    if (data.targets)
+      gather_targets(tables, data, rows, strip, targets.slice(skipped, input.rows), labels + skipped);
   } else if (data.frame_type == DT_U8) {
-    gather_inputs(tables, static_cast<const uint8_t *>(data.frames), rows, at, dropout, input);
+    gather_inputs(tables, static_cast<const uint8_t *>(data.frames), rows, strip, dropout,
+                  input.slice(skipped, input.rows), traded[warp]);
   } else {
-    gather_inputs(tables, static_cast<const float *>(data.frames), rows, at, dropout, input);
+    gather_inputs(tables, static_cast<const float *>(data.frames), rows, strip, dropout,
+                  input.slice(skipped, input.rows), traded[warp]);
   }
 }
 
 dt_status gather(const Lane &lane, const GatherTables &tables, const Orders *orders, int first_step,
                  int count, const Dropout &dropout, const Tensor &input, const Tensor &targets,
                  int32_t *labels) {
-  /* Runs are as long as leaves the GPU full, up to where the tables' share no longer counts. */
-  const size_t octets = (input.pitch() + targets.pitch()) / OCTET,
-               resident = size_t(3) * BLOCK_THREADS * lane.device->multiprocessors;
-  const size_t all = octets * input.rows * count, waves = divide_up(all, resident * knob("DT_RUN", 16));
-  const int run = int(divide_up(all, resident * waves * 15 / 16));
-  Grid grid = grid_over(divide_up(input.rows, run) * octets);
-  grid.blocks.y = count;
-  return launch(lane, grid, gather_rows, tables, orders, first_step, run, dropout, input, targets, labels);
+  /* Runs are as long as still fills the GPU, in whole waves with a little to spare. */
+  const size_t strips = strips_of(input) + strips_of(targets),
+               wave = size_t(lane.device->multiprocessors) * RESIDENT_BLOCKS * WARPS * 15 / 16;
+  const size_t all = strips * input.rows * count, waves = divide_up(all, wave * knob("DT_RUN", LONGEST_RUN));
+  const int run = int(divide_up(all, wave * waves));
+  const dim3 blocks(unsigned(divide_up<size_t>(divide_up(input.rows, run) * strips, WARPS)), count);
+  return launch(lane, {blocks, BLOCK_THREADS}, gather_rows, tables, orders, first_step, run, dropout, input,
+                targets, labels);
 }

@@ -119,7 +119,12 @@ static dt_status backward_alone(const Work &work) {
     DT_TRY(plan.layers[i]->gradient(on_lane(work, plan.side)));
     forked = true;
   }
-  DT_TRY(plan.layers[plan.first_weighted]->gradient(work));
+  if (knob("DT_LOW", 0) == 2 && forked) {
+    DT_TRY(stream_after(plan, plan.side.stream, work.lane.stream));
+    DT_TRY(plan.layers[plan.first_weighted]->gradient(on_lane(work, plan.side)));
+  } else
+    DT_TRY(plan.layers[plan.first_weighted]->gradient(
+        on_lane(work, {plan.device, work.lane.stream, work.lane.workspace, knob("DT_LOW", 0) != 1})));
   return forked ? stream_after(plan, work.lane.stream, plan.side.stream) : DT_OK;
 }
 

@@ -26,6 +26,14 @@ struct TensorOutput {
     sink.put(sink.out.place(row, column), sum, fetched);
   }
 
+  /* Backward reads the stage's values, long since gone from L2. Asked for now, they are back when the sums
+   * are. */
+  __device__ void prefetch(int row, int column, int count) const {
+    if constexpr (!IS_FORWARD)
+      if (sink.kind != ACTIVATION_NONE)
+        prefetch_to_l2(sink.values.address(size_t(row) * sink.out.pitch() + column), 2 * count);
+  }
+
   __device__ step_args read_step() const {
     return sink.dropout.threshold ? *sink.dropout.draws.step : step_args{};
   }
@@ -66,6 +74,9 @@ struct GradientOutput {
   __device__ void put(int row, int column, const Octet &sum, const Fetched &fetched) const {
     sink.put(index(row, column), sum, fetched);
   }
+
+  /* Prefetching the weights and moments only pushes other blocks' out of L2. */
+  __device__ void prefetch(int, int, int) const {}
 
   __device__ step_args read_step() const { return *sink.step; }
 

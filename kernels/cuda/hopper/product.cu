@@ -1,4 +1,4 @@
-/* One kernel for a dense layer's three products, and the choice of its tiles.
+/* One kernel for a dense layer's three products.
  *
  *   1. One warp copies boxes of both operands into a ring of stages, and warpgroups multiply them (tile.cuh).
  *   2. The sums go to shared memory, over the ring, which turns the tensor cores' layout into octets.
@@ -9,11 +9,9 @@
 
 #include "kernels/cuda/hopper/outputs.cuh"
 #include "kernels/cuda/hopper/tile.cuh"
-#include "kernels/cuda/knob.cuh"
 
 #include <algorithm>
 #include <cudaTypedefs.h>
-#include <string>
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 /* A worker keeps its column and goes down the rows of the block's band, with the sink's loads two rows ahead.
@@ -66,6 +64,8 @@ static __global__ void __launch_bounds__(WORKERS + 64, Tiling::BLOCKS)
 
   if (warp < WORKERS / 32) {
     const step_args step = output.read_step(); /* arrives during the products */
+    if (const int row = tile.band_row() + threadIdx.x; int(threadIdx.x) < tile.band_rows() && row < job.m)
+      output.prefetch(row, tile.column, min(int(Tiling::WIDTH), job.n - tile.column));
     tile.multiply(warp, Output::SUMS_BIASES ? 32 : 0);
     output.specialised(step, [&](const Output &lean) { hand_over(tile, lean); });
   } else if (warp == WORKERS / 32) {
@@ -98,20 +98,15 @@ dt_status map_matrix(CUtensorMap *map, const Matrix &matrix, int rows, int colum
                        rows, columns);
 }
 
-template <class Tiling>
-static size_t tiles_of(const Product &product) {
-  return size_t(divide_up<int>(product.m, Tiling::HEIGHT)) * divide_up<int>(product.n, Tiling::WIDTH);
-}
-
 template <class Tiling, class Output>
-static dt_status run_tiles(const Lane &lane, const Product &product, const Output &output, int split,
-                           bool paired, int kilobytes) {
-  const int stages = std::min({int(MOST_STAGES), kilobytes * 1024 / Tiling::STAGE_BYTES,
-                               std::max(2, divide_up(product.k, BOX * split))});
-  const TileJob job = {product.m, product.n, product.k, stages, split, paired};
-  const dim3 cluster(1, paired ? 2 : 1, split);
+static dt_status run_tiles(const Lane &lane, const Product &product, const Output &output,
+                           const TileChoice &choice) {
+  const int stages = std::min({int(MOST_STAGES), choice.ring_bytes / Tiling::STAGE_BYTES,
+                               std::max(2, divide_up(product.k, BOX * choice.split))});
+  const TileJob job = {product.m, product.n, product.k, stages, choice.split, choice.paired};
+  const dim3 cluster(1, choice.paired ? 2 : 1, choice.split);
   const dim3 blocks(divide_up<int>(product.n, Tiling::WIDTH),
-                    round_up<int>(divide_up<int>(product.m, Tiling::HEIGHT), cluster.y), split);
+                    round_up<int>(divide_up<int>(product.m, Tiling::HEIGHT), cluster.y), choice.split);
 
   CUtensorMap a, b;
   DT_TRY(map_matrix(&a, product.a, product.m, product.k));
@@ -121,44 +116,24 @@ static dt_status run_tiles(const Lane &lane, const Product &product, const Outpu
 }
 
 template <class Output>
-static dt_status run_product(const Lane &lane, const Product &product, const Output &output,
-                             const std::string &tag) {
-  auto tune = [&](const char *name, int usual) {
-    return knob(("DT_" + tag + name).c_str(), knob((std::string("DT_") + name).c_str(), usual));
-  };
-  const size_t room = lane.device->multiprocessors, small = tiles_of<SmallTiles>(product);
-  const bool gradient = Output::SUMS_BIASES;
-  if (small <= room * tune("SMALLS", 2)) {
-    /* Clusters of two pack any GPU without a gap; larger ones do not. */
-    auto fits = [&](int split) {
-      return small * split <= (split == 2 ? room : room * 7 / 8) && product.k >= split * tune("MINK", 192) &&
-             split <= tune("SPLIT", 8);
-    };
-    int split = 1;
-    while (!gradient && fits(split * 2)) split *= 2;
-    return run_tiles<SmallTiles>(lane, product, output, split, false,
-                                 small > room ? 100 : tune("SMALLKB", 128));
+static dt_status run_product(const Lane &lane, const Product &product, const Output &output) {
+  const TileChoice choice = choose_tiles(*lane.device, product.m, product.n, product.k, Output::SUMS_BIASES);
+  switch (choice.size) {
+  case TileChoice::SMALL: return run_tiles<SmallTiles>(lane, product, output, choice);
+  case TileChoice::MEDIUM: return run_tiles<MediumTiles>(lane, product, output, choice);
+  default: return run_tiles<LargeTiles>(lane, product, output, choice);
   }
-  const size_t medium = tiles_of<MediumTiles>(product);
-  if (medium > room && product.k >= tune("LARGEK", gradient ? 4096 : 1024) && product.n >= 1024)
-    return run_tiles<LargeTiles>(lane, product, output, 1, tune("LARGEPAIR", 1), 200);
-  return run_tiles<MediumTiles>(lane, product, output, 1, product.k >= 1024 && tune("PAIR", 1),
-                                medium > room ? 100 : tune("MEDIUMKB", 200));
 }
 
 dt_status hopper_forward(const Lane &lane, const Product &product, const Activate &sink) {
-  return run_product(lane, product, ForwardOutput{sink}, "F");
+  return run_product(lane, product, ForwardOutput{sink});
 }
 
 dt_status hopper_backward(const Lane &lane, const Product &product, const Backpropagate &sink) {
-  return run_product(lane, product, BackwardOutput{sink}, "B");
+  return run_product(lane, product, BackwardOutput{sink});
 }
 
 dt_status hopper_gradient(const Lane &lane, const Product &product, size_t weights,
                           const GradientSink &sink) {
-  return run_product(lane, product, GradientOutput{sink, weights, product.n}, "G");
-}
-
-bool hopper_suits_gradient(const Device &device, const Product &product) {
-  return product.k <= 4096 || tiles_of<SmallTiles>(product) >= size_t(device.multiprocessors) / 2;
+  return run_product(lane, product, GradientOutput{sink, weights, product.n});
 }

@@ -20,7 +20,3 @@ dt_status hopper_backward(const Lane &lane, const Product &product, const Backpr
 /* a, the errors, is transposed. The result is the gradient of the [m][n] weights that start at `weights`; the
  * sink gets that of the m biases too. */
 dt_status hopper_gradient(const Lane &lane, const Product &product, size_t weights, const GradientSink &sink);
-
-/* False for few weights and many rows: hopper_gradient does not split the rows, and would leave the GPU idle.
- */
-bool hopper_suits_gradient(const Device &device, const Product &product);

@@ -6,42 +6,7 @@
  * one above the other are *paired*: they need the same boxes of b, and each copies half of them for both. */
 #pragma once
 
-#include "kernels/cuda/hopper/ptx.cuh"
-#include "kernels/cuda/tensor.cuh"
-
-enum { WORKERS = 256, MOST_STAGES = 8 };
-
-/* c[m][n] = a[m][k] b[k][n]. The grid is (columns of tiles, rows of tiles, split). */
-struct TileJob {
-  int m, n, k;
-  int stages, split;
-  bool paired;
-};
-
-template <int HEIGHT_, int WIDTH_, int BLOCKS_>
-struct Tiling {
-  enum : int {
-    HEIGHT = HEIGHT_, /* a warpgroup for each 64 rows */
-    WIDTH = WIDTH_,
-    BLOCKS = BLOCKS_, /* that fit in a multiprocessor's registers */
-    STAGE_BYTES = (HEIGHT + WIDTH) / BOX * BOX_BYTES,
-    PITCH = WIDTH + OCTET, /* of the sums: the padding spreads the rows that a warp writes over the banks */
-    SUMS_BYTES = HEIGHT * PITCH * 4,
-  };
-
-  /* The sums overwrite the ring. A split's inbox comes after both, as it may be written while the ring is in
-   * use. */
-  __host__ __device__ static int inbox_offset(const TileJob &job) {
-    return job.stages * STAGE_BYTES > SUMS_BYTES ? job.stages * STAGE_BYTES : SUMS_BYTES;
-  }
-  static size_t shared_bytes(const TileJob &job) {
-    return SWIZZLE_BYTES + inbox_offset(job) + (job.split > 1 ? SUMS_BYTES : 0);
-  }
-};
-
-using SmallTiles = Tiling<64, 64, 2>;
-using MediumTiles = Tiling<128, 128, 2>;
-using LargeTiles = Tiling<128, 256, 1>;
+#include "kernels/cuda/hopper/tiling.cuh"
 
 struct TileBarriers {
   Barrier landed[MOST_STAGES], used[MOST_STAGES], inbox;
