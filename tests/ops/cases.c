@@ -12,6 +12,7 @@
  */
 #define BY_LAYERS "avgpool:1 "
 #define CONV_PATH(in_bf16) .words = {"conv-unfolded", "conv-unfolded", in_bf16}, .gpu_only = true
+#define DENSE_PATH(in_bf16) .words = {"dense-cublas", "dense-cublas", in_bf16}, .gpu_only = true
 #define SMALL_NET_PATH .words = {"small-net", "small-net", "small-net"}
 
 /* clang-format off */
@@ -106,13 +107,20 @@ const net_case net_cases[] = {
 
     /* Sizes at which a GPU's kernels work in many tiles. */
     {"large-128", "dropout:0.1 dense:1000 sigmoid dropout:0.2 dense:520 sigmoid dropout:0.2 dense:257", {77},
-     .rows = 128, .context = 11, .normalized = true, .gpu_only = true},
+     .rows = 128, .context = 11, .normalized = true, DENSE_PATH("backward-64x64-split")},
     {"large-100", "dense:424 tanh dropout:0.2 dense:330 tanh dense:10", {300}, .rows = 100, .loss = LOSS_XENT,
-     .labels = true, .every_mode = true, .gpu_only = true},
+     .labels = true, .every_mode = true, DENSE_PATH("head")},
     {"large-300", "dense:700 relu dropout:0.5 dense:459 relu dense:130", {613}, .rows = 300, .exact = true,
      .gpu_only = true},
     {"large-1100", "dense:777 tanh dropout:0.2 dense:650 sigmoid dense:257", {555}, .rows = 1100,
-     .rule = RULE_ADAMW, .gpu_only = true},
+     .rule = RULE_ADAMW, DENSE_PATH("forward-64x64")},
+    {"large-short-sums", "dense:1100 tanh dropout:0.2 dense:1090 sigmoid dense:40", {70}, .rows = 1030,
+     DENSE_PATH("gradient-128x128-paired")},
+    {"large-tiles", "dense:1030 sigmoid dense:1990 tanh dropout:0.2 dense:1030", {9}, .rows = 1030,
+     DENSE_PATH("backward-128x256-paired")},
+    {"large-tiles-few-rows", "dense:1100 tanh dense:1100 sigmoid dense:33", {1030}, .rows = 70, .rule = RULE_ADAMW,
+     DENSE_PATH("gradient-128x128")},
+    {"large-many-rows", "dense:200 tanh dropout:0.1 dense:40", {30}, .rows = 4300, DENSE_PATH("gradient-cublas")},
     {"large-conv", "conv:64,k=5,pad=2 tanh avgpool:3,stride=2 conv:64,k=5,pad=2 tanh conv:72,k=3 tanh dense:10",
      {1, 20, 18}, .rows = 37, .gpu_only = true},
     {"large-zeiler", ZEILER("maxpool"), {1, 28, 28}, .rows = 32, .loss = LOSS_XENT, .labels = true, .exact = true,
