@@ -1,5 +1,4 @@
-/* The training loop. trainer_run, at the end, is the whole of it; the functions before are its steps, in
- * order.
+/* The training loop. run_until, at the end, is the whole of it; the functions before are its parts.
  *
  * Every rank takes each branch alike, because a branch depends only on the settings, on step numbers, and on
  * records that were summed over the ranks. */
@@ -26,8 +25,7 @@ bool trainer_finished(const trainer *t) {
   return t->position.newbob.ended || epoch_of(t, t->launched) >= t->job.settings->epochs;
 }
 
-/* Whether all ranks hold the same state once the launched steps have run. Blocks begin anew with each epoch.
- */
+/* Whether all ranks hold the same state after the launched steps. Blocks begin anew with each epoch. */
 static bool in_sync(const trainer *t) { return t->sync_every == 0 || step_in_epoch(t) % t->sync_every == 0; }
 
 /* Whether this rank writes the run's files. */
@@ -186,6 +184,7 @@ static dt_status end_block(trainer *t) {
   DT_TRY(t->ops->block_end(t->plan, t->block_momentum));
   DT_TRY(t->ops->stream_follow_steps(device, t->block_stream));
   DT_TRY(t->ops->stream_wait(device, t->block_stream));
+  if (t->blocks++ == 0) return DT_OK; /* the first average also connects the ranks */
   t->times.compute += computed - t->block_started;
   t->times.exposed += clock_seconds() - computed;
   return DT_OK;

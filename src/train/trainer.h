@@ -28,6 +28,7 @@ struct trainer {
   float block_momentum;
   backend_stream *block_stream;
   double block_started;
+  int64_t blocks; /* that this process has ended */
 
   saver *saver; /* rank 0's, with a folder */
   int64_t saved_step;
