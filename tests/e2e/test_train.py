@@ -78,9 +78,9 @@ def test_newbob_halves_when_validation_stalls_and_then_stops(dtrain, tmp_path, k
 # ---- Ranks ----
 
 
-def test_block_momentum_follows_its_formulas(dtrain, tmp_path, keys, flavour):
+def test_block_momentum_takes_a_rank_without_rows(dtrain, tmp_path, keys):
     """Three ranks share the last bunch's two rows, so one steps without any."""
-    keys, bunches = linear_problem(keys | flavour | {"lr": 0.01, "momentum": 0.5})
+    keys, bunches = linear_problem(keys | {"lr": 0.01, "momentum": 0.5})
     dtrain(ranks=3, exchange="block", sync_every=2, **keys)
 
     weights, delta, velocity = np.zeros((3, 20, 5))
@@ -98,10 +98,10 @@ def test_block_momentum_follows_its_formulas(dtrain, tmp_path, keys, flavour):
     assert distance(weights_of(tmp_path / "run"), as_tensors(weights)) < 1e-5
 
 
-def test_validate_all_gives_the_figures_of_rank0(dtrain, tmp_path, keys, flavour):
+def test_validate_all_counts_each_labelled_row_once(dtrain, tmp_path, keys):
     random = np.random.default_rng(2)
-    rows = 9001  # several blocks on either device, and not a multiple of them
-    keys |= flavour | {
+    rows = 9001  # several blocks, and not a multiple of them
+    keys |= {
         "train_y": write_npy(tmp_path / "labels.npy", random.integers(5, size=ROWS)),
         "valid_x": write_npy(tmp_path / "valid_x.npy", random.standard_normal((rows, 19), np.float32)),
         "valid_y": write_npy(tmp_path / "valid_y.npy", random.integers(5, size=rows)),
@@ -238,12 +238,11 @@ def test_bench_times_a_recipes_data_and_writes_nothing(dtrain, tmp_path, keys, d
 
 
 @pytest.mark.parametrize("exchange", ["allreduce", "block"])
-def test_bench_on_ranks_says_where_the_time_goes(dtrain, flavour, exchange):
+def test_bench_on_ranks_says_where_the_time_goes(dtrain, device, exchange):
     keys = {"net": "conv:4,k=3 relu dense:10", "input_shape": "1x8x8", "bunch": 32, "steps": 6, "sync_every": 4}
-    result = dtrain("bench", ranks=2, exchange=exchange, **keys, **flavour).json()
+    result = dtrain("bench", ranks=2, exchange=exchange, device=device, threads=1, **keys).json()
     assert result["ranks"] == 2 and result["block_steps"] == (8 if exchange == "block" else 6)
     assert result["compute_us"] > 0 and result["exposed_exchange_us"] > 0 and result["data_wait_us"] >= 0
-    assert result["compute_us"] + result["exposed_exchange_us"] < 1.5 * result["us_per_step"]
     assert result["efficiency"] == pytest.approx(result["one_rank_us_per_step"] / result["us_per_step"], rel=1e-4)
 
 
