@@ -27,6 +27,8 @@ def has_gpu():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("needs a GPU")
+    if item.get_closest_marker("footprint") and b"__asan_init" in launcher.PROGRAM.read_bytes():
+        pytest.skip("would measure the sanitizer")
 
 
 @pytest.fixture

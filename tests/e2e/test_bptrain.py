@@ -211,6 +211,7 @@ def test_sentences_beyond_4_gib_train_as_they_do_alone(dtrain, tmp_path):
     assert largest_difference(read_wts(tmp_path / "out.wts"), expected.weights) < 1e-5
 
 
+@pytest.mark.footprint
 def test_memory_stays_near_two_chunks_as_the_files_grow(dtrain, tmp_path):
     keys = job(tmp_path, width=1000, outputs=1, hidden=(), fea_context=1, targ_offset=0, bunchsize=100)
     chunk_rows, peaks = 5000, []

@@ -214,6 +214,7 @@ def zeros(folder, sentence_count):
     return {**keys, "epochs": 1, "device": "cpu", "threads": 1, "overwrite": True}
 
 
+@pytest.mark.footprint
 def test_streaming_holds_no_more_than_its_cache(dtrain, tmp_path):
     cache = 30_000_000
     keys = {"cache": cache, "valid_split": 0.1}
@@ -224,6 +225,7 @@ def test_streaming_holds_no_more_than_its_cache(dtrain, tmp_path):
 
 
 @pytest.mark.parametrize("shuffle", [True, False])
+@pytest.mark.footprint
 def test_each_of_four_ranks_reads_about_a_quarter(dtrain, tmp_path, shuffle):
     ranks = measure(dtrain, "train", **zeros(tmp_path, 160), cache="8M", shuffle=shuffle, ranks=4)
     data_bytes = 2 * (tmp_path / "x.pfile").stat().st_size

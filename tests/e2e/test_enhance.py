@@ -129,6 +129,7 @@ def test_the_name_chooses_the_format(dtrain, tmp_path, clear):
     assert ".wav" in dtrain.refuses("enhance", clear, "in.wav", "out.txt")
 
 
+@pytest.mark.footprint
 def test_memory_does_not_grow_with_the_length(dtrain, tmp_path):
     model = write_model(tmp_path / "m.safetensors", np.zeros((129, 129)), np.ones(129))
     peaks = []
