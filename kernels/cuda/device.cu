@@ -46,13 +46,13 @@ static dt_status describe(Device &device) {
   memcpy(device.uuid, properties.uuid.bytes, sizeof device.uuid);
   device.multiprocessors = properties.multiProcessorCount;
   device.shared_bytes = properties.sharedMemPerBlockOptin;
-  device.has_tensor_formats = properties.major >= 8;
 
   Compiled code;
   if (cudaError_t error = cudaMemcpyFromSymbol(&code, compiled, sizeof code))
     return DT_FAIL(DT_FAILED, "this build does not run on %s (%s). Add %d%d to CMAKE_CUDA_ARCHITECTURES.",
                    device.name, cudaGetErrorString(error), properties.major, properties.minor);
   device.chains_kernels = code.architecture >= 900 && knob("DT_PDL", 1);
+  device.has_tensor_formats = code.architecture >= 800;
   device.has_warpgroup_mma = code.warpgroup_mma;
 
   int driver = 0;

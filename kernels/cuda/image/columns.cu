@@ -1,13 +1,17 @@
 #include "kernels/cuda/image/columns.cuh"
 
+/* A thread takes the same octet of this many rows, which share its index arithmetic. */
+enum { UNFOLD_ROWS = 4 };
+
 static __global__ void __launch_bounds__(BLOCK_THREADS)
     unfold(Sweep sweep, Divisor tap_pitch, Divisor window_width, Tensor images, Raster raster,
            Tensor columns) {
   const Spot spot = raster.spot(item_index());
+  const int first_row = spot.row * UNFOLD_ROWS, rows = columns.rows - first_row;
   await_previous_kernel();
-  if (spot.row >= columns.rows) return;
+  if (rows <= 0) return;
 
-  const Array image = images.from(images.index({spot.row, 0, 0}));
+  auto image = [&](int i) { return images.from(images.index({first_row + min(i, rows - 1), 0, 0})); };
   const Point origin = {sweep.y.origin(spot.point.y), sweep.x.origin(spot.point.x)};
   /* Where the value of a column lies in the image; negative in the padding of either. */
   auto source_of = [&](int column) {
@@ -18,18 +22,29 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
     return inside ? int(y * sweep.x.in + x) * images.channel_pitch + channel : -1;
   };
 
-  Octet values = {};
+  Octet values[UNFOLD_ROWS] = {};
   if (tap_pitch.value % OCTET == 0) {
-    if (const int at = source_of(spot.channel); at >= 0) values = image.load(at);
-  } else {
+    const int at = source_of(spot.channel);
 #pragma unroll
-    for (int i = 0; i < OCTET; i++) {
-      const int at = source_of(spot.channel + i);
-      const float value = image.load_one(max(at, 0)); /* without a branch, all eight loads fly together */
-      values[i] = at >= 0 ? value : 0.f;
-    }
+    for (int i = 0; i < UNFOLD_ROWS; i++)
+      if (at >= 0) values[i] = image(i).load(at);
+  } else {
+    /* A thin image's last channel is padding. Reading zeros from there needs no branch between the loads. */
+    unsigned at[OCTET];
+#pragma unroll
+    for (int j = 0; j < OCTET; j++)
+      at[j] = source_of(spot.channel + j) < 0 ? OCTET - 1 : source_of(spot.channel + j);
+    auto load_all = [&](dt_type type) {
+#pragma unroll
+      for (int i = 0; i < UNFOLD_ROWS; i++)
+#pragma unroll
+        for (int j = 0; j < OCTET; j++) values[i][j] = Array{image(i).data, type}.load_one(at[j]);
+    };
+    images.type == DT_BF16 ? load_all(DT_BF16) : load_all(DT_F32);
   }
-  columns.store(item_index() * OCTET, values);
+#pragma unroll
+  for (int i = 0; i < UNFOLD_ROWS; i++)
+    if (i < rows) columns.store(columns.index({first_row + i, spot.pixel, spot.channel}), values[i]);
 }
 
 static __global__ void __launch_bounds__(BLOCK_THREADS)
@@ -51,7 +66,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
 
 dt_status columns_unfold(const Lane &lane, const Sweep &sweep, int tap_pitch, const Tensor &images,
                          const Tensor &columns) {
-  return launch(lane, grid_over(columns.size() / OCTET), unfold, sweep, tap_pitch, sweep.x.size, images,
+  return launch(lane, grid_over_rows(columns, UNFOLD_ROWS), unfold, sweep, tap_pitch, sweep.x.size, images,
                 Raster(columns, sweep.x.out), columns);
 }
 

@@ -11,7 +11,11 @@
 
 namespace {
 
-enum { STATIC_BYTES = 1024, LEAST_WEIGHTS_BYTES = 8 * BOX_BYTES };
+enum {
+  EXCHANGE_PITCH = BOX + OCTET, /* spreads the pixels that a warp writes together over the banks */
+  STATIC_BYTES = 1024 + MOST_WARPGROUPS * 4 * SLICE / 2 * EXCHANGE_PITCH * sizeof(float),
+  LEAST_WEIGHTS_BYTES = 6 * BOX_BYTES,
+};
 
 template <bool BACKWARD>
 struct Job {
@@ -99,33 +103,30 @@ __device__ void multiply_patch(const Reach<BACKWARD> &reach, Anchor anchor, uint
   weights.slots.release(running);
 }
 
-/* Four neighbouring lanes hold two values each of four octets, at sums[4 j]. They trade, so that lane j has
- * all of the j-th. */
-__device__ Octet collect_octet(const float *sums) {
-  Octet v;
-#pragma unroll
-  for (int i = 0; i < OCTET; i++) v[i] = sums[i / 2 * 4 + i % 2];
-#pragma unroll
-  for (int distance = 1; distance <= 2; distance *= 2) {
-    const bool upper = threadIdx.x & distance;
-#pragma unroll
-    for (int low = 0; low < OCTET; low++) {
-      if (low & 2 * distance) continue;
-      const int high = low + 2 * distance;
-      const float got = __shfl_xor_sync(~0u, upper ? v[low] : v[high], distance);
-      v[low] = upper ? got : v[low];
-      v[high] = upper ? v[high] : got;
-    }
-  }
-  return v;
-}
-
-/* The i-th of a thread's four octets of a tile: two in each of two pixels. */
+/* The i-th of a thread's four octets of a tile: the same channels of every fourth pixel of its warp's. */
 template <bool BACKWARD>
 __device__ Place place_in_tile(const Reach<BACKWARD> &reach, const Tile &tile, int i) {
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-  const auto [row, pixel] = reach.pixels.split(tile.pixel + warp * SLICE + lane / 4 + i / 2 * 8);
-  return {row, pixel, tile.channel + (i % 2 * 4 + lane % 4) * OCTET};
+  const auto [row, pixel] = reach.pixels.split(tile.pixel + warp * SLICE + lane / 8 + 4 * i);
+  return {row, pixel, tile.channel + lane % 8 * OCTET};
+}
+
+/* Turns the tensor cores' layout into those octets, half of a warp's pixels at a time. */
+__device__ void collect_octets(const float (&sums)[32], Octet (&octets)[4]) {
+  __shared__ alignas(16) float exchange[MOST_WARPGROUPS * 4][SLICE / 2][EXCHANGE_PITCH];
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+#pragma unroll
+  for (int half = 0; half < 2; half++) {
+    __syncwarp();
+#pragma unroll
+    for (int j = 0; j < BOX / OCTET; j++)
+      reinterpret_cast<float2 *>(exchange[warp][lane / 4])[4 * j + lane % 4] = {sums[4 * j + 2 * half],
+                                                                                sums[4 * j + 2 * half + 1]};
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < 2; i++)
+      octets[2 * half + i] = Array{exchange[warp][lane / 8 + 4 * i], DT_F32}.load(lane % 8 * OCTET);
+  }
 }
 
 __device__ bool holds(const Tensor &tensor, Place place) {
@@ -137,8 +138,8 @@ __device__ void compute_tile(const Job<BACKWARD> &job, const Tile &tile, uint32_
                              Queue &weights, const Sink &sink) {
   Anchor anchor = job.reach.anchor(tile.pixel + threadIdx.x / 32 * SLICE + threadIdx.x % SLICE);
   anchor.pixel -= tile.patch.first;
-  /* What the sink needs arrives during the products. Forward that is biases, the same for both pixels. */
-  constexpr int FETCHES = BACKWARD ? 4 : 2;
+  /* What the sink needs arrives during the products. Forward that is biases, the same for all pixels. */
+  constexpr int FETCHES = BACKWARD ? 4 : 1;
   Raw fetched[FETCHES] = {};
 #pragma unroll
   for (int i = 0; i < FETCHES; i++)
@@ -158,13 +159,17 @@ __device__ void compute_tile(const Job<BACKWARD> &job, const Tile &tile, uint32_
     patches.slots.release(patches.at.stage);
   }
 
-#pragma unroll
-  for (int i = 0; i < 4; i++) {
-    if (tile.channel + i % 2 * 4 * OCTET >= sink.out.channel_pitch) continue;
-    const Octet sum = collect_octet(sums + i % 2 * 16 + i / 2 * 2);
-    if (const Place place = place_in_tile(job.reach, tile, i); holds(sink.out, place))
-      sink.put(place, sum, fetched[i % FETCHES]);
+  Octet octets[4];
+  collect_octets(sums, octets);
+  Sink last = sink;
+  if constexpr (!BACKWARD) { /* decodes the biases once */
+    fetched[0] = encode_f32(sink.weights.decode(fetched[0]));
+    last.weights = {};
   }
+#pragma unroll
+  for (int i = 0; i < 4; i++)
+    if (const Place place = place_in_tile(job.reach, tile, i); holds(sink.out, place))
+      last.put(place, octets[i], fetched[i % FETCHES]);
 }
 
 #endif
@@ -188,8 +193,8 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
     prefetch_map(source_map);
     prefetch_map(weight_map);
     zeros[threadIdx.x % 32] = 0;
-    patch_slots.init(1);
-    weight_slots.init(1);
+    patch_slots.init(1, blockDim.x / 32 - 1);
+    weight_slots.init(1, blockDim.x / 32 - 1);
   }
   __syncthreads();
   await_previous_kernel();

@@ -21,6 +21,7 @@ struct Job {
   int in_channels, out_channels;
   int strips_per_tap, groups, warpgroups;
   int runs;
+  int neighbours;        /* blocks on a multiprocessor: a lone warpgroup could not keep it busy */
   int slots, slot_bytes; /* a slot holds a run's errors and then its patch */
 
   dim3 blocks(int parts) const {
@@ -41,10 +42,11 @@ __device__ Span runs_of_block(const Job &job) {
           int(size_t(job.runs) * (blockIdx.z + 1) / gridDim.z)};
 }
 
-/* By one warp, which works out the run's anchors while its copies fly. */
+/* By one warpgroup, which works out the run's anchors while its copies fly. */
 __device__ void copy_runs(const Job &job, const CUtensorMap &image_map, const CUtensorMap &error_map,
                           Shared &shared, char *boxes) {
-  const int lane = threadIdx.x % 32, in_channel = blockIdx.x / job.groups * BOX;
+  static_assert(RUN == WARPGROUP_THREADS, "a thread for each anchor");
+  const int thread = threadIdx.x % RUN, in_channel = blockIdx.x / job.groups * BOX;
   const Span runs = runs_of_block(job);
   Cursor at;
   for (int first = runs.first * RUN; first < runs.end * RUN; first += RUN, at.advance(job.slots)) {
@@ -52,16 +54,13 @@ __device__ void copy_runs(const Job &job, const CUtensorMap &image_map, const CU
     char *slot = boxes + at.stage * job.slot_bytes;
     Barrier &landed = shared.slots.landed[at.stage];
     shared.slots.used[at.stage].wait(at.parity ^ 1);
-    if (lane == 0) {
+    if (thread == 0) {
       copy_patch(slot + ERRORS_BYTES, image_map, in_channel, patch, landed, ERRORS_BYTES);
       for (int box = 0; box < RUN / BOX; box++)
         copy_box(slot + box * BOX_BYTES, error_map, blockIdx.y * BOX, first + box * BOX, landed);
     }
-#pragma unroll
-    for (int i = 0; i < RUN; i += 32) {
-      const Anchor anchor = job.reach.anchor(first + i + lane);
-      shared.anchors[at.stage][i + lane] = {anchor.pixel - patch.first, anchor.bits};
-    }
+    const Anchor anchor = job.reach.anchor(first + thread);
+    shared.anchors[at.stage][thread] = {anchor.pixel - patch.first, anchor.bits};
     landed.arrive();
   }
 }
@@ -153,13 +152,13 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
   __shared__ Shared shared;
   char *boxes = unaligned + -shared_address(unaligned) % SWIZZLE_BYTES;
 
-  const bool copies = warp_index() == job.warpgroups * 4;
-  if (copies) {
+  const bool copies = warp_index() >= job.warpgroups * 4;
+  if (threadIdx.x < 32) {
     prefetch_map(image_map);
     prefetch_map(error_map);
     shared.zeros[threadIdx.x % 32] = 0;
     shared.ones[threadIdx.x % 32] = encode_bf16_pair(1.f, 1.f);
-    shared.slots.init(1 + 32); /* the copies' announcement, and each lane's anchors */
+    shared.slots.init(1 + RUN, job.warpgroups * 4); /* the copies' announcement, and each anchor */
   }
   __syncthreads();
   await_previous_kernel();
@@ -177,6 +176,8 @@ Job job_for(const Device &device, const Sweep &sweep, const Tensor &images, cons
   const int warpgroups = divide_up(sweep.taps() * strips_per_tap + 1, 4 * STRIPS);
   const int groups = divide_up<int>(warpgroups, MOST_WARPGROUPS);
   const size_t slot_bytes = ERRORS_BYTES + reach.patch_bytes(RUN);
+  const size_t room = room_for_boxes(device, STATIC_BYTES), half_room = room - device.shared_bytes / 2 - 1024;
+  const bool paired = warpgroups == 1 && half_room >= 2 * slot_bytes;
   return {reach,
           images.channel_pitch,
           errors.channel_pitch,
@@ -184,7 +185,8 @@ Job job_for(const Device &device, const Sweep &sweep, const Tensor &images, cons
           groups,
           divide_up(warpgroups, groups),
           divide_up<int>(reach.targets, RUN),
-          int(std::min<size_t>(room_for_boxes(device, STATIC_BYTES) / slot_bytes, MOST_RUNS)),
+          paired ? 2 : 1,
+          int(std::min<size_t>((paired ? half_room : room) / slot_bytes, MOST_RUNS)),
           int(slot_bytes)};
 }
 
@@ -197,12 +199,13 @@ int implicit_gradient_parts(const Device &device, const Sweep &sweep, const Tens
   const size_t blocks = size_t(job.blocks(1).x) * job.blocks(1).y;
   const size_t per_run = 512 * std::max(job.warpgroups, 2), per_block = 4000;
   const size_t per_part = size_t(sweep.taps()) * job.in_channels * job.out_channels / knob("DT_CPART", 400);
+  const int places = device.multiprocessors * job.neighbours;
   auto cost = [&](int parts) {
-    const size_t waves = divide_up<size_t>(blocks * parts, device.multiprocessors);
+    const size_t waves = divide_up<size_t>(blocks * parts, places);
     return waves * (divide_up(job.runs, parts) * per_run + per_block) + parts * per_part;
   };
   int best = 1;
-  for (int parts = 2; parts <= std::min(job.runs, device.multiprocessors); parts++)
+  for (int parts = 2; parts <= std::min(job.runs, places); parts++)
     if (cost(parts) < cost(best)) best = parts;
   return best;
 }
@@ -213,7 +216,7 @@ dt_status implicit_gradient(const Lane &lane, const Sweep &sweep, const Tensor &
   CUtensorMap image_map, error_map;
   DT_TRY(map_pixels(&image_map, images));
   DT_TRY(map_pixels(&error_map, errors));
-  const Grid grid = {job.blocks(parts.count), unsigned(job.warpgroups * WARPGROUP_THREADS + 32),
+  const Grid grid = {job.blocks(parts.count), unsigned((job.warpgroups + 1) * WARPGROUP_THREADS),
                      size_t(SWIZZLE_BYTES + job.slots * job.slot_bytes)};
   return launch(lane, grid, correlate, image_map, error_map, job, parts);
 }

@@ -7,11 +7,11 @@
 #include "kernels/cuda/image/window.cuh"
 
 enum {
-  SLICE = 16,              /* of k in one product, and of rows in one warp */
-  PIXEL_BYTES = BOX * 2,   /* a line of a box */
-  WARPGROUP_THREADS = 128, /* they multiply; one more warp copies */
-  MOST_WARPGROUPS = 3,     /* leaves each thread 128 registers */
-  MOST_THREADS = MOST_WARPGROUPS * WARPGROUP_THREADS + 32,
+  SLICE = 16,            /* of k in one product, and of rows in one warp */
+  PIXEL_BYTES = BOX * 2, /* a line of a box */
+  WARPGROUP_THREADS = 128,
+  MOST_WARPGROUPS = 3, /* that multiply. With one more to copy, each thread has 128 registers */
+  MOST_THREADS = (MOST_WARPGROUPS + 1) * WARPGROUP_THREADS,
   MOST_SLOTS = 16,
   ACROSS_BITS = 16, /* a set of taps has a bit for each line of the window and, from here, for each column */
 };
@@ -32,12 +32,14 @@ struct Reach {
   Sweep sweep;
   Divisor pixels, width; /* of a target image */
   int targets;           /* pixels over all rows */
+  bool in_place;         /* each target reads its own pixel alone, and there is nothing to work out */
 
   Reach(const Sweep &sweep, int rows)
       : sweep(sweep), pixels(target(sweep.y) * target(sweep.x)), width(target(sweep.x)),
-        targets(rows * pixels.value) {}
+        targets(rows * pixels.value), in_place(stays(sweep.y) && stays(sweep.x)) {}
 
   __device__ Anchor anchor(int pixel) const {
+    if (in_place) return {pixel, pixel < targets ? tap(0, 0).bits : 0};
     const auto [row, within] = pixels.split(pixel);
     const auto [y, x] = width.split(within);
     const uint32_t bits = taps_inside(sweep.y, y) | taps_inside(sweep.x, x) << ACROSS_BITS;
@@ -53,6 +55,7 @@ struct Reach {
 
   /* The source pixels that targets first .. last read. */
   __host__ __device__ Span patch(int first, int last) const {
+    if (in_place) return {first, last + 1};
     auto edge = [&](int pixel, bool upper) {
       const auto [row, within] = pixels.split(pixel);
       const Span lines = reached(sweep.y, width.divide(within));
@@ -73,6 +76,7 @@ struct Reach {
   }
 
 private:
+  static bool stays(const Axis &axis) { return axis.size == 1 && axis.stride.value == 1 && axis.pad == 0; }
   __host__ __device__ static int target(const Axis &axis) { return BACKWARD ? axis.in : axis.out; }
   __host__ __device__ static int source(const Axis &axis) { return BACKWARD ? axis.out : axis.in; }
   __host__ __device__ static Span reached(const Axis &axis, int at) {
@@ -111,15 +115,15 @@ inline dt_status map_pixels(CUtensorMap *map, const Tensor &tensor) {
 /* By a shuffle, so that the compiler knows that a warp's lanes agree on it. */
 __device__ inline int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
 
-/* Slots that one warp fills and the others use, in turn. */
+/* Slots that some warps fill and the others use, in turn. */
 struct Slots {
   Barrier landed[MOST_SLOTS], used[MOST_SLOTS];
 
-  /* By the copying warp. A slot has landed when its `arrivals` and its bytes have come. */
-  __device__ void init(unsigned arrivals) {
+  /* By one warp. A slot has landed when its `arrivals` and its bytes have come. */
+  __device__ void init(unsigned arrivals, unsigned using_warps) {
     if (const int slot = threadIdx.x % 32; slot < MOST_SLOTS) {
       landed[slot].init(arrivals);
-      used[slot].init(blockDim.x / 32 - 1);
+      used[slot].init(using_warps);
     }
     publish_barriers();
   }

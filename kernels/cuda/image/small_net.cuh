@@ -1,64 +1,67 @@
 /* A small convolutional net is bound by launches, not by work. So one block carries a row through all of it,
  * forward, loss and backward, in shared memory and in fp32. A second kernel adds up the blocks' gradients.
  *
- * The host lays that memory out and works out every index that it can. Offsets count 4-byte words from the
- * memory's start. */
+ * The host lays that memory out and works every index out into tables, so the kernel knows neither windows
+ * nor convolutions: only products and pools. Offsets count 4-byte words from the memory's start. */
 #pragma once
 
 #include "kernels/cuda/image/parts.cuh"
 #include "kernels/cuda/image/pool.cuh"
+#include "kernels/cuda/image/window.cuh"
 #include "kernels/cuda/loss.cuh"
-#include "kernels/placement.h"
 
-enum { SMALL_NET_THREADS = 640, SMALL_NET_STAGES = 16, SMALL_TILE_ROWS = 4 };
+enum { SMALL_NET_WARPS = 20, SMALL_NET_THREADS = 32 * SMALL_NET_WARPS, SMALL_NET_STAGES = 16 };
 
-/* sums[m][n] = the sum over k of word[rows[m] + terms[k].x] * word[terms[k].y + n]. With the right tables
- * this is a convolution's forward, its backward or its gradient.
+/* sums[m][n] = the sum over k of the floats at rows[m] + terms[k].x and at terms[k].y + n * n_step. These
+ * four count bytes. With the right tables this is any weighted stage's forward, backward or gradient.
  *
- * A *tile* is SMALL_TILE_ROWS of m by an octet of n. Between 4 and 32 lanes of a warp share its k. */
-struct TableProduct {
-  int rows, terms; /* the tables: an int for each m, and an int2 for each k */
-  int m, k;
-  Divisor tiles_down;
-  int tiles;
-  int warp_tiles_log2; /* 32 lanes over those that share a tile */
+ * A warp takes a tile of TILE_ROWS by an octet, and one *split* of k. */
+struct alignas(16) TableProduct {
+  enum { TILE_ROWS = 32 };
+  int rows, terms; /* padded to whole tiles and to whole octets */
+  int n_step;
+  int m, n, k;
+  int sums, splits;      /* [splits][m][n] */
+  Divisor tiles, octets; /* of all the product, and of n */
 };
 
-/* An image with a plane for each channel and a border of zeros, so that products check no bounds and a warp
- * reads neighbouring words. */
+/* For each pixel, `count` links to pixels of another tensor: pixel << 8 | tap. Spare links change nothing. */
+struct Links {
+  int table, count;
+};
+
+/* A second copy of an image, for a convolution: a plane for each channel with a border of zeros, so that
+ * products check no bounds. */
 struct Planes {
-  int origin; /* of pixel (0, 0) in the first */
-  int plane, down, across;
-
-  __host__ __device__ int at(Point p) const { return origin + p.y * down + p.x * across; }
+  int places; /* a table of where each pixel lies in the first plane; 0 for no copy */
+  int plane;
 };
 
-/* The k of `forward`, and the m of `gradient`, are a window's values and then a 1, whose weight is the bias.
- */
-struct SmallConv {
-  TableProduct forward, backward, gradient;
-  Planes input, errors;
-  int columns; /* for each k, an int2: where output channel 0's parameter lies, and how far on the next one's
-                */
-  int turned;  /* the parameters as [k][output channel] */
-};
-
-/* One row of a tensor. */
-struct SmallTensor {
-  int values; /* on the way back, its errors take their place */
-  int pixels, channels, channel_pitch;
-  Raster raster;
+/* One row of a tensor, and then a pixel of zeros. On the way back, its errors take the values' place. */
+struct alignas(16) SmallTensor {
+  int values;
+  int octets, channels;
+  Divisor pixel_octets;
+  Planes value_planes, error_planes;
 };
 
 struct SmallStage {
-  SmallTensor in, out;
-  Pooling operation; /* the kind of any stage, and the rest of a pool */
-  activation kind;
-  Dropout dropout;            /* without its step, */
-  Draws draws;                /* like these, for a stochastic pool */
-  int choices;                /* of a pool that chooses */
-  int weights, biases, pitch; /* the first two count from the first parameter */
-  SmallConv conv;
+  SmallTensor out;
+  stage_kind kind;
+  activation function;
+  Dropout dropout; /* without its step */
+
+  /* A pool. */
+  Links cells, windows;
+  float share;
+  int choices;
+  uint32_t pool_tag;
+
+  /* A weighted stage. The k of `forward`, and the m of `gradient`, are a window's values and then a 1, whose
+   * weight is the bias. */
+  TableProduct forward, backward, gradient;
+  int gradients; /* a table of where output channel 0's gradient lies for each of these, */
+  int pitch;     /* and how far on the next channel's does */
 };
 
 struct SmallNet {
@@ -66,7 +69,11 @@ struct SmallNet {
       *constants; /* the memory's first words: the SmallStages, then tables. The rest starts as zero */
   int constant_words, words;
   int stages;
-  int parameters, gradients, targets;
+  SmallTensor input; /* only its planes are stored */
+  int targets;
+  int homes; /* a table with an int2 for each octet of the parameters: where it lies, and its values' distance
+              */
+  int to_gradient; /* from a parameter to its gradient */
   Loss loss;
   Parts parts; /* one for each block */
   int *stamps;
@@ -78,6 +85,7 @@ struct SmallStep {
   Tensor input, targets;
   const step_args *step;
   float *row_losses;
+  bool just_gathered; /* by the kernel before this one */
 };
 
 dt_status small_net_rows(const Lane &lane, const SmallNet &net, const SmallStep &step);

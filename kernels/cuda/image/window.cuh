@@ -53,15 +53,14 @@ struct Sweep {
   Axis y, x;
 
   Sweep() = default;
-  /* A stage without a window gives one without taps. */
   explicit Sweep(const stage &s)
-      : y{s.in.height, s.out.height, s.window.height, s.window.pad_y, max(s.window.stride_y, 1)},
-        x{s.in.width, s.out.width, s.window.width, s.window.pad_x, max(s.window.stride_x, 1)} {}
+      : y{s.in.height, s.out.height, s.window.height, s.window.pad_y, s.window.stride_y},
+        x{s.in.width, s.out.width, s.window.width, s.window.pad_x, s.window.stride_x} {}
 
   __host__ __device__ int taps() const { return y.size * x.size; }
 
   /* The tap at which `output`'s window holds `input`. */
-  __device__ int tap(Point output, Point input) const {
+  __host__ __device__ int tap(Point output, Point input) const {
     return (input.y - y.origin(output.y)) * x.size + input.x - x.origin(output.x);
   }
 };
@@ -80,15 +79,16 @@ struct Raster {
 
   __device__ Spot spot(size_t octet) const {
     const int row = octet >> 31 ? int(octet / row_octets.value) : row_octets.divide(int(octet));
-    return spot_in_row(row, int(octet - size_t(row) * row_octets.value));
-  }
-
-  __device__ Spot spot_in_row(int row, int octet) const {
-    const auto [pixel, group] = pixel_octets.split(octet);
+    const auto [pixel, group] = pixel_octets.split(int(octet - size_t(row) * row_octets.value));
     const auto [y, x] = width.split(pixel);
     return {{row, pixel, group * OCTET}, {y, x}};
   }
 };
+
+/* A thread for each octet of every `rows`-th row. Raster::spot then counts such groups, not rows. */
+inline Grid grid_over_rows(const Tensor &tensor, int rows) {
+  return grid_over(size_t(divide_up(tensor.rows, rows)) * tensor.pitch() / OCTET);
+}
 
 /* Calls use(point, fetch(point)) over a rectangle in row order, fetching IN_FLIGHT points of a line ahead of
  * their use. */
