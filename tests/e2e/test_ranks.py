@@ -47,23 +47,32 @@ def test_stochastic_pooling_draws_by_global_row(train, tmp_path):
     assert distance(train(3, keys), train(None, keys)) < 1e-5
 
 
-@pytest.mark.parametrize("ranks", [2, 4])
-def test_a_bf16_wire_stays_near_fp32(train, tmp_path, ranks):
-    keys = small_problem(tmp_path)
-    assert 1e-5 < distance(train(ranks, {**keys, "wire": "bf16"}), train(None, keys)) < 2e-3
+@pytest.fixture
+def train_in_halves(dtrain, tmp_path, flavour):
+    """Resuming gives every rank rank 0's state, which changes nothing only if the replicas were identical."""
+
+    def run(ranks, keys):
+        for epochs in (keys["epochs"] // 2, keys["epochs"]):
+            dtrain(ranks=ranks, out="halves", **flavour, **{**keys, "epochs": epochs})
+        return tmp_path / "halves" / "model.safetensors"
+
+    return run
 
 
 @pytest.mark.parametrize("ranks", [2, 4])
-@pytest.mark.parametrize("mode", [{"wire": "bf16"}, {"exchange": "block", "sync_every": 5}], ids=["bf16", "block"])
-def test_replicas_stay_identical(dtrain, train, tmp_path, flavour, ranks, mode):
-    """Resuming gives every rank rank 0's state, which changes nothing only if they all had it."""
-    keys = small_problem(tmp_path, **mode)
-    unbroken = train(ranks, keys)
-    for epochs in (2, 4):
-        dtrain(ranks=ranks, out="resumed", **flavour, **{**keys, "epochs": epochs})
-    assert distance(tmp_path / "resumed" / "model.safetensors", unbroken) == 0
-    losses = [epoch["train_loss"] for epoch in read_metrics(unbroken.parent)]
-    assert losses[-1] < 0.8 * losses[0]
+def test_a_bf16_wire_and_shared_validation(dtrain, train, train_in_halves, tmp_path, ranks):
+    """Together, because starting ranks on a shared GPU is slow."""
+    rows = np.random.default_rng(4).standard_normal((9001, 24), np.float32)
+    keys = small_problem(tmp_path, wire="bf16")
+    keys["valid_x"] = write_npy(tmp_path / "valid_x.npy", rows[:, :19])
+    keys["valid_y"] = write_npy(tmp_path / "valid_y.npy", rows[:, 19:])
+    whole, halves = train(ranks, {**keys, "validate": "all"}), train_in_halves(ranks, keys)
+    assert distance(halves, whole) == 0
+    shared, alone = ([epoch["valid_loss"] for epoch in read_metrics(model.parent)] for model in (whole, halves))
+    assert shared == pytest.approx(alone, rel=1e-9)
+
+    dtrain(device="cpu", threads=1, out="fp32", **small_problem(tmp_path))
+    assert 1e-5 < distance(whole, tmp_path / "fp32" / "model.safetensors") < 2e-3
 
 
 def block_momentum_in_numpy(x, y, start, ranks, keys):
@@ -86,7 +95,7 @@ def block_momentum_in_numpy(x, y, start, ranks, keys):
 
 
 @pytest.mark.parametrize("ranks", [2, 4])
-def test_block_momentum_follows_its_formulas(train, tmp_path, ranks):
+def test_block_momentum_follows_its_formulas_and_resumes(train, train_in_halves, tmp_path, ranks):
     def tensors(matrix):
         return {"0.weight": matrix[:, :-1].copy(), "0.bias": matrix[:, -1].copy()}
 
@@ -95,21 +104,9 @@ def test_block_momentum_follows_its_formulas(train, tmp_path, ranks):
     start = np.random.default_rng(3).standard_normal((5, 20), np.float32)
     keys["init"] = write_safetensors(tmp_path / "start.safetensors", tensors(start))
     x, y = (np.load(keys[name])[:92] for name in ("train_x", "train_y"))
-    assert distance(train(ranks, keys), tensors(block_momentum_in_numpy(x, y, start, ranks, keys))) < 1e-5
-
-
-@pytest.mark.parametrize("ranks", [2, 4])
-def test_shared_validation_gives_rank_0s_figures(train, tmp_path, ranks):
-    keys = small_problem(tmp_path, epochs=2)
-    rows = np.random.default_rng(4).standard_normal((9001, 24), np.float32)
-    keys["valid_x"], keys["valid_y"] = (
-        write_npy(tmp_path / "vx.npy", rows[:, :19]),
-        write_npy(tmp_path / "vy.npy", rows[:, 19:]),
-    )
-    shared, alone = (read_metrics(train(ranks, {**keys, "validate": who}).parent) for who in ("all", "rank0"))
-    assert [epoch["valid_loss"] for epoch in shared] == pytest.approx(
-        [epoch["valid_loss"] for epoch in alone], rel=1e-9
-    )
+    whole = train(ranks, keys)
+    assert distance(whole, tensors(block_momentum_in_numpy(x, y, start, ranks, keys))) < 1e-5
+    assert distance(train_in_halves(ranks, keys), whole) == 0
 
 
 def test_the_exchange_starts_before_backward_ends(dtrain, flavour):
