@@ -137,7 +137,7 @@ dt_status reading_read_piece(const rowset *set, const piece *part, slab_memory t
       .files = data->targets, .type = data->target_type, .to = to.targets, .ahead_until = end};
   dt_status status = add_runs(set, part, &frames, &targets, to.rows);
   DT_TRY(span_reader_finish(&targets, span_reader_finish(&frames, status)));
-  return data->target_type == DT_I32 ? check_labels(set, part, to.targets) : DT_OK;
+  return to.targets && data->target_type == DT_I32 ? check_labels(set, part, to.targets) : DT_OK;
 }
 
 slab_memory reading_place(const rowset *set, const piece *part, slab_memory whole) {
