@@ -39,13 +39,25 @@ def require_namespaces(*programs):
         pytest.skip("needs root, to make a network namespace")
 
 
+# Lives until its input closes. Then it ends what is left in its namespace, so no daemon outlives a killed pytest.
+HOLD_NAMESPACE = """
+hostname "$1" && ip link set lo up && echo ready || exit
+read -r
+for process in /proc/[0-9]*; do
+  [[ $process != /proc/$$ && $process/ns/net -ef /proc/$$/ns/net ]] && kill -KILL "${process#/proc/}"
+done
+"""
+
+
 class Host:
     """A name and a network that has only loopback. Leaving the `with` block ends every process in it."""
 
     def __init__(self, name):
-        script = f"hostname {name} && ip link set lo up && echo ready && exec cat"
         self.holder = subprocess.Popen(
-            ["unshare", "--net", "--uts", "sh", "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            ["unshare", "--net", "--uts", "bash", "-c", HOLD_NAMESPACE, "bash", name],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
         )
         assert self.holder.stdout.readline() == b"ready\n"
         self.network = os.readlink(f"/proc/{self.holder.pid}/ns/net")
