@@ -82,11 +82,14 @@ struct HopperDense : BlasDense {
     const Device &device = *plan.device;
     const int rows = plan.training.rows, in = plan.places[stage].pitch, out = plan.places[stage].rows;
     if (rows == 0) return;
-    if (!is_head) plan.note("forward-" + choose_tiles(device, rows, out, in, false).name());
+    if (!is_head)
+      plan.note("forward-" + choose_tiles(device, rows, out, in,
+                                          stage == plan.spec.stage_count - 1 ? ENDS_IN_FP32 : ENDS_IN_BF16)
+                                 .name());
     if (!is_head && stage > plan.first_weighted)
-      plan.note("backward-" + choose_tiles(device, rows, in, out, false).name());
+      plan.note("backward-" + choose_tiles(device, rows, in, out, ENDS_IN_BF16).name());
     own_gradient = tiles_suit_gradient(device, out, in, rows);
-    plan.note(own_gradient ? "gradient-" + choose_tiles(device, out, in, rows, true).name()
+    plan.note(own_gradient ? "gradient-" + choose_tiles(device, out, in, rows, ENDS_IN_GRADIENT).name()
                            : "gradient-cublas");
   }
 

@@ -151,7 +151,7 @@ dt_status stream_create_urgent(cudaStream_t *stream) {
   int lowest = 0, highest = 0;
   CUDA_TRY(cudaDeviceGetStreamPriorityRange(&lowest, &highest));
   CUDA_TRY(
-      cudaStreamCreateWithPriority(stream, cudaStreamNonBlocking, knob("DT_PRIORITY", 1) ? highest : lowest));
+      cudaStreamCreateWithPriority(stream, cudaStreamNonBlocking, knob("DT_PRIORITY", 0) ? highest : lowest));
   return DT_OK;
 }
 

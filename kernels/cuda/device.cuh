@@ -69,6 +69,9 @@ inline Grid grid_over(size_t items) {
 
 __device__ inline size_t item_index() { return size_t(blockIdx.x) * BLOCK_THREADS + threadIdx.x; }
 
+/* The warp's number in its block, got so that the compiler knows all lanes to agree on it. */
+__device__ inline int uniform_warp() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
+
 /* Every kernel calls this before it touches global memory. Where kernels are chained, a kernel starts while
  * the one before it still runs, which hides the launch; here it waits for that one's results, and only then
  * lets the next one start. So before this call, all but the previous kernel have finished.

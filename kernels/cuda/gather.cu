@@ -160,7 +160,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
                 Tensor input, Tensor targets, int32_t *labels) {
   __shared__ alignas(16) float traded[WARPS][STRIP];
   await_previous_kernel();
-  const unsigned warp = __shfl_sync(~0u, threadIdx.x / 32, 0); /* so that the compiler sees it is uniform */
+  const unsigned warp = uniform_warp();
   const unsigned item = blockIdx.x * WARPS + warp, strips = strips_of(input) + strips_of(targets);
   const int first = item / strips * run, end = min(first + run, input.rows),
             skipped = blockIdx.y * input.rows;

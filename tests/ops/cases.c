@@ -118,6 +118,8 @@ const net_case net_cases[] = {
      DENSE_PATH("gradient-128x128-paired")},
     {"large-tiles", "dense:1030 sigmoid dense:1990 tanh dropout:0.2 dense:1030", {9}, .rows = 1030,
      DENSE_PATH("backward-128x256-paired")},
+    {"large-tiles-in-rounds", "dense:2090 tanh dropout:0.2 dense:70 sigmoid dense:40", {50}, .rows = 2200,
+     DENSE_PATH("forward-128x256-paired")},
     {"large-tiles-few-rows", "dense:1100 tanh dense:1100 sigmoid dense:33", {1030}, .rows = 70, .rule = RULE_ADAMW,
      DENSE_PATH("gradient-128x128")},
     {"large-many-rows", "dense:200 tanh dropout:0.1 dense:40", {30}, .rows = 4300, DENSE_PATH("gradient-cublas")},

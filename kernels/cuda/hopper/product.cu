@@ -8,6 +8,7 @@
 #include "kernels/cuda/hopper/product.cuh"
 
 #include "kernels/cuda/hopper/outputs.cuh"
+#include "kernels/cuda/hopper/persistent.cuh"
 #include "kernels/cuda/hopper/tile.cuh"
 
 #include <algorithm>
@@ -52,7 +53,7 @@ static __global__ void __launch_bounds__(WORKERS + 64, Tiling::BLOCKS)
   extern __shared__ char memory[];
   __shared__ TileBarriers barriers;
   const Tile<Tiling, Output::A_TURNED, Output::B_TURNED> tile(job, barriers, memory);
-  const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0); /* so that the compiler sees it is uniform */
+  const int warp = uniform_warp();
 
   if (warp == WORKERS / 32 && elected()) {
     prefetch_map(a);
@@ -69,7 +70,10 @@ static __global__ void __launch_bounds__(WORKERS + 64, Tiling::BLOCKS)
     tile.multiply(warp, Output::SUMS_BIASES ? 32 : 0);
     output.specialised(step, [&](const Output &lean) { hand_over(tile, lean); });
   } else if (warp == WORKERS / 32) {
-    if (elected()) tile.copy_operands(a, b);
+    if (!elected()) return;
+    Cursor at;
+    tile.copy_operands(a, b, at);
+    tile.await_pair(at);
   } else if constexpr (Output::SUMS_BIASES) {
     tile.sum_rows_of_a([&](int row, const Octet &sum) { output.sink.put(output.sink.biases + row, sum); });
   }
@@ -116,24 +120,26 @@ static dt_status run_tiles(const Lane &lane, const Product &product, const Outpu
 }
 
 template <class Output>
-static dt_status run_product(const Lane &lane, const Product &product, const Output &output) {
-  const TileChoice choice = choose_tiles(*lane.device, product.m, product.n, product.k, Output::SUMS_BIASES);
-  switch (choice.size) {
-  case TileChoice::SMALL: return run_tiles<SmallTiles>(lane, product, output, choice);
-  case TileChoice::MEDIUM: return run_tiles<MediumTiles>(lane, product, output, choice);
-  default: return run_tiles<LargeTiles>(lane, product, output, choice);
-  }
+static dt_status run_product(const Lane &lane, const Product &product, const Output &output, ProductEnd end) {
+  const TileChoice choice = choose_tiles(*lane.device, product.m, product.n, product.k, end);
+  if (choice.size == TileChoice::SMALL) return run_tiles<SmallTiles>(lane, product, output, choice);
+  if (choice.size == TileChoice::MEDIUM) return run_tiles<MediumTiles>(lane, product, output, choice);
+  if constexpr (Output::SUMS_BIASES)
+    return run_tiles<LargeTiles>(lane, product, output, choice);
+  else
+    return run_persistent(lane, product, output);
 }
 
 dt_status hopper_forward(const Lane &lane, const Product &product, const Activate &sink) {
-  return run_product(lane, product, ForwardOutput{sink});
+  return run_product(lane, product, ForwardOutput{sink},
+                     sink.out.type == DT_BF16 ? ENDS_IN_BF16 : ENDS_IN_FP32);
 }
 
 dt_status hopper_backward(const Lane &lane, const Product &product, const Backpropagate &sink) {
-  return run_product(lane, product, BackwardOutput{sink});
+  return run_product(lane, product, BackwardOutput{sink}, ENDS_IN_BF16);
 }
 
 dt_status hopper_gradient(const Lane &lane, const Product &product, size_t weights,
                           const GradientSink &sink) {
-  return run_product(lane, product, GradientOutput{sink, weights, product.n});
+  return run_product(lane, product, GradientOutput{sink, weights, product.n}, ENDS_IN_GRADIENT);
 }

@@ -69,6 +69,16 @@ __device__ inline bool elected() {
   return chosen;
 }
 
+/* A warpgroup sets its threads' register count. Others' spare registers are what it takes. */
+template <int COUNT>
+__device__ void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+template <int COUNT>
+__device__ void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
 /* Makes this thread's writes to shared memory visible to the copy engine. */
 __device__ inline void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 

@@ -63,9 +63,8 @@ struct Tile : Tiling {
 
   /* ---- The ring ---- */
 
-  /* By one thread. */
-  __device__ void copy_operands(const CUtensorMap &a, const CUtensorMap &b) const {
-    Cursor at;
+  /* By one thread, from `at` on. */
+  __device__ void copy_operands(const CUtensorMap &a, const CUtensorMap &b, Cursor &at) const {
 #pragma unroll 1
     for (int k = first_box * BOX; k < end_box * BOX; k += BOX, at.advance(job.stages)) {
       char *box = ring + at.stage * STAGE_BYTES;
@@ -84,7 +83,10 @@ struct Tile : Tiling {
           copy_box_to_pair(box, b, x, y, landed);
       }
     }
-    /* The other block's last arrivals must find this block still there. */
+  }
+
+  /* By the same thread, at the end: the other block's last arrivals must find this block still there. */
+  __device__ void await_pair(Cursor at) const {
 #pragma unroll 1
     for (int i = 0; paired() && i < job.stages; i++, at.advance(job.stages))
       barriers.used[at.stage].wait(at.parity ^ 1);
@@ -100,7 +102,8 @@ struct Tile : Tiling {
   /* By all the workers. `other_readers` counts the threads in sum_rows_of_a. */
   __device__ void multiply(int warp, int other_readers) const {
     float sums[WIDTH / 2] = {};
-    if (warp < MULTIPLYING_WARPS) accumulate(warp / 4, sums);
+    Cursor at;
+    if (warp < MULTIPLYING_WARPS) accumulate(warp / 4, at, sums, [](int) {});
     asm volatile("bar.sync 1, %0;" ::"r"(WORKERS + other_readers) : "memory"); /* nobody reads the ring now */
     if (warp >= MULTIPLYING_WARPS) return;
 
@@ -113,10 +116,11 @@ struct Tile : Tiling {
   }
 
   /* A stage's products are queued before the stage before it is waited for, except in a gradient's medium
-   * tiles: their ring is short, and another block keeps the tensor cores busy. */
-  __device__ void accumulate(int warpgroup, float (&sums)[WIDTH / 2]) const {
+   * tiles: their ring is short, and another block keeps the tensor cores busy. meanwhile(box) is called while
+   * a box's products run. */
+  template <class Meanwhile>
+  __device__ void accumulate(int warpgroup, Cursor &at, float (&sums)[WIDTH / 2], Meanwhile meanwhile) const {
     constexpr bool RUNS_AHEAD = !(A_TURNED && WIDTH == 128);
-    Cursor at;
     int previous = -1;
     pin_sums(sums);
 #pragma unroll 1
@@ -135,6 +139,7 @@ struct Tile : Tiling {
         release(at.stage);
       else if (previous >= 0)
         release(previous);
+      meanwhile(box);
     }
     warpgroup_wait<0>();
     pin_sums(sums);

@@ -30,22 +30,19 @@ static int choose_split(size_t tiles, size_t room, int k) {
 }
 
 /* Larger tiles read the operands less often, and smaller ones spread over more of the GPU. */
-TileChoice choose_tiles(const Device &device, int m, int n, int k, bool is_gradient) {
-  const size_t room = device.multiprocessors;
-  const size_t small = count<SmallTiles>(m, n), medium = count<MediumTiles>(m, n),
-               large = count<LargeTiles>(m, n);
+TileChoice choose_tiles(const Device &device, int m, int n, int k, ProductEnd end) {
+  const size_t room = device.multiprocessors, small = count<SmallTiles>(m, n);
   const bool is_long = k >= LONG_K;
   if (small <= room)
-    return {TileChoice::SMALL, is_gradient ? 1 : choose_split(small, room, k), false, SMALL_RING};
-  if (small <= 2 * room && !(is_gradient && is_long && knob("DT_G4", 1)))
-    return {TileChoice::SMALL, 1, false, SHARED_RING};
-  if (medium <= room) return {TileChoice::MEDIUM, 1, is_long, WHOLE_RING};
+    return {TileChoice::SMALL, end == ENDS_IN_GRADIENT ? 1 : choose_split(small, room, k), false, SMALL_RING};
+  if (small <= 2 * room) return {TileChoice::SMALL, 1, false, SHARED_RING};
+  if (count<MediumTiles>(m, n) <= room) return {TileChoice::MEDIUM, 1, is_long, WHOLE_RING};
 
-  /* Gradients run beside other kernels, which fill what their last wave leaves idle. */
-  const bool wastes_no_wave =
-      2 * divide_up(large, room) <= divide_up(medium, room) + divide_up(medium, room) / 8;
-  const int which = knob(is_gradient ? "DT_GLARGE" : "DT_LARGE", 1);
-  if (is_long && which && (wastes_no_wave || which == 2)) return {TileChoice::LARGE, 1, true, WHOLE_RING};
+  /* A short gradient is all memory traffic, which wants two blocks' loads in flight. */
+  const bool wastes_few_columns = round_up<int>(n, LargeTiles::WIDTH) <= n + n / 4;
+  const bool suits_large =
+      end == ENDS_IN_GRADIENT ? k >= knob("DT_GK", 2048) : end == ENDS_IN_BF16 && k >= knob("DT_PK", 0);
+  if (suits_large && wastes_few_columns) return {TileChoice::LARGE, 1, true, WHOLE_RING};
   return {TileChoice::MEDIUM, 1, is_long, SHARED_RING};
 }
 

@@ -51,7 +51,10 @@ struct TileChoice {
   std::string name() const;
 };
 
-TileChoice choose_tiles(const Device &device, int m, int n, int k, bool is_gradient);
+/* Large tiles that end in bf16 values run in persistent.cu, and all others in product.cu. */
+enum ProductEnd { ENDS_IN_BF16, ENDS_IN_FP32, ENDS_IN_GRADIENT };
+
+TileChoice choose_tiles(const Device &device, int m, int n, int k, ProductEnd end);
 
 /* False for few weights and many rows: a gradient's tiles do not split k, and would leave the GPU idle. */
 bool tiles_suit_gradient(const Device &device, int m, int n, int k);

@@ -1,0 +1,141 @@
+/* A large tile fills a multiprocessor, so no second block can hide its sink, which takes a quarter of its
+ * time. Here a pair of blocks stays and works through many tiles. A warp parks its 16 rows of sums in shared
+ * memory, and hands them to the sink a row at a time while the tensor cores work on the next tile. */
+#include "kernels/cuda/hopper/persistent.cuh"
+
+#include "kernels/cuda/hopper/product.cuh"
+#include "kernels/cuda/hopper/tile.cuh"
+#include "kernels/cuda/knob.cuh"
+
+enum {
+  STAGES = 3,
+  WARP_ROWS = 16,
+  PARKED_PITCH = LargeTiles::PITCH * 2, /* bytes */
+  RING_BYTES = STAGES * LargeTiles::STAGE_BYTES,
+  THREADS = WORKERS + 128, /* registers are traded by whole warpgroups */
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+/* Calls `each` with the tile moved to each of this block's in turn. Pairs are dealt out in row order. */
+template <class Tile, class Each>
+static __device__ void for_tiles(Tile &tile, Each each) {
+  const unsigned columns = divide_up<unsigned>(tile.job.n, Tile::WIDTH),
+                 pairs = divide_up<unsigned>(tile.job.m, 2 * Tile::HEIGHT) * columns;
+#pragma unroll 1
+  for (unsigned pair = blockIdx.x; pair < pairs; pair += gridDim.x) {
+    tile.row = (pair / columns * 2 + blockIdx.y) * Tile::HEIGHT;
+    tile.column = pair % columns * Tile::WIDTH;
+    each();
+  }
+}
+
+/* A warp's parked rows. A lane has an octet of each. */
+template <class Output>
+struct Parked {
+  const Output &output;
+  char *memory;
+  int top = 0, column = 0, next = 0, end = 0;
+  bool in_row = false;
+  typename Output::Fetched fetched = {};
+
+  __device__ void park(const float (&sums)[LargeTiles::WIDTH / 2], const TileJob &job, int first_row,
+                       int first_column) {
+    const int lane = threadIdx.x % 32;
+    char *corner = memory + lane / 4 * PARKED_PITCH + lane % 4 * 4;
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < LargeTiles::WIDTH / 2; i += 2)
+      *reinterpret_cast<uint32_t *>(corner + i % 4 / 2 * 8 * PARKED_PITCH + i / 4 * 16) =
+          encode_bf16_pair(sums[i], sums[i + 1]);
+    __syncwarp();
+    top = first_row, column = first_column + lane * OCTET, next = 0, end = min(int(WARP_ROWS), job.m - top);
+    in_row = column < job.n;
+    if (in_row && end > 0) fetched = output.fetch(top, column);
+  }
+
+  __device__ void hand_over_row() {
+    if (in_row) {
+      const uint4 sums =
+          *reinterpret_cast<const uint4 *>(memory + next * PARKED_PITCH + threadIdx.x % 32 * 16);
+      const typename Output::Fetched now = fetched;
+      if (!Output::FETCHES_BY_COLUMN && next + 1 < end) fetched = output.fetch(top + next + 1, column);
+      output.put(top + next, column, decode_bf16(sums), now);
+    }
+    next++;
+    __syncwarp();
+  }
+
+  __device__ void hand_over_rest() {
+#pragma unroll 1
+    while (next < end) hand_over_row();
+  }
+};
+
+template <class Tile, class Output>
+static __device__ void work_through(Tile &tile, const Output &output, int warp, int turns) {
+  Parked<Output> parked = {output, tile.ring + RING_BYTES + warp * WARP_ROWS * PARKED_PITCH};
+  /* Where k is long enough the warpgroups take turns, so that one always has products queued. */
+  const int turn_mask = tile.end_box >= 2 * WARP_ROWS ? turns : 0;
+  Cursor at;
+  for_tiles(tile, [&] {
+    const int first_row = tile.row + warp * WARP_ROWS, lane = threadIdx.x % 32;
+    if (lane < WARP_ROWS && first_row + lane < tile.job.m)
+      output.prefetch(first_row + lane, tile.column, min(int(Tile::WIDTH), tile.job.n - tile.column));
+    float sums[Tile::WIDTH / 2] = {};
+    tile.accumulate(warp / 4, at, sums, [&](int box) {
+      if (((box ^ warp / 4) & turn_mask) == 0 && parked.next < parked.end) parked.hand_over_row();
+    });
+    parked.hand_over_rest();
+    parked.park(sums, tile.job, first_row, tile.column);
+  });
+  parked.hand_over_rest();
+}
+#endif
+
+template <class Output>
+static __global__ void __launch_bounds__(THREADS, 1)
+    persistent_kernel(const __grid_constant__ CUtensorMap a, const __grid_constant__ CUtensorMap b,
+                      TileJob job, Output output, int turns) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  extern __shared__ char memory[];
+  __shared__ TileBarriers barriers;
+  job.stages = STAGES, job.paired = true; /* as constants */
+  Tile<LargeTiles, Output::A_TURNED, Output::B_TURNED> tile(job, barriers, memory);
+  const int warp = uniform_warp();
+  if (warp == WORKERS / 32 && elected()) tile.init_barriers(0);
+  tile.await_barriers();
+  await_previous_kernel();
+
+  if (warp < WORKERS / 32) {
+    take_registers<232>(); /* a tile's sums and a sink at once */
+    output.specialised(output.read_step(),
+                       [&](const Output &lean) { work_through(tile, lean, warp, turns); });
+  } else {
+    give_up_registers<40>();
+    if (warp > WORKERS / 32 || !elected()) return;
+    Cursor at;
+    for_tiles(tile, [&] { tile.copy_operands(a, b, at); });
+    tile.await_pair(at);
+  }
+#endif
+}
+
+template <class Output>
+dt_status run_persistent(const Lane &lane, const Product &product, const Output &output) {
+  const int pairs =
+      divide_up(product.m, 2 * LargeTiles::HEIGHT) * divide_up<int>(product.n, LargeTiles::WIDTH);
+  const int rounds = divide_up(pairs, lane.device->multiprocessors / 2);
+  const Grid grid = {dim3(divide_up(pairs, rounds), 2),
+                     THREADS,
+                     SWIZZLE_BYTES + RING_BYTES + LargeTiles::HEIGHT * PARKED_PITCH,
+                     {1, 2, 1}};
+
+  CUtensorMap a, b;
+  DT_TRY(map_matrix(&a, product.a, product.m, product.k));
+  DT_TRY(map_matrix(&b, product.b, product.k, product.n));
+  return launch(lane, grid, persistent_kernel<Output>, a, b,
+                {product.m, product.n, product.k, STAGES, 1, true}, output, knob("DT_TURNS", 1));
+}
+
+template dt_status run_persistent(const Lane &, const Product &, const ForwardOutput &);
+template dt_status run_persistent(const Lane &, const Product &, const BackwardOutput &);
