@@ -258,7 +258,7 @@ def speech_losses(dtrain, tmp_path, test_data, **keys):
 
 
 def test_the_pfile_example_starts_to_learn_on_a_cpu(dtrain, tmp_path, test_data):
-    first, second = speech_losses(dtrain, tmp_path, test_data, device="cpu", threads=1, epochs=2, train_range="0-5")
+    first, second = speech_losses(dtrain, tmp_path, test_data, device="cpu", threads=1, epochs=2)
     assert second < first
 
 
