@@ -1,5 +1,7 @@
 """Bad usage gets one clear message and exit 2, and a recipe gives the same run however it was saved."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -87,7 +89,7 @@ def test_a_cuda_build_runs_without_cudas_libraries(dtrain, tmp_path, data):
     # The loader stops at the first file of a library's name, so an empty one hides the real one.
     for name in [*cuda_libraries(module), "libcuda.so.1"]:
         (tmp_path / name).touch()
-    keys = {"net": NET, **data, "env": {"LD_LIBRARY_PATH": tmp_path}}
+    keys = {"net": NET, **data, "env": {"LD_LIBRARY_PATH": f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', '')}"}}
     log = dtrain(ranks=2, **keys).stderr
     assert "takes the CPU" in log and "libcublas" in log
     assert (tmp_path / "runs/run/model.safetensors").exists()
