@@ -8,7 +8,6 @@
 #include "kernels/cuda/head.cuh"
 #include "kernels/cuda/hopper/product.cuh"
 #include "kernels/cuda/hopper/tiling.cuh"
-#include "kernels/cuda/knob.cuh"
 #include "kernels/cuda/plan.cuh"
 
 namespace {
@@ -108,7 +107,7 @@ struct HopperDense : BlasDense {
 } // namespace
 
 std::unique_ptr<Layer> make_dense(Plan &plan, int stage) {
-  if (plan.device->has_warpgroup_mma && plan.type == DT_BF16 && !knob("DT_BLAS", 0)) {
+  if (plan.device->has_warpgroup_mma && plan.type == DT_BF16) {
     plan.note("dense-wgmma");
     return std::make_unique<HopperDense>(plan, stage);
   }

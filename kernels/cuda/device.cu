@@ -1,7 +1,6 @@
 #include "kernels/cuda/device.cuh"
 
 #include "kernels/cuda/blas.cuh"
-#include "kernels/cuda/knob.cuh"
 
 #include <cstdio>
 #include <cstring>
@@ -51,7 +50,7 @@ static dt_status describe(Device &device) {
   if (cudaError_t error = cudaMemcpyFromSymbol(&code, compiled, sizeof code))
     return DT_FAIL(DT_FAILED, "this build does not run on %s (%s). Add %d%d to CMAKE_CUDA_ARCHITECTURES.",
                    device.name, cudaGetErrorString(error), properties.major, properties.minor);
-  device.chains_kernels = code.architecture >= 900 && knob("DT_PDL", 1);
+  device.chains_kernels = code.architecture >= 900;
   device.has_tensor_formats = code.architecture >= 800;
   device.has_warpgroup_mma = code.warpgroup_mma;
 
@@ -69,7 +68,7 @@ static dt_status start(Device &device) {
   DT_TRY(device_enter(&device));
   DT_TRY(describe(device));
   DT_TRY(blas_status(cublasLtCreate(&device.blas), "cublasLtCreate"));
-  DT_TRY(stream_create_urgent(&device.steps));
+  CUDA_TRY(cudaStreamCreateWithFlags(&device.steps, cudaStreamNonBlocking));
   CUDA_TRY(cudaStreamCreateWithFlags(&device.spare, cudaStreamNonBlocking));
   CUDA_TRY(cudaEventCreateWithFlags(&device.steps_so_far, cudaEventDisableTiming));
   return DT_OK;
@@ -144,14 +143,6 @@ dt_status device_copy(backend_device *device, void *to, const void *from, size_t
 dt_status stream_create(backend_device *device, backend_stream **stream) {
   DT_TRY(device_enter(device));
   CUDA_TRY(cudaStreamCreateWithFlags(reinterpret_cast<cudaStream_t *>(stream), cudaStreamNonBlocking));
-  return DT_OK;
-}
-
-dt_status stream_create_urgent(cudaStream_t *stream) {
-  int lowest = 0, highest = 0;
-  CUDA_TRY(cudaDeviceGetStreamPriorityRange(&lowest, &highest));
-  CUDA_TRY(
-      cudaStreamCreateWithPriority(stream, cudaStreamNonBlocking, knob("DT_PRIORITY", 0) ? highest : lowest));
   return DT_OK;
 }
 

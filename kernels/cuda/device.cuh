@@ -30,9 +30,6 @@ inline cudaStream_t device_stream(const Device &device, backend_stream *stream) 
   return stream ? reinterpret_cast<cudaStream_t>(stream) : device.spare;
 }
 
-/* A stream whose blocks go first when a multiprocessor has room. */
-dt_status stream_create_urgent(cudaStream_t *stream);
-
 enum : size_t { BLAS_WORKSPACE_BYTES = 32 << 20 };
 
 /* A stream with what work on it needs. Lanes that run side by side have a workspace each, or cuBLAS would not

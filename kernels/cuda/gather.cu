@@ -1,6 +1,5 @@
 #include "kernels/cuda/gather.cuh"
 
-#include "kernels/cuda/knob.cuh"
 #include <vector>
 
 /* ---- The tables ---- */
@@ -196,7 +195,7 @@ dt_status gather(const Lane &lane, const GatherTables &tables, const Orders *ord
   /* Runs are as long as still fills the GPU, in whole waves with a little to spare. */
   const size_t strips = strips_of(input) + strips_of(targets),
                wave = size_t(lane.device->multiprocessors) * RESIDENT_BLOCKS * WARPS * 15 / 16;
-  const size_t all = strips * input.rows * count, waves = divide_up(all, wave * knob("DT_RUN", LONGEST_RUN));
+  const size_t all = strips * input.rows * count, waves = divide_up(all, wave * LONGEST_RUN);
   const int run = int(divide_up(all, wave * waves));
   const dim3 blocks(unsigned(divide_up<size_t>(divide_up(input.rows, run) * strips, WARPS)), count);
   return launch(lane, {blocks, BLOCK_THREADS}, gather_rows, tables, orders, first_step, run, dropout, input,

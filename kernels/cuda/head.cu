@@ -1,7 +1,5 @@
 #include "kernels/cuda/head.cuh"
 
-#include "kernels/cuda/knob.cuh"
-
 #include <algorithm>
 
 enum { MOST_OUTPUTS = 32, IN_FLIGHT = 4 };
@@ -82,8 +80,8 @@ static __global__ void __launch_bounds__(512) turn_row(Head head, Backpropagate 
 bool head_fits(const Plan &plan) {
   const int last = plan.spec.stage_count - 1;
   const size_t weights = size_t(plan.loss.outputs) * plan.places[last].pitch;
-  return knob("DT_HEAD", 1) && last > plan.first_weighted && plan.loss.outputs <= MOST_OUTPUTS &&
-         weights <= 64 << 10 && weights * plan.training.rows <= 8 << 20;
+  return last > plan.first_weighted && plan.loss.outputs <= MOST_OUTPUTS && weights <= 64 << 10 &&
+         weights * plan.training.rows <= 8 << 20;
 }
 
 dt_status head_turn(const Work &work) {

@@ -1,8 +1,6 @@
 /* Laying a plan out: all of its memory, streams and events, so that a step allocates nothing. */
 #include "kernels/cuda/plan.cuh"
 
-#include "kernels/cuda/knob.cuh"
-
 #include <algorithm>
 
 void *Plan::allocate_bytes(size_t bytes) {
@@ -97,7 +95,7 @@ static Tensor allocated(Plan &plan, Tensor tensor, int copies = 1) {
 }
 
 static void allocate_pass(Plan &plan, Pass &pass, int rows, bool trains) {
-  const size_t GATHERED_BYTES = size_t(knob("DT_GATHER", 12)) << 20; /* stays in L2 until its steps come */
+  const size_t GATHERED_BYTES = 12 << 20; /* stays in L2 until its steps come */
   const int count = plan.spec.stage_count, most_steps = trains ? LAUNCH_MAX_STEPS : 1;
   const Tensor input = shaped(plan.stages[0].in, rows, plan.type);
   pass.rows = rows;
@@ -149,10 +147,13 @@ static dt_status create_queues(Plan &plan) {
   auto create_event = [](cudaEvent_t *event) {
     return cudaEventCreateWithFlags(event, cudaEventDisableTiming);
   };
-  DT_TRY(stream_create_urgent(&plan.capture));
-  CUDA_TRY(cudaStreamCreateWithFlags(&plan.side.stream, cudaStreamNonBlocking));
-  CUDA_TRY(cudaStreamCreateWithFlags(&plan.exports, cudaStreamNonBlocking));
-  for (Bucket &bucket : plan.buckets) DT_TRY(stream_create_urgent(&bucket.stream));
+  for (cudaStream_t *stream : {&plan.capture, &plan.side.stream, &plan.exports})
+    CUDA_TRY(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking));
+  /* A collective's blocks go first when a multiprocessor has room, or backward would keep them waiting. */
+  int least_urgent = 0, most_urgent = 0;
+  CUDA_TRY(cudaDeviceGetStreamPriorityRange(&least_urgent, &most_urgent));
+  for (Bucket &bucket : plan.buckets)
+    CUDA_TRY(cudaStreamCreateWithPriority(&bucket.stream, cudaStreamNonBlocking, most_urgent));
   CUDA_TRY(create_event(&plan.handover));
   for (auto &snapshot : plan.snapshots) CUDA_TRY(create_event(&snapshot.taken));
   for (cudaEvent_t &event : plan.launch_ended) CUDA_TRY(create_event(&event));
@@ -189,8 +190,7 @@ static dt_status lay_out(Plan &plan, const plan_spec &spec) {
   const Pass &either = trains ? plan.training : plan.evaluation;
   void *tables = plan.allocate<int32_t>(gather_table_words(either.input, either.targets));
   plan.main = {plan.device, plan.device->steps, plan.allocate_bytes(BLAS_WORKSPACE_BYTES)};
-  plan.side = {plan.device, nullptr, trains ? plan.allocate_bytes(BLAS_WORKSPACE_BYTES) : nullptr,
-               bool(knob("DT_SIDE_PDL", 1))};
+  plan.side = {plan.device, nullptr, trains ? plan.allocate_bytes(BLAS_WORKSPACE_BYTES) : nullptr};
   plan.orders = plan.allocate<Orders>(1);
   plan.stamps = plan.allocate<Stamps>(LAUNCH_MAX_STEPS);
   plan.record = plan.allocate<launch_record>(1);

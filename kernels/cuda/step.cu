@@ -1,6 +1,5 @@
 /* A training step, from the gather to the update. Everything here only queues work, so the same code is
  * captured into a graph or, with an exchange that a graph cannot hold, run as it stands. */
-#include "kernels/cuda/knob.cuh"
 #include "kernels/cuda/plan.cuh"
 
 #include <algorithm>
@@ -111,20 +110,12 @@ static dt_status backward_alone(const Work &work) {
   for (int i = plan.spec.stage_count - 1; i > plan.first_weighted; i--) {
     DT_TRY(pass_back(work, i));
     if (!stage_has_weights(&plan.stages[i])) continue;
-    if (!knob("DT_SIDE", 1)) {
-      DT_TRY(plan.layers[i]->gradient(work));
-      continue;
-    }
+
     DT_TRY(stream_after(plan, plan.side.stream, work.lane.stream));
     DT_TRY(plan.layers[i]->gradient(on_lane(work, plan.side)));
     forked = true;
   }
-  if (knob("DT_LOW", 0) == 2 && forked) {
-    DT_TRY(stream_after(plan, plan.side.stream, work.lane.stream));
-    DT_TRY(plan.layers[plan.first_weighted]->gradient(on_lane(work, plan.side)));
-  } else
-    DT_TRY(plan.layers[plan.first_weighted]->gradient(
-        on_lane(work, {plan.device, work.lane.stream, work.lane.workspace, knob("DT_LOW", 0) != 1})));
+  DT_TRY(plan.layers[plan.first_weighted]->gradient(work));
   return forked ? stream_after(plan, work.lane.stream, plan.side.stream) : DT_OK;
 }
 

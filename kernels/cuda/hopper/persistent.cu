@@ -5,7 +5,6 @@
 
 #include "kernels/cuda/hopper/product.cuh"
 #include "kernels/cuda/hopper/tile.cuh"
-#include "kernels/cuda/knob.cuh"
 
 enum {
   STAGES = 3,
@@ -72,10 +71,10 @@ struct Parked {
 };
 
 template <class Tile, class Output>
-static __device__ void work_through(Tile &tile, const Output &output, int warp, int turns) {
+static __device__ void work_through(Tile &tile, const Output &output, int warp) {
   Parked<Output> parked = {output, tile.ring + RING_BYTES + warp * WARP_ROWS * PARKED_PITCH};
   /* Where k is long enough the warpgroups take turns, so that one always has products queued. */
-  const int turn_mask = tile.end_box >= 2 * WARP_ROWS ? turns : 0;
+  const int turn_mask = tile.end_box >= 2 * WARP_ROWS ? 1 : 0;
   Cursor at;
   for_tiles(tile, [&] {
     const int first_row = tile.row + warp * WARP_ROWS, lane = threadIdx.x % 32;
@@ -95,7 +94,7 @@ static __device__ void work_through(Tile &tile, const Output &output, int warp, 
 template <class Output>
 static __global__ void __launch_bounds__(THREADS, 1)
     persistent_kernel(const __grid_constant__ CUtensorMap a, const __grid_constant__ CUtensorMap b,
-                      TileJob job, Output output, int turns) {
+                      TileJob job, Output output) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ char memory[];
   __shared__ TileBarriers barriers;
@@ -108,8 +107,7 @@ static __global__ void __launch_bounds__(THREADS, 1)
 
   if (warp < WORKERS / 32) {
     take_registers<232>(); /* a tile's sums and a sink at once */
-    output.specialised(output.read_step(),
-                       [&](const Output &lean) { work_through(tile, lean, warp, turns); });
+    output.specialised(output.read_step(), [&](const Output &lean) { work_through(tile, lean, warp); });
   } else {
     give_up_registers<40>();
     if (warp > WORKERS / 32 || !elected()) return;
@@ -134,7 +132,7 @@ dt_status run_persistent(const Lane &lane, const Product &product, const Output 
   DT_TRY(map_matrix(&a, product.a, product.m, product.k));
   DT_TRY(map_matrix(&b, product.b, product.k, product.n));
   return launch(lane, grid, persistent_kernel<Output>, a, b,
-                {product.m, product.n, product.k, STAGES, 1, true}, output, knob("DT_TURNS", 1));
+                {product.m, product.n, product.k, STAGES, 1, true}, output);
 }
 
 template dt_status run_persistent(const Lane &, const Product &, const ForwardOutput &);

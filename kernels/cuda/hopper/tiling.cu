@@ -1,7 +1,5 @@
 #include "kernels/cuda/hopper/tiling.cuh"
 
-#include "kernels/cuda/knob.cuh"
-
 /* Where there is a multiprocessor for every tile, a ring takes over half of its shared memory: else the
  * scheduler puts two blocks on some and none on others. Where tiles are more, two blocks share one, and each
  * one's sink runs beside the other's products. */
@@ -38,11 +36,9 @@ TileChoice choose_tiles(const Device &device, int m, int n, int k, ProductEnd en
   if (small <= 2 * room) return {TileChoice::SMALL, 1, false, SHARED_RING};
   if (count<MediumTiles>(m, n) <= room) return {TileChoice::MEDIUM, 1, is_long, WHOLE_RING};
 
-  /* A short gradient is all memory traffic, which wants two blocks' loads in flight. */
+  /* A short product is nearly all sink, which runs faster with two blocks' threads. */
   const bool wastes_few_columns = round_up<int>(n, LargeTiles::WIDTH) <= n + n / 4;
-  const bool suits_large =
-      end == ENDS_IN_GRADIENT ? k >= knob("DT_GK", 2048) : end == ENDS_IN_BF16 && k >= knob("DT_PK", 0);
-  if (suits_large && wastes_few_columns) return {TileChoice::LARGE, 1, true, WHOLE_RING};
+  if (is_long && wastes_few_columns && end != ENDS_IN_FP32) return {TileChoice::LARGE, 1, true, WHOLE_RING};
   return {TileChoice::MEDIUM, 1, is_long, SHARED_RING};
 }
 
