@@ -10,6 +10,7 @@
 #include "src/model/model_file.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct {
   const config *settings;
@@ -20,11 +21,9 @@ typedef struct {
 } batch;
 
 /* In a folder an output has its input's name, with .wav added to one that names no format. */
-static dt_status name_output(const char *in, const char *out, const folder_entry *entry, char **path) {
-  int length =
-      file_is_folder(in) || file_is_folder(out)
-          ? asprintf(path, "%s/%s%s", out, entry->name, sound_has_known_suffix(entry->name) ? "" : ".wav")
-          : asprintf(path, "%s", out);
+static dt_status name_output(const char *out, bool is_tree, const folder_entry *entry, char **path) {
+  const char *ending = sound_has_known_suffix(entry->name) ? "" : ".wav";
+  int length = is_tree ? asprintf(path, "%s/%s%s", out, entry->name, ending) : asprintf(path, "%s", out);
   if (length >= 0) return DT_OK;
   *path = NULL;
   return DT_FAIL(DT_FAILED, "out of memory while naming the files in %s", out);
@@ -32,13 +31,14 @@ static dt_status name_output(const char *in, const char *out, const folder_entry
 
 /* Refuses the whole batch before any work if one file is in the way. */
 static dt_status plan_outputs(batch *b, const char *in, const char *out) {
-  bool is_tree = file_is_folder(in), nested = is_tree && folder_holds(in, out) && !folder_holds(out, in);
+  bool is_tree = file_is_folder(in) || file_is_folder(out) || (*out && out[strlen(out) - 1] == '/');
+  bool nested = folder_holds(in, out) && !folder_holds(out, in);
   if (is_tree && file_exists(out) && !file_is_folder(out))
     return DT_FAIL(DT_BAD_INPUT, "%s is a folder but %s is a file. Give a folder to write into.", in, out);
   DT_TRY(DT_NEW(b->outputs, (size_t)b->inputs.count));
   for (int64_t i = 0; i < b->inputs.count; i++) {
     if (nested && folder_holds(out, b->inputs.entries[i].path)) continue; /* an earlier result */
-    DT_TRY(name_output(in, out, &b->inputs.entries[i], &b->outputs[i]));
+    DT_TRY(name_output(out, is_tree, &b->inputs.entries[i], &b->outputs[i]));
     if (!is_tree || file_exists(b->outputs[i]))
       DT_TRY(file_check_output(b->outputs[i], b->settings->overwrite));
   }
@@ -73,7 +73,7 @@ static dt_status enhance_all(batch *b, enhancer *engine) {
     log_warning("left out: %s", error_message());
     b->failed++;
   }
-  log_info("enhanced %lld recording%s on %s: %.1f s of audio, %.0f times faster than real time",
+  log_info("enhanced %lld recording%s on %s: %.1f s of audio, %.1f times faster than real time",
            (long long)b->done, b->done == 1 ? "" : "s", engine->net.device->name, b->seconds,
            b->seconds / (clock_seconds() - started));
   if (!b->failed) return DT_OK;

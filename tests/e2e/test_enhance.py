@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy.io import wavfile
 
-from files import write_safetensors
+from files import write_pfile, write_safetensors
 from speech import hiss, log_power, read_wav, resynthesise, snr, spectra, talk, write_wav
 
 
@@ -137,8 +137,15 @@ def test_memory_does_not_grow_with_the_length(dtrain, tmp_path):
         write_wav(tmp_path / "in.wav", np.tile(talk(1, 2, 8000), 30 * minutes), 8000)
         # A child's peak starts from its parent's, so a small parent measures it.
         measure = "import resource as r, subprocess as s, sys; s.check_call(sys.argv[1:]); print(r.getrusage(-1)[2])"
-        keys = {"plot": "a.png", "overwrite": True, "device": "cpu", "wrapper": [sys.executable, "-c", measure]}
-        peaks.append(int(dtrain("enhance", model, "in.wav", "out.wav", **keys).stdout) / 1024)
+        keys = {
+            "plot": "a.png",
+            "overwrite": True,
+            "device": "cpu",
+            "threads": 1,
+            "wrapper": [sys.executable, "-c", measure],
+        }
+        reuse = {"ASAN_OPTIONS": "quarantine_size_mb=0"}  # or a sanitizer holds on to whatever is freed
+        peaks.append(int(dtrain("enhance", model, "in.wav", "out.wav", **keys, env=reuse).stdout) / 1024)
     assert peaks[1] - peaks[0] < 8, "14 minutes are 27 MB of samples"
 
 
@@ -187,3 +194,22 @@ def test_a_model_must_say_what_it_gives(dtrain, tmp_path, clear):
     assert not (tmp_path / "out.wav").exists()
     dtrain("enhance", unknown, "in.wav", "out.wav", target="mask")
     assert np.array_equal(read_wav(tmp_path / "out.wav"), read_wav(tmp_path / "in.wav"))
+
+
+def test_a_model_converted_from_bptrain_enhances(dtrain, tmp_path, test_data):
+    folder = test_data / "bptrain"
+    shapes = {"variant": 2017, "fea_dim": 129, "fea_context": 7, "targ_offset": 3, "layersizes": "1032,64,48,129"}
+    dtrain("convert", folder / "2017.wts", "m.safetensors", **shapes, norm_file=folder / "noisy.norm")
+    noisy = read_wav(write_wav(tmp_path / "in.wav", talk(1, 2, 8000) + hiss(1, 2, 8000), 8000))
+    assert "target=spectrum" in dtrain.refuses("enhance", "m.safetensors", "in.wav", "out/")
+    dtrain("enhance", "m.safetensors", "in.wav", "out/", target="spectrum")
+
+    cells = spectra(noisy, 8000)
+    dtrain("predict", "m.safetensors", write_pfile(tmp_path / "in.pfile", [log_power(cells)]), "predicted.npy")
+    outputs = np.load(tmp_path / "predicted.npy")
+    first = (len(cells) - len(outputs)) // 2
+    cells = cells[first : first + len(outputs)]
+    want = resynthesise(cells / np.abs(cells) * np.exp(outputs / 2))[128:-128]
+    got = read_wav(tmp_path / "out" / "in.wav")[128 * (first + 1) :][: len(want)]
+    assert np.abs(want).max() > 10 / 32768
+    assert np.abs(got - want).max() <= 1 / 32768
