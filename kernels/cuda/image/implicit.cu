@@ -5,7 +5,7 @@
 #include "kernels/cuda/image/implicit.cuh"
 
 #include "kernels/cuda/image/patch.cuh"
-#include "kernels/cuda/knob.cuh"
+#include "kernels/cuda/image/plain_sink.cuh"
 
 #include <algorithm>
 
@@ -104,11 +104,12 @@ __device__ void multiply_patch(const Reach<BACKWARD> &reach, Anchor anchor, uint
 }
 
 /* The i-th of a thread's four octets of a tile: the same channels of every fourth pixel of its warp's. */
+__device__ int pixel_in_tile(int i) { return threadIdx.x / 32 * SLICE + threadIdx.x % 32 / 8 + 4 * i; }
+
 template <bool BACKWARD>
 __device__ Place place_in_tile(const Reach<BACKWARD> &reach, const Tile &tile, int i) {
-  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-  const auto [row, pixel] = reach.pixels.split(tile.pixel + warp * SLICE + lane / 8 + 4 * i);
-  return {row, pixel, tile.channel + lane % 8 * OCTET};
+  const auto [row, pixel] = reach.pixels.split(tile.pixel + pixel_in_tile(i));
+  return {row, pixel, tile.channel + int(threadIdx.x % 8 * OCTET)};
 }
 
 /* Turns the tensor cores' layout into those octets, half of a warp's pixels at a time. */
@@ -166,10 +167,15 @@ __device__ void compute_tile(const Job<BACKWARD> &job, const Tile &tile, uint32_
     fetched[0] = encode_f32(sink.weights.decode(fetched[0]));
     last.weights = {};
   }
+  with_plain_sink(last, [&](const Sink &plain) {
 #pragma unroll
-  for (int i = 0; i < 4; i++)
-    if (const Place place = place_in_tile(job.reach, tile, i); holds(sink.out, place))
-      last.put(place, octets[i], fetched[i % FETCHES]);
+    for (int i = 0; i < 4; i++) {
+      const Place place = place_in_tile(job.reach, tile, i);
+      const Octet finished = plain.finish(place, octets[i], fetched[i % FETCHES]);
+      const size_t pixel = unsigned(tile.pixel + pixel_in_tile(i));
+      if (holds(plain.out, place)) plain.out.store(pixel * plain.out.channel_pitch + place.channel, finished);
+    }
+  });
 }
 
 #endif

@@ -1,5 +1,6 @@
 /* Pooling layers. Forward records the cell that each window chose. Backward has a thread for each input
  * octet, which gathers from the windows that hold it, so overlapping windows need no atomics. */
+#include "kernels/cuda/image/plain_sink.cuh"
 #include "kernels/cuda/image/pool.cuh"
 #include "kernels/cuda/image/window.cuh"
 #include "kernels/cuda/plan.cuh"
@@ -123,16 +124,18 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 3)
           windows.chosen[i].route(tap, errors.decode(windows.errors[i]), sums[i]);
       });
 
-  Raw fetched[ROWS];
+  with_plain_sink(sink, [&](const Backpropagate &plain) {
+    Raw fetched[ROWS];
 #pragma unroll
-  for (int i = 0; i < ROWS; i++)
-    fetched[i] = sink.fetch({first_row + min(i, rows - 1), spot.pixel, spot.channel});
+    for (int i = 0; i < ROWS; i++)
+      fetched[i] = plain.fetch({first_row + min(i, rows - 1), spot.pixel, spot.channel});
 #pragma unroll
-  for (int i = 0; i < ROWS; i++) {
+    for (int i = 0; i < ROWS; i++) {
 #pragma unroll
-    for (int j = 0; j < OCTET; j++) sums[i][j] *= pooling.share;
-    if (i < rows) sink.put({first_row + i, spot.pixel, spot.channel}, sums[i], fetched[i]);
-  }
+      for (int j = 0; j < OCTET; j++) sums[i][j] *= pooling.share;
+      if (i < rows) plain.put({first_row + i, spot.pixel, spot.channel}, sums[i], fetched[i]);
+    }
+  });
 }
 
 template <bool NARROW>

@@ -74,7 +74,7 @@ bool might_fit(const Plan &plan, size_t room_words) {
 /* A block's time goes by its products, and by a stage's barriers, which cost as much as some. The layers'
  * time goes by their launches, of which convolutions have most. */
 bool wins(const Plan &plan, const SmallLayout &layout, int rows_per_block) {
-  const size_t PER_STAGE = 150, PER_CONV = knob("DT_SMALL", 3000);
+  const size_t PER_STAGE = 150, PER_CONV = knob("DT_SMALL", 6000);
   const size_t convs = std::count_if(plan.stages.begin(), plan.stages.end(),
                                      [](const stage &s) { return s.kind == STAGE_CONV; });
   return rows_per_block * (layout.tile_steps + PER_STAGE * plan.stages.size()) <= PER_CONV * convs;

@@ -1,5 +1,5 @@
 /* A small convolutional net is bound by launches, not by work. So one block carries a row through all of it,
- * forward, loss and backward, in shared memory and in fp32. A second kernel adds up the blocks' gradients.
+ * forward, loss and backward, in shared memory and in floats. A second kernel adds up the blocks' gradients.
  *
  * The host lays that memory out and works every index out into tables, so the kernel knows neither windows
  * nor convolutions: only products and pools. Offsets count 4-byte words from the memory's start. */
@@ -10,7 +10,10 @@
 #include "kernels/cuda/image/window.cuh"
 #include "kernels/cuda/loss.cuh"
 
-enum { SMALL_NET_WARPS = 20, SMALL_NET_THREADS = 32 * SMALL_NET_WARPS, SMALL_NET_STAGES = 16 };
+#include "kernels/cuda/knob.cuh"
+#define SMALL_NET_THREADS int(blockDim.x)
+#define SMALL_NET_WARPS int(blockDim.x / 32)
+enum { SMALL_NET_STAGES = 16 };
 
 /* sums[m][n] = the sum over k of the floats at rows[m] + terms[k].x and at terms[k].y + n * n_step. These
  * four count bytes. With the right tables this is any weighted stage's forward, backward or gradient.
@@ -18,9 +21,9 @@ enum { SMALL_NET_WARPS = 20, SMALL_NET_THREADS = 32 * SMALL_NET_WARPS, SMALL_NET
  * A warp takes a tile of TILE_ROWS by an octet, and one *split* of k. */
 struct alignas(16) TableProduct {
   enum { TILE_ROWS = 32 };
-  int rows, terms; /* padded to whole tiles and to whole octets */
+  int rows, terms; /* padded to whole tiles and octets of k, and in the order in which lanes read them */
   int n_step;
-  int m, n, k;
+  int m, n, steps;       /* k in octets */
   int sums, splits;      /* [splits][m][n] */
   Divisor tiles, octets; /* of all the product, and of n */
 };
@@ -75,7 +78,8 @@ struct SmallNet {
               */
   int to_gradient; /* from a parameter to its gradient */
   Loss loss;
-  Parts parts; /* one for each block */
+  bool precise; /* else products are tf32 */
+  Parts parts;  /* one for each block */
   int *stamps;
 };
 

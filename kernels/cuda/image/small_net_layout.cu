@@ -29,6 +29,7 @@ public:
     layout.constants.resize(round_up<size_t>(count * sizeof(SmallStage) / sizeof(int), OCTET));
     net.stages = count;
     net.loss = plan.loss;
+    net.precise = plan.type != DT_BF16;
     net.targets = reserve(plan.loss.outputs);
     net.input = describe(plan.training.input, 0);
     place_parameters();
@@ -152,19 +153,24 @@ private:
 
   static int sum_words(const TableProduct &product) { return product.splits * product.m * product.n; }
 
-  /* b's value (n, k) lies at b(k) + n * n_step. k is split until every warp has a task, while each keeps two
+  /* b's value (n, k) lies at b(k) + n * n_step. k is split until every warp has a task, while each keeps four
    * steps. */
   TableProduct product(int m, int n, int k, const Operand &a, const Offsets &b, int n_step) {
     const int BYTES = sizeof(float), tiles_down = divide_up<int>(m, TableProduct::TILE_ROWS);
     const int tiles = tiles_down * (n / OCTET), steps = divide_up<int>(k, OCTET);
     layout.tile_steps += size_t(tiles) * steps;
-    const int rows = table(tiles_down * TableProduct::TILE_ROWS,
-                           [&](int i) { return BYTES * a.outer(std::min(i, m - 1)); });
-    const int terms = table(steps * OCTET, [&](int i) {
-      return int2{BYTES * a.inner(std::min(i, k - 1)), BYTES * b(std::min(i, k - 1))};
+    const int rows = table(tiles_down * TableProduct::TILE_ROWS, [&](int i) {
+      return BYTES * a.outer(std::min(i / 32 * 32 + i % 32 / 4 + i % 4 * 8, m - 1));
     });
-    const int splits = std::max(std::min(SMALL_NET_WARPS / tiles, steps / 2), 1);
-    return {rows, terms, BYTES * n_step, m, n, k, 0, splits, tiles, n / OCTET};
+    /* Past k, whichever operand spans less memory reads zeros. */
+    const int2 nothing = n_step == 1 ? int2{a.inner(0), reserve(n)} : int2{reserve(a.outer(m - 1) + 1), b(0)};
+    const int terms = table(steps * OCTET, [&](int i) {
+      const int at = i / OCTET * OCTET + i % OCTET / 2 + i % 2 * 4;
+      const int2 term = at < k ? int2{a.inner(at), b(at)} : nothing;
+      return int2{BYTES * term.x, BYTES * term.y};
+    });
+    const int splits = std::max(std::min(knob("DT_WARPS", 12) / tiles, steps / 4), 1);
+    return {rows, terms, BYTES * n_step, m, n, steps, 0, splits, tiles, n / OCTET};
   }
 
   /* Forward and the gradient, for `pixels` windows of `count` values. Value k meets the weights' column(k).

@@ -26,83 +26,80 @@ __device__ void for_items(int count, Each each) {
   for (int item = threadIdx.x; item < count; item += SMALL_NET_THREADS) each(item);
 }
 
-/* ---- Products ---- */
-
-/* A float as the sum of two tf32 numbers. The tensor cores ignore the last 13 bits of each. */
-struct Halves {
-  uint32_t high, low;
-};
-
-__device__ Halves halve(float value) {
-  const uint32_t bits = __float_as_uint(value);
-  return {bits, __float_as_uint(value - __uint_as_float(bits & 0xFFFFE000u))};
+/* Calls use(item, fetch(item)), with several fetches from global memory in flight. */
+template <class Fetch, class Use>
+__device__ void for_fetched(int count, Fetch fetch, Use use) {
+  enum { IN_FLIGHT = 3 };
+#pragma unroll 1
+  for (int first = threadIdx.x; first < count; first += IN_FLIGHT * SMALL_NET_THREADS) {
+    decltype(fetch(0)) fetched[IN_FLIGHT];
+#pragma unroll
+    for (int i = 0; i < IN_FLIGHT; i++) fetched[i] = fetch(min(first + i * SMALL_NET_THREADS, count - 1));
+#pragma unroll
+    for (int i = 0; i < IN_FLIGHT; i++)
+      if (first + i * SMALL_NET_THREADS < count) use(first + i * SMALL_NET_THREADS, fetched[i]);
+  }
 }
 
-/* sums[16][8] += a[16][8] b[8][8], by a warp. With g = lane / 4 and t = lane % 4, a lane holds rows g and g +
- * 8 of k = t and then of k = t + 4; column g of the same k; and columns 2 t and 2 t + 1 of the same rows. */
-__device__ void multiply_tf32(float (&sums)[4], uint4 a, uint2 b) {
+/* ---- Products ---- */
+
+/* sums[16][8] += a[16][8] b[8][8], by a warp; the last 13 bits of a and b are ignored. With g = lane / 4 and
+ * t = lane % 4, a lane holds rows g and g + 8 of k = t and then of k = t + 4; column g of the same k; and
+ * columns 2 t and 2 t + 1 of the same rows. */
+__device__ void multiply_tf32(float4 &sums, float4 a, float2 b) {
 #if __CUDA_ARCH__ >= 800
   asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
       "{%0, %1, %2, %3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+      : "+f"(sums.x), "+f"(sums.y), "+f"(sums.z), "+f"(sums.w)
+      : "r"(__float_as_uint(a.x)), "r"(__float_as_uint(a.y)), "r"(__float_as_uint(a.z)),
+        "r"(__float_as_uint(a.w)), "r"(__float_as_uint(b.x)), "r"(__float_as_uint(b.y)));
 #endif
 }
 
-/* Three tf32 products keep 20 of fp32's 24 bits, and need far fewer loads than its multiply-adds. */
-struct PreciseSums {
-  float large[4], small[4];
+/* What multiply_tf32 ignores. Two more products with these keep 20 of fp32's 24 bits, and still need far
+ * fewer loads than plain multiply-adds would. */
+__device__ float rest(float value) { return value - __uint_as_float(__float_as_uint(value) & 0xFFFFE000u); }
 
-  __device__ void add(const Halves (&a)[4], const Halves (&b)[2]) {
-    multiply_tf32(small, {a[0].low, a[1].low, a[2].low, a[3].low}, {b[0].high, b[1].high});
-    multiply_tf32(large, {a[0].high, a[1].high, a[2].high, a[3].high}, {b[0].high, b[1].high});
-    multiply_tf32(small, {a[0].high, a[1].high, a[2].high, a[3].high}, {b[0].low, b[1].low});
-  }
-  __device__ float2 pair(int half) const {
-    return {large[2 * half] + small[2 * half], large[2 * half + 1] + small[2 * half + 1]};
-  }
-};
-
+template <bool PRECISE>
 __device__ void multiply_tile(const TableProduct &product, int split, int first_row, int first_column) {
   const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4, column = (first_column + g) * product.n_step;
-  const int2 *terms = word<int2>(product.terms);
-  int rows[4];
-#pragma unroll
-  for (int i = 0; i < 4; i++) rows[i] = word<int>(product.rows)[first_row + g + 8 * i];
-
-  PreciseSums sums[2] = {};
-  int k = split * OCTET + t;
-  int2 next[] = {terms[k], terms[k + 4]};
-#pragma unroll 1
-  for (; k - t < product.k; k += product.splits * OCTET) {
-    const int2 near = next[0], far = next[1];
-    const int ahead = k - t + product.splits * OCTET < product.k ? k + product.splits * OCTET : k;
-    next[0] = terms[ahead], next[1] = terms[ahead + 4];
-    const float weights[] = {float_at_byte(near.y + column), float_at_byte(far.y + column)};
-    const Halves b[] = {halve(k < product.k ? weights[0] : 0.f), halve(k + 4 < product.k ? weights[1] : 0.f)};
+  const int4 rows = word<int4>(product.rows + first_row)[g];
+  float4 sums[2] = {}, rests[2] = {};
+#pragma unroll 2
+  for (int step = split; step < product.steps; step += product.splits) {
+    const int4 terms = word<int4>(product.terms)[step * 4 + t];
+    const float2 b = {float_at_byte(terms.y + column), float_at_byte(terms.w + column)};
 #pragma unroll
     for (int i = 0; i < 2; i++) {
-      const int upper = rows[2 * i], lower = rows[2 * i + 1];
-      sums[i].add({halve(float_at_byte(upper + near.x)), halve(float_at_byte(lower + near.x)),
-                   halve(float_at_byte(upper + far.x)), halve(float_at_byte(lower + far.x))},
-                  b);
+      const int upper = i ? rows.z : rows.x, lower = i ? rows.w : rows.y;
+      const float4 a = {float_at_byte(upper + terms.x), float_at_byte(lower + terms.x),
+                        float_at_byte(upper + terms.z), float_at_byte(lower + terms.z)};
+      multiply_tf32(sums[i], a, b);
+      if (!PRECISE) continue;
+      multiply_tf32(rests[i], {rest(a.x), rest(a.y), rest(a.z), rest(a.w)}, b);
+      multiply_tf32(rests[i], a, {rest(b.x), rest(b.y)});
     }
   }
 
+  float *corner = word(product.sums + (split * product.m + first_row + g) * product.n + first_column + 2 * t);
 #pragma unroll
-  for (int i = 0; i < 4; i++)
-    if (const int row = first_row + g + 8 * i; row < product.m)
-      *word<float2>(product.sums + (split * product.m + row) * product.n + first_column + 2 * t) =
-          sums[i / 2].pair(i % 2);
+  for (int i = 0; i < 4; i++) {
+    auto pair = [&](float4 of) { return i % 2 ? float2{of.z, of.w} : float2{of.x, of.y}; };
+    const float2 sum = pair(sums[i / 2]), more = pair(rests[i / 2]);
+    if (first_row + g + 8 * i < product.m)
+      *reinterpret_cast<float2 *>(corner + 8 * i * product.n) =
+          PRECISE ? float2{sum.x + more.x, sum.y + more.y} : sum;
+  }
 }
 
 /* `warp` says which tiles this warp takes. */
+template <bool PRECISE>
 __device__ void multiply(const TableProduct product, int warp) {
 #pragma unroll 1
   for (int task = warp; task < product.tiles.value * product.splits; task += SMALL_NET_WARPS) {
     const auto [split, tile] = product.tiles.split(task);
     const auto [down, across] = product.octets.split(tile);
-    multiply_tile(product, split, down * TableProduct::TILE_ROWS, across * OCTET);
+    multiply_tile<PRECISE>(product, split, down * TableProduct::TILE_ROWS, across * OCTET);
   }
 }
 
@@ -186,9 +183,10 @@ __device__ Dropout dropout_in(const SmallStage &s, const step_args &step) {
 }
 
 /* The first stage has weights, so only others look below themselves. */
+template <bool PRECISE>
 __device__ void forward(const SmallNet &net, const SmallStage *s, const step_args &step) {
   if (has_weights(*s)) {
-    multiply(s->forward, threadIdx.x / 32);
+    multiply<PRECISE>(s->forward, threadIdx.x / 32);
     __syncthreads();
     STAMP();
   }
@@ -242,11 +240,12 @@ __device__ void pass_errors(const SmallStage &s, const SmallStage &below, const 
   });
 }
 
+template <bool PRECISE>
 __device__ void backward(const SmallNet &net, const SmallStage *s, bool lowest, const step_args &step) {
   if (has_weights(*s)) {
     const int warp = threadIdx.x / 32;
-    if (!lowest) multiply(s->backward, warp);
-    multiply(s->gradient, SMALL_NET_WARPS - 1 - warp);
+    if (!lowest) multiply<PRECISE>(s->backward, warp);
+    multiply<PRECISE>(s->gradient, SMALL_NET_WARPS - 1 - warp);
     __syncthreads();
     STAMP();
     add_gradient(*s);
@@ -254,10 +253,11 @@ __device__ void backward(const SmallNet &net, const SmallStage *s, bool lowest, 
   if (!lowest) pass_errors(*s, s[-1], step);
 }
 
+template <bool PRECISE>
 __device__ void carry(const SmallNet &net, const step_args &step, float *loss) {
   const SmallStage *stages = word<SmallStage>(0);
   for (int i = 0; i < net.stages; i++) {
-    forward(net, stages + i, step);
+    forward<PRECISE>(net, stages + i, step);
     __syncthreads();
     STAMP();
   }
@@ -265,48 +265,62 @@ __device__ void carry(const SmallNet &net, const step_args &step, float *loss) {
   for (int i = net.stages - 1; i >= 0; i--) {
     __syncthreads();
     STAMP();
-    backward(net, stages + i, i == 0, step);
+    backward<PRECISE>(net, stages + i, i == 0, step);
   }
 }
 
 /* ---- In and out ---- */
 
 __device__ void load_row(const SmallNet &net, const SmallStep &work, int row) {
-  const Tensor input = work.input.slice(row, 1), targets = work.targets.slice(row, 1);
-  for_places(net.input, [&](Place place, int octet) {
-    spread(net.input.value_planes, input.channels, place, input.load(octet * OCTET));
-  });
-  for_items(net.loss.outputs, [&](int j) { word(net.targets)[j] = targets.load_one(j); });
+  const Tensor input = work.input.slice(row, 1);
+  const float *targets = static_cast<const float *>(work.targets.slice(row, 1).data);
+  const float first_target = targets[min(int(threadIdx.x), net.loss.outputs - 1)]; /* flies with the input */
+  for_fetched(
+      net.input.octets, [&](int octet) { return input.fetch(octet * OCTET); },
+      [&](int octet, const Raw &raw) {
+        const auto [pixel, group] = net.input.pixel_octets.split(octet);
+        spread(net.input.value_planes, input.channels, {0, pixel, group * OCTET}, input.decode(raw));
+      });
+  for_items(net.loss.outputs,
+            [&](int j) { word(net.targets)[j] = j == threadIdx.x ? first_target : targets[j]; });
 }
 
 __device__ void load_parameters(const SmallNet &net, const Weights &weights) {
-  for_items(net.parts.size / OCTET, [&](int octet) {
-    const Octet values = weights.load(octet * OCTET);
-    const int2 home = word<int2>(net.homes)[octet];
-    if (home.y == 1) return floats(home.x).store(0, values);
+  for_fetched(
+      net.parts.size / OCTET, [&](int octet) { return weights.fetch(octet * OCTET); },
+      [&](int octet, const Raw &raw) {
+        const Octet values = weights.decode(raw);
+        const int2 home = word<int2>(net.homes)[octet];
+        if (home.y == 1) return floats(home.x).store(0, values);
 #pragma unroll
-    for (int i = 0; i < OCTET; i++) *word(home.x + i * home.y) = values[i];
-  });
+        for (int i = 0; i < OCTET; i++) *word(home.x + i * home.y) = values[i];
+      });
 }
 
+/* Half an octet a thread, so that a warp's store fills whole sectors. */
 __device__ void store_gradients(const SmallNet &net) {
-  const Array part = {net.parts.values + blockIdx.x * net.parts.size, DT_F32};
-  for_items(net.parts.size / OCTET, [&](int octet) {
-    const int2 home = word<int2>(net.homes)[octet];
-    if (home.y == 1) return part.store(octet * OCTET, floats(home.x + net.to_gradient).load(0));
-    Octet values;
-#pragma unroll
-    for (int i = 0; i < OCTET; i++) values[i] = *word(home.x + net.to_gradient + i * home.y);
-    part.store(octet * OCTET, values);
+  float4 *part = reinterpret_cast<float4 *>(net.parts.values + blockIdx.x * net.parts.size);
+  for_items(net.parts.size / 4, [&](int half) {
+    const int2 home = word<int2>(net.homes)[half / 2];
+    const float *from = word(home.x + net.to_gradient + half % 2 * 4 * home.y);
+    part[half] = home.y == 1 ? *reinterpret_cast<const float4 *>(from)
+                             : float4{from[0], from[home.y], from[2 * home.y], from[3 * home.y]};
   });
 }
 
 /* The kernel before this one usually updates the weights, and all else is loaded while it does. */
-__global__ void __launch_bounds__(SMALL_NET_THREADS, 1) carry_rows(SmallNet net, SmallStep work) {
+template <bool PRECISE>
+__global__ void __launch_bounds__(640, 1) carry_rows(SmallNet net, SmallStep work) {
   if (threadIdx.x == 0) stamp_count = 0;
   STAMP();
-#pragma unroll 4
-  for (int i = threadIdx.x; i < net.constant_words / 4; i += SMALL_NET_THREADS) memory[i] = net.constants[i];
+  for_fetched(
+      net.constant_words / OCTET,
+      [&](int octet) {
+        return Raw{net.constants[octet], net.constants[net.constant_words / OCTET + octet]};
+      },
+      [&](int octet, const Raw &raw) {
+        memory[octet] = raw.first, memory[net.constant_words / OCTET + octet] = raw.second;
+      });
   for_items((net.words - net.constant_words) / 4, [&](int i) { word<uint4>(net.constant_words)[i] = {}; });
   if (work.just_gathered) await_previous_kernel();
   const step_args first = *work.step;
@@ -326,7 +340,7 @@ __global__ void __launch_bounds__(SMALL_NET_THREADS, 1) carry_rows(SmallNet net,
     step_args step = first;
     step.global_row += row;
     if (row < step.rows)
-      carry(net, step, work.row_losses + row);
+      carry<PRECISE>(net, step, work.row_losses + row);
     else
       work.row_losses[row] = 0.f;
   }
@@ -341,6 +355,7 @@ __global__ void __launch_bounds__(SMALL_NET_THREADS, 1) carry_rows(SmallNet net,
 } // namespace
 
 dt_status small_net_rows(const Lane &lane, const SmallNet &net, const SmallStep &step) {
-  const Grid grid = {unsigned(net.parts.count), SMALL_NET_THREADS, net.words * sizeof(float)};
-  return launch(lane, grid, carry_rows, net, step);
+  const Grid grid = {unsigned(net.parts.count), unsigned(32 * knob("DT_WARPS", 12)),
+                     net.words * sizeof(float)};
+  return launch(lane, grid, net.precise ? carry_rows<true> : carry_rows<false>, net, step);
 }
