@@ -7,6 +7,7 @@ import resource
 import shutil
 import signal
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -53,32 +54,39 @@ def assert_ends_as_if_unbroken(dtrain, run, keys):
 
 def start_and_outrun(dtrain, run, keys):
     """Starts the run, and waits for a checkpoint of its own. Returns the job and the step that it started from."""
-    log = run.parent / "log"
+    log, resumes = run.parent / "log", run.exists()
     log.unlink(missing_ok=True)
     with log.open("w") as stream:
         job = dtrain.spawn(command_line(out=run, **keys), stderr=stream)
-    wait_until(lambda: "\nepoch " in log.read_text() or job.poll() is not None, 120, "an epoch")
-    assert job.poll() is None, log.read_text()
-    resumed = re.search(r"from step (\d+)", log.read_text())
-    step = int(resumed[1]) if resumed else 0
-    wait_until(lambda: checkpoint_step(run) > step, 60, "a new checkpoint")
-    return job, step
+
+    def has_outrun():
+        assert job.poll() is None, log.read_text()
+        resumed = re.search(r"from step (\d+) ", log.read_text())
+        step = int(resumed[1]) if resumed else 0
+        return bool(resumed) == resumes and checkpoint_step(run) > step and (job, step)
+
+    return wait_until(has_outrun, 120, "a new checkpoint", every=0.01)
 
 
 def freeze_inside_a_save(pid, run):
+    """A save is a few milliseconds long, and every step that passes meanwhile is one more for the unbroken run."""
+    is_saving = (run / "checkpoint.safetensors.tmp").exists
+
     def is_frozen():
-        stats = [path.read_bytes() for path in (run / f"/proc/{pid}/task").glob("*/stat")]
+        stats = [path.read_bytes() for path in Path(f"/proc/{pid}/task").glob("*/stat")]
         return all(stat.rpartition(b")")[2].split()[0] == b"T" for stat in stats)
 
     def try_freezing():
+        if not is_saving():
+            return False
         os.kill(pid, signal.SIGSTOP)
-        wait_until(is_frozen, 30, "the process to stop")
-        if (run / "checkpoint.safetensors.tmp").exists():
+        wait_until(is_frozen, 30, "the process to stop", every=0.002)
+        if is_saving():
             return True
         os.kill(pid, signal.SIGCONT)
         return False
 
-    wait_until(try_freezing, 60, "a save to be under way")
+    wait_until(try_freezing, 60, "a save to be under way", every=0.0001)
 
 
 def kill_thirty_times(dtrain, run, keys):
