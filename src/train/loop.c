@@ -118,6 +118,7 @@ static dt_status fail_diverged(trainer *t, const char *what, int64_t step) {
   const char *cure = settings->command == COMMAND_BPTRAIN
                          ? "Lower lrate, and check that norm_file belongs to the data."
                          : "Lower lr, or set clip=1; warmup and normalize=inputs help too.";
+  progress_clear(&t->bar);
   if (writes(t) && saver_flush_best(t->saver) != DT_OK) log_warning("%s", error_message());
   return DT_FAIL(DT_FAILED, "the %s is not finite at step %" PRId64 " (epoch %d): training has diverged. %s",
                  what, step, epoch_of(t, step - 1) + 1, cure);
@@ -172,6 +173,7 @@ static dt_status collect(trainer *t, int pending) {
 /* ---- Blocks ---- */
 
 static dt_status begin_block(trainer *t) {
+  t->in_block = true;
   t->block_started = clock_seconds();
   return t->ops->block_begin(t->plan, t->block_momentum);
 }
@@ -180,6 +182,7 @@ static dt_status begin_block(trainer *t) {
 static dt_status end_block(trainer *t) {
   backend_device *device = t->job.hardware->device;
   DT_TRY(collect(t, 0));
+  t->in_block = false;
   double computed = clock_seconds();
   DT_TRY(t->ops->block_end(t->plan, t->block_momentum));
   DT_TRY(t->ops->stream_follow_steps(device, t->block_stream));
@@ -295,7 +298,7 @@ static dt_status leave(trainer *t) {
 static dt_status run_until(trainer *t, int64_t end) {
   while (t->launched < end && !trainer_finished(t)) {
     if (t->slab_left == 0) DT_TRY(fetch_slab(t));
-    if (t->sync_every > 0 && in_sync(t)) DT_TRY(begin_block(t));
+    if (t->sync_every > 0 && !t->in_block) DT_TRY(begin_block(t));
     DT_TRY(launch_steps(t, launch_length(t, end - t->launched)));
     DT_TRY(collect(t, LAUNCH_LAG));
     if (!in_sync(t)) continue;

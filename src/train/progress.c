@@ -4,22 +4,30 @@
 #include "base/log.h"
 
 #include <math.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 enum { BAR_CELLS = 20, FIGURE_BYTES = 32 };
 static const double REDRAW_SECONDS = 0.1;
 
+/* Time for a message to pass through mpirun, so that the bar is drawn below it and not before it. */
+static const double RELAY_SECONDS = 0.02;
+
 progress progress_start(bool speaks, int epochs, int64_t epoch_steps, int64_t epoch_rows,
                         int64_t first_step) {
   double now = clock_seconds();
-  return (progress){.has_bar = speaks && isatty(STDERR_FILENO),
+  terminal screen = speaks ? terminal_open() : (terminal){.descriptor = -1};
+  return (progress){.has_bar = screen.descriptor >= 0,
+                    .screen = screen,
                     .epochs = epochs,
                     .epoch_steps = epoch_steps,
                     .epoch_rows = epoch_rows,
                     .first_step = first_step,
                     .started = now,
-                    .drawn_at = now};
+                    .next_draw = now + REDRAW_SECONDS};
+}
+
+void progress_stop(progress *bar) {
+  if (bar->has_bar) close(bar->screen.descriptor);
 }
 
 static const char *format_rate(double rate, char text[FIGURE_BYTES]) {
@@ -43,15 +51,9 @@ static const char *format_duration(double seconds, char text[FIGURE_BYTES]) {
   return text;
 }
 
-/* A line that wrapped could not be wiped. */
-static int terminal_columns(void) {
-  struct winsize size;
-  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
-}
-
 void progress_draw(progress *bar, int64_t step, double loss) {
   double now = clock_seconds();
-  if (!bar->has_bar || now - bar->drawn_at < REDRAW_SECONDS) return;
+  if (!bar->has_bar || now < bar->next_draw) return;
 
   int epoch = (int)((step - 1) / bar->epoch_steps);
   int cells = (int)(BAR_CELLS * (step - epoch * bar->epoch_steps) / bar->epoch_steps);
@@ -61,14 +63,16 @@ void progress_draw(progress *bar, int64_t step, double loss) {
            BAR_CELLS, cells, "====================", loss,
            format_rate(steps_per_s * (double)bar->epoch_rows / (double)bar->epoch_steps, rate),
            format_duration(ceil((double)(bar->epochs * bar->epoch_steps - step) / steps_per_s), left));
-  fprintf(stderr, "\r%.*s\033[K", terminal_columns() - 1, line);
+  /* A line that wrapped could not be wiped. */
+  dprintf(bar->screen.descriptor, "\r%.*s\033[K", terminal_columns(bar->screen) - 1, line);
   bar->is_drawn = true;
-  bar->drawn_at = now;
+  bar->next_draw = now + REDRAW_SECONDS;
 }
 
 void progress_clear(progress *bar) {
-  if (bar->is_drawn) fputs("\r\033[K", stderr);
+  if (bar->is_drawn) dprintf(bar->screen.descriptor, "\r\033[K");
   bar->is_drawn = false;
+  if (bar->screen.is_relayed) bar->next_draw = fmax(bar->next_draw, clock_seconds() + RELAY_SECONDS);
 }
 
 void progress_log_epoch(progress *bar, const epoch_metrics *metrics) {

@@ -2,19 +2,22 @@
 #pragma once
 
 #include "src/train/metrics.h"
+#include "src/train/terminal.h"
 
 #include <stdbool.h>
 
 typedef struct {
   bool has_bar, is_drawn;
+  terminal screen; /* if it has a bar */
   int epochs;
   int64_t epoch_steps, epoch_rows;
   int64_t first_step; /* where this process took up the run */
-  double started, drawn_at;
+  double started, next_draw;
 } progress;
 
 /* Only the rank that `speaks` draws a bar. */
 progress progress_start(bool speaks, int epochs, int64_t epoch_steps, int64_t epoch_rows, int64_t first_step);
+void progress_stop(progress *bar); /* takes a zeroed one */
 
 /* Redraws the bar, at most ten times a second, with `step` steps of the run done. */
 void progress_draw(progress *bar, int64_t step, double loss);

@@ -1,6 +1,7 @@
 #include "src/train/saver.h"
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "src/model/model_file.h"
 
@@ -26,6 +27,7 @@ struct saver {
   bool best_is_unwritten;
   float best_variance_gain;
   double best_written_at;
+  double warn_at; /* when the write under way will have taken rank_timeout */
   bool has_thread;
   pthread_t thread;
 
@@ -106,6 +108,7 @@ static dt_status start_writing(saver *self, bool with_checkpoint) {
   if (self->exports_best) take_best_slot(self);
   if (self->writes_best) self->best_written_at = clock_seconds();
 
+  self->warn_at = clock_seconds() + self->folder->settings->rank_timeout;
   self->is_writing = true;
   int error = pthread_create(&self->thread, NULL, run_thread, self);
   self->has_thread = error == 0;
@@ -115,11 +118,21 @@ static dt_status start_writing(saver *self, bool with_checkpoint) {
 
 bool saver_is_busy(const saver *self) { return self->is_writing; }
 
-/* A slow disk is not a stalled rank, so the wait counts as progress. */
+static void warn_if_overdue(saver *self) {
+  if (clock_seconds() < self->warn_at) return;
+  self->warn_at = INFINITY;
+  log_warning("a write to %s has taken longer than rank_timeout. The run waits for it, and saves nothing "
+              "newer until it ends. Check that disk.",
+              self->folder->settings->out);
+}
+
+/* The wait counts as progress. A slow disk cannot be told from a hung one, and ending the job would lose the
+ * very steps that are not yet saved. */
 dt_status saver_wait(saver *self) {
   if (!self->has_thread) return DT_OK;
   while (self->is_writing) {
     comm_busy(self->folder->hardware->ranks, "writing a checkpoint");
+    warn_if_overdue(self);
     clock_sleep(WAIT_POLL_SECONDS);
   }
   comm_busy(self->folder->hardware->ranks, NULL);
@@ -129,7 +142,11 @@ dt_status saver_wait(saver *self) {
   return self->status == DT_OK ? DT_OK : DT_FAIL(DT_FAILED, "%s", self->message);
 }
 
-dt_status saver_poll(saver *self) { return self->is_writing ? DT_OK : saver_wait(self); }
+dt_status saver_poll(saver *self) {
+  if (!self->is_writing) return saver_wait(self);
+  warn_if_overdue(self);
+  return DT_OK;
+}
 
 dt_status saver_save(saver *self, const run_position *position) {
   DT_TRY(saver_wait(self));

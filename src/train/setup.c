@@ -75,6 +75,9 @@ static dt_status settle_keys(setup *self) {
   config *settings = self->settings;
   DT_TRY(read_base(self));
   DT_TRY(settle_net(self));
+  if (settings->norm_file && CONFIG_GIVEN(settings, normalize) && settings->normalize == NORMALIZE_NONE)
+    log_warning("normalize=none has no effect beside norm_file. Unset that with norm_file= and no value.");
+  self->asks_target_norm = settings->normalize == NORMALIZE_BOTH;
   if (parent_of(self)) inherit_keys(settings, parent_of(self));
   if (settings->norm_file && settings->normalize == NORMALIZE_NONE)
     CONFIG_RESOLVE(settings, normalize, NORMALIZE_INPUTS);
@@ -125,12 +128,13 @@ static void describe_audio(setup *self) {
     audio->target = settings->target == TARGET_MASK ? AUDIO_TARGET_MASK : AUDIO_TARGET_SPECTRUM;
 }
 
-/* A parent's target statistics simply lapse where the new targets are classes. */
+/* A parent's target statistics simply lapse where the new targets are classes or probabilities. */
 static dt_status check_normalised_targets(setup *self) {
   const model *m = &self->model;
-  if (m->classes && self->base.target_norm.width > 0)
+  bool cannot = m->classes || m->loss == LOSS_BCE || m->loss == LOSS_XENT;
+  if (cannot && !self->asks_target_norm && self->base.target_norm.width > 0)
     CONFIG_RESOLVE(self->settings, normalize, NORMALIZE_INPUTS);
-  else if (m->classes || m->loss == LOSS_BCE || m->loss == LOSS_XENT)
+  else if (cannot)
     return DT_FAIL(DT_BAD_INPUT, "normalize=both cannot normalise %s. Use normalize=inputs.",
                    m->classes ? "class labels" : "the probabilities that bce and xent take");
   else if (net_ends_in_sigmoid(&m->net))

@@ -7,8 +7,9 @@
 typedef struct {
   config *settings;
   const hardware *hardware;
-  const model *resumed; /* the checkpoint's; NULL on a first start */
-  model base;           /* the model that `init` names, if it is one of dtrain's and the run is new */
+  const model *resumed;  /* the checkpoint's; NULL on a first start */
+  model base;            /* the model that `init` names, if it is one of dtrain's and the run is new */
+  bool asks_target_norm; /* the keys say normalize=both, rather than a default or `init` */
   model model;
   feed *feed;
 } setup;

@@ -86,6 +86,7 @@ dt_status trainer_create(const train_job *job, trainer **out) {
 
 void trainer_destroy(trainer *t) {
   if (!t) return;
+  progress_stop(&t->bar);
   saver_destroy(t->saver);
   if (t->plan) t->ops->plan_destroy(t->plan); /* it waits for the steps that still read the slabs */
   if (t->block_stream) t->ops->stream_destroy(t->job.hardware->device, t->block_stream);

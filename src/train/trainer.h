@@ -27,6 +27,7 @@ struct trainer {
   int sync_every;
   float block_momentum;
   backend_stream *block_stream;
+  bool in_block; /* a run that one rank saved may resume between two syncs */
   double block_started;
   int64_t blocks; /* that this process has ended */
 

@@ -205,6 +205,16 @@ def test_block_momentum_stops_at_a_sync_and_resumes_exactly(dtrain, tmp_path, fl
     assert_ends_as_if_unbroken(dtrain, tmp_path / "run", keys)
 
 
+def test_block_momentum_goes_on_from_a_lone_ranks_step_between_two_syncs(dtrain, tmp_path, flavour):
+    """At a rate of 0 the weights must stay where they are."""
+    keys = small_problem(tmp_path, exchange="block", sync_every=7, bunch=4, time_limit="0.001s", **flavour)
+    dtrain(out="run", expect=75, **keys)
+    assert checkpoint_step(tmp_path / "run") % 7
+    before = read_safetensors(tmp_path / "run/model.safetensors")
+    dtrain(out="run", ranks=2, **keys | {"lr": 0, "epochs": 1, "time_limit": None})
+    assert distance(read_safetensors(tmp_path / "run/model.safetensors"), before) == 0
+
+
 def test_newbob_resumes_where_it_was(dtrain, tmp_path):
     keys = stateful_problem(tmp_path, schedule="newbob", lr=0.02, warmup=0, epochs=100, **CPU)
     dtrain(out="unbroken", **keys)
@@ -346,7 +356,8 @@ def test_a_slow_disk_is_not_a_stalled_rank(dtrain, tmp_path):
     time.sleep(3)
     assert job.poll() is None
     assert dtrain.spawn(["cat", run / "model.safetensors"]).finish(10).stdout
-    assert job.finish().returncode == 0
+    result = job.finish()
+    assert result.returncode == 0 and result.stderr.count("has taken longer than rank_timeout") == 1
 
 
 def test_metrics_that_cannot_be_written_fail_the_run(dtrain, tmp_path):

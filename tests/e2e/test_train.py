@@ -155,6 +155,23 @@ def test_init_layers_takes_the_first_layers_under_a_new_head(dtrain, tmp_path, k
         assert distance(weights_of(tmp_path / "run"), expected) == 0
 
 
+def test_inherited_target_statistics_lapse_for_probabilities_but_asked_ones_are_refused(dtrain, tmp_path, keys):
+    """Letting them lapse too would start a run that the same command could not resume."""
+    dtrain(normalize="both", **keys | {"out": "first"})
+    keys |= {"init": "first/model.safetensors", "net": keys["net"] + " sigmoid", "loss": "bce"}
+    for name, y in ("labels", np.arange(ROWS) % 5), ("chances", np.full((ROWS, 5), 0.3, np.float32)):
+        keys |= {"train_y": write_npy(tmp_path / f"{name}.npy", y), "out": name}
+        assert "normalize=inputs" in dtrain.refuses(normalize="both", **keys)
+        dtrain(**keys)
+        assert "resuming" in dtrain(**keys | {"epochs": 5}).stderr
+
+
+def test_normalize_none_beside_a_norm_file_gets_a_warning(dtrain, tmp_path, keys):
+    (tmp_path / "x.norm").write_text("vec 19\n" + 19 * "0\n" + "vec 19\n" + 19 * "1\n")
+    assert "warning: normalize=none" in dtrain(norm_file="x.norm", normalize="none", **keys).stderr
+    assert "warning" not in dtrain(norm_file="x.norm", **keys).stderr
+
+
 def test_normalisation_makes_the_units_irrelevant(dtrain, tmp_path, keys):
     dtrain(normalize="both", **keys)
     scaled = {key: write_npy(tmp_path / f"{key}.npy", 30 * np.load(keys[key]) + 7) for key in ("train_x", "train_y")}
@@ -210,22 +227,38 @@ def test_bad_input_gets_one_message_and_leaves_no_folder(dtrain, tmp_path, keys,
 # ---- What people see ----
 
 
-def test_a_log_has_one_plain_line_an_epoch(dtrain, keys):
-    result = dtrain(valid_split=0.2, **keys | {"precision": "bf16"})
+@pytest.mark.parametrize("ranks", [None, 1])
+def test_a_log_has_one_plain_line_an_epoch(dtrain, keys, ranks):
+    result = dtrain(ranks=ranks, valid_split=0.2, **keys | {"precision": "bf16"})
     assert result.stdout == "" and "\033" not in result.stderr
     assert re.findall(r"^epoch (\d)/4 .*loss .*valid loss .*samples/s", result.stderr, re.M) == list("1234")
     assert re.search(r"^device cpu: .*precision fp32 .*bf16.*1 rank$", result.stderr, re.M)
 
 
-def test_a_terminal_gets_a_bar(dtrain, keys):
-    keys |= {"net": "dense:500 tanh dense:500 tanh dense:5", "bunch": 1, "lr": 1e-4, "epochs": 10000}
+def watch_terminal(dtrain, keys, until, **launch):
+    """What a run of long epochs has put on its terminal by the time that `until` matches."""
+    keys |= {"net": "dense:1000 tanh dense:1000 tanh dense:5", "bunch": 1, "lr": 1e-4, "epochs": 10000}
     ours, theirs = pty.openpty()
-    dtrain.spawn(command_line(time_limit="100s", **keys), stderr=theirs)
+    job = dtrain.spawn(command_line(time_limit="100s", **launch, **keys), stdout=theirs, stderr=theirs)
     os.close(theirs)
-    screen, bar = b"", rb"\repoch \d+/10000 \[=* *\] loss [\d.]+ .*samples/s .* left\033\[K"
+    screen = b""
     with open(ours, "rb", buffering=0) as terminal:
-        while not re.search(bar + rb"\r\033\[Kepoch", screen):  # wiped before an epoch's line
-            screen = screen[-1000:] + terminal.read(1000)  # fails once the program has ended
+        while not re.search(until, screen):
+            screen += terminal.read(1000)  # fails once the program has ended
+        job.kill_all()
+    return screen
+
+
+@pytest.mark.parametrize("launch", [{}, {"ranks": 1}, {"ranks": 2, "wrapper": ["sh", "-c", '"$@"; exit', "sh"]}])
+def test_a_terminal_gets_a_bar(dtrain, keys, launch):
+    bar = rb"\repoch \d+/10000 \[=* *\] loss [\d.]+ .*samples/s .* left\033\[K"
+    watch_terminal(dtrain, keys, bar + rb"\r\033\[Kepoch", **launch)  # wiped before an epoch's line
+
+
+@pytest.mark.parametrize("ranks", [None, 1])
+def test_a_log_that_is_shown_on_a_terminal_gets_no_bar(dtrain, keys, ranks):
+    tee = ["sh", "-c", '"$@" 2>&1 | tee log', "sh"]
+    assert b"\033" not in watch_terminal(dtrain, keys, rb"epoch 5/10000  lr", ranks=ranks, wrapper=tee)
 
 
 def test_bench_times_a_recipes_data_and_writes_nothing(dtrain, tmp_path, keys, device):
