@@ -86,7 +86,8 @@ static inline bool plan_has_part(const plan_spec *spec, state_part part) {
   return part == PART_WEIGHTS || (trains && spec->block_momentum);
 }
 
-/* Copies of the state that stay on the device, so that taking one costs a step almost nothing. */
+/* Copies of a training plan's state that stay on the device, so that taking one costs a step almost nothing.
+ */
 typedef enum {
   SNAPSHOT_STATE, /* every part */
   SNAPSHOT_BEST,  /* the weights alone */

@@ -31,7 +31,7 @@ static uint32_t alignment(const Matrix &matrix) {
 }
 
 /* Row-major c = a b is column-major c' = b' a'. So cuBLAS gets the operands in the other order, and nothing
- * is copied. The descriptors live on the stack: they cost a few microseconds, and only at capture. */
+ * is copied. The descriptors live on the stack: a step allocates nothing. */
 dt_status blas_multiply(const Lane &lane, precision precision, const Product &product, Matrix c) {
   cublasLtMatmulDescOpaque_t operation;
   BLAS_TRY(cublasLtMatmulDescInit(

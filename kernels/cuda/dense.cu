@@ -107,7 +107,8 @@ struct HopperDense : BlasDense {
 } // namespace
 
 std::unique_ptr<Layer> make_dense(Plan &plan, int stage) {
-  if (plan.device->has_warpgroup_mma && plan.type == DT_BF16) {
+  const bool grid_holds_rows = plan.training.rows <= 65534 * MediumTiles::HEIGHT;
+  if (plan.device->has_warpgroup_mma && grid_holds_rows && plan.type == DT_BF16) {
     plan.note("dense-wgmma");
     return std::make_unique<HopperDense>(plan, stage);
   }

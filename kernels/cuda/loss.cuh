@@ -26,7 +26,8 @@ struct Loss {
       switch (kind) {
       case LOSS_MSE: loss *= share, error *= 2.f * share * slope; break;
       case LOSS_MAE:
-        loss = fabsf(miss) * share, error = float((miss > 0.f) - (miss < 0.f)) * share * slope;
+        loss = fabsf(miss) * share,
+        error = (isfinite(miss) ? float((miss > 0.f) - (miss < 0.f)) : miss) * share * slope;
         break;
       case LOSS_BCE:
         loss = (fmaxf(z[j], 0.f) - t[j] * z[j] + log1pf(expf(-fabsf(z[j])))) * share, error *= share;

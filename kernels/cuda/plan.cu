@@ -58,6 +58,7 @@ static void allocate_state(Plan &plan) {
   plan.block_delta = floats_if(has(PART_BLOCK_DELTA));
   plan.block_start = floats_if(has(PART_BLOCK_DELTA));
   plan.gradients = floats_if(true);
+  if (plan.spec.update == UPDATE_NONE) return;
   for (int part = 0; part < PART_COUNT; part++)
     plan.snapshots[SNAPSHOT_STATE].parts[part] = floats_if(has(part));
   plan.snapshots[SNAPSHOT_BEST].parts[PART_WEIGHTS] = floats_if(true);
@@ -95,15 +96,16 @@ static Tensor allocated(Plan &plan, Tensor tensor, int copies = 1) {
 }
 
 static void allocate_pass(Plan &plan, Pass &pass, int rows, bool trains) {
-  const size_t GATHERED_BYTES = 12 << 20; /* stays in L2 until its steps come */
+  const size_t GATHERED_BYTES = 16 << 20; /* stays in L2 until its steps come */
   const int count = plan.spec.stage_count, most_steps = trains ? LAUNCH_MAX_STEPS : 1;
-  const Tensor input = shaped(plan.stages[0].in, rows, plan.type);
+  const Tensor input = shaped(plan.stages[0].in, rows, plan.type),
+               targets = shaped(plan.stages[count - 1].out, rows, DT_F32);
+  const size_t step_bytes = input.size() * type_bytes(plan.type) + targets.size() * sizeof(float);
   pass.rows = rows;
   if (rows == 0) return;
-  pass.steps_gathered =
-      int(std::clamp<size_t>(GATHERED_BYTES / (input.size() * type_bytes(plan.type)), 1, most_steps));
+  pass.steps_gathered = int(std::clamp<size_t>(GATHERED_BYTES / step_bytes, 1, most_steps));
   pass.input = allocated(plan, input, pass.steps_gathered);
-  pass.targets = allocated(plan, shaped(plan.stages[count - 1].out, rows, DT_F32), pass.steps_gathered);
+  pass.targets = allocated(plan, targets, pass.steps_gathered);
   pass.labels = plan.allocate<int32_t>(size_t(rows) * pass.steps_gathered);
   pass.row_losses = plan.allocate<float>(size_t(rows) * most_steps);
   for (int i = 0; i < count; i++) {

@@ -1,5 +1,5 @@
 /* A run's state as plain floats: import, snapshots and export, and block momentum, which averages it.
- * Between steps `plan.gradients` holds nothing but its zero padding, and serves as scratch here. */
+ * Between steps `plan.gradients` is not in use, and serves as scratch here; its padding stays zero. */
 #include "kernels/cuda/plan.cuh"
 
 #include "base/memory.h"

@@ -10,6 +10,7 @@ dt_status hardware_open(const config *settings, comm *ranks, hardware *hw) {
   DT_TRY(comm_open_device(ranks, settings->device, settings->threads, &hw->device));
   hw->threads = hw->device->threads;
   hw->precision = hw->device->has_tensor_formats ? settings->precision : PRECISION_FP32;
+  DT_TRY(comm_compare(ranks, "precision (some GPUs have only fp32)", precision_name(hw->precision)));
   return comm_open_exchange(ranks, settings->comm, hw->device, &hw->exchange);
 }
 

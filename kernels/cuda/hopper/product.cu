@@ -85,9 +85,13 @@ static __global__ void __launch_bounds__(WORKERS + 64, Tiling::BLOCKS)
 /* The module does not link the driver, so it asks for the call. */
 dt_status map_matrix(CUtensorMap *map, const Matrix &matrix, int rows, int columns) {
   static PFN_cuTensorMapEncodeTiled_v12000 encode;
+  void **address = reinterpret_cast<void **>(&encode);
+#if CUDART_VERSION >= 13000
   if (!encode)
-    CUDA_TRY(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", reinterpret_cast<void **>(&encode),
-                                              12000, cudaEnableDefault));
+    CUDA_TRY(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", address, 12000, cudaEnableDefault));
+#else
+  if (!encode) CUDA_TRY(cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", address, cudaEnableDefault));
+#endif
   if (matrix.transposed) std::swap(rows, columns);
   const cuuint64_t extent[] = {cuuint64_t(columns), cuuint64_t(rows)},
                    pitch_bytes[] = {cuuint64_t(matrix.pitch) * 2};
