@@ -7,21 +7,20 @@
 #include <omp.h>
 #include <stdlib.h>
 
-enum { BLOCK_FRAMES = 128 };
+enum { BLOCK_FRAMES = 512, TILE_FRAMES = 128 };
 
 static const double full_scale = 32768;
 
 static dt_status create_basis(int hop, int points, stft *out) {
-  *out = (stft){.hop = hop, .bins = points / 2 + 1};
+  *out = (stft){.hop = hop, .bins = points / 2 + 1, .threads = 1};
   DT_TRY(DT_NEW(out->window, 2 * (size_t)hop));
-  DT_TRY(DT_NEW(out->basis, 4 * (size_t)hop * (size_t)out->bins));
-  double *at = out->basis;
-  for (int n = 0; n < 2 * hop; n++)
-    for (int k = 0; k < out->bins; k++) {
-      double angle = 2 * M_PI * (n * k % points) / points;
-      *at++ = cos(angle);
-      *at++ = -sin(angle);
-    }
+  size_t size = (size_t)out->bins * (size_t)out->bins;
+  DT_TRY(DT_NEW(out->basis, 2 * size));
+  for (int i = 0; i < (int)size; i++) {
+    double angle = 2 * M_PI * ((i / out->bins) * (i % out->bins) % points) / points;
+    out->basis[i] = cos(angle);
+    out->basis[size + i] = -sin(angle);
+  }
   return DT_OK;
 }
 
@@ -50,55 +49,65 @@ void stft_free(stft *transform) {
   *transform = (stft){0};
 }
 
-/* A block of frames on both sides of the product, in one allocation. */
+/* A block of frames on both sides of the products, in one allocation. Each array is [BLOCK_FRAMES][bins]. */
 typedef struct {
-  int length, width;
-  double *times; /* [BLOCK_FRAMES][length] */
-  double *cells; /* [BLOCK_FRAMES][width] */
+  double *in[2], *out[2]; /* the even or real part, and the odd or imaginary one */
 } block;
 
 static dt_status block_create(const stft *transform, block *b) {
-  *b = (block){.length = 2 * transform->hop, .width = 2 * transform->bins};
-  DT_TRY(DT_NEW(b->times, BLOCK_FRAMES * (size_t)(b->length + b->width)));
-  b->cells = b->times + BLOCK_FRAMES * (size_t)b->length;
+  size_t size = BLOCK_FRAMES * (size_t)transform->bins;
+  double *all;
+  DT_TRY(DT_NEW(all, 4 * size));
+  *b = (block){{all, all + size}, {all + 2 * size, all + 3 * size}};
   return DT_OK;
 }
 
-/* On the calling thread alone: several may be here at once, and an OpenMP build of OpenBLAS would start a
- * team for each. */
-static void block_multiply(const block *b, const double *basis, int64_t frames, bool inverse) {
-  int threads = omp_get_max_threads();
-  omp_set_num_threads(1);
-  if (inverse)
-    cblas_dgemm(CblasRowMajor, CblasNoTrans, CblasTrans, (int)frames, b->length, b->width, 1, b->cells,
-                b->width, basis, b->width, 0, b->times, b->length);
-  else
-    cblas_dgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, (int)frames, b->width, b->length, 1, b->times,
-                b->length, basis, b->width, 0, b->cells, b->width);
-  omp_set_num_threads(threads);
+/* The tiles do not depend on the thread count, so neither does the result. Each keeps BLAS to its own thread:
+ * an OpenMP build of OpenBLAS would start a team for every caller. */
+static void block_multiply(const block *b, const stft *transform, int64_t frames) {
+  int bins = transform->bins;
+#pragma omp parallel for collapse(2) num_threads(transform->threads)
+  for (size_t part = 0; part < 2; part++)
+    for (int64_t first = 0; first < frames; first += TILE_FRAMES) {
+      omp_set_num_threads(1);
+      cblas_dgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, (int)min64(TILE_FRAMES, frames - first), bins,
+                  bins, 1, b->in[part] + first * bins, bins, transform->basis + part * bins * bins, bins, 0,
+                  b->out[part] + first * bins, bins);
+    }
+}
+
+/* Places 0 and points / 2 are their own mirror images. */
+static void fold_frame(const stft *transform, const float *samples, double *even, double *odd) {
+  int length = 2 * transform->hop, middle = transform->bins - 1;
+  for (int n = 0; n <= middle; n++) {
+    int mirror = 2 * middle - n;
+    double own = n < length ? transform->window[n] * samples[n] : 0;
+    double other = mirror < length && mirror != n ? transform->window[mirror] * samples[mirror] : 0;
+    even[n] = own + other;
+    odd[n] = own - other;
+  }
 }
 
 dt_status stft_analyse(const stft *transform, const float *samples, int64_t frames, phasor *spectra) {
   block b;
   DT_TRY(block_create(transform, &b));
   for (int64_t first = 0; first < frames; first += BLOCK_FRAMES) {
-    int64_t count = min64(BLOCK_FRAMES, frames - first);
-    for (int64_t t = 0; t < count; t++, samples += transform->hop)
-      for (int n = 0; n < b.length; n++) b.times[t * b.length + n] = transform->window[n] * samples[n];
-    block_multiply(&b, transform->basis, count, false);
-    for (int64_t i = 0; i < count * transform->bins; i++)
-      *spectra++ = (phasor){(float)b.cells[2 * i], (float)b.cells[2 * i + 1]};
+    int64_t count = min64(BLOCK_FRAMES, frames - first), cells = count * transform->bins;
+    for (int64_t at = 0; at < cells; at += transform->bins, samples += transform->hop)
+      fold_frame(transform, samples, b.in[0] + at, b.in[1] + at);
+    block_multiply(&b, transform, count);
+    for (int64_t i = 0; i < cells; i++) *spectra++ = (phasor){(float)b.out[0][i], (float)b.out[1][i]};
   }
-  free(b.times);
+  free(b.in[0]);
   return DT_OK;
 }
 
-static void overlap_add(const stft *transform, const double *frame, float *samples) {
+static void overlap_add(const stft *transform, const double *even, const double *odd, float *samples) {
   const double *window = transform->window;
   for (int n = 0, hop = transform->hop; n < hop; n++) {
     double scale = 1 / (window[n] * window[n] + window[n + hop] * window[n + hop]) / (2 * hop);
-    samples[n] += (float)(scale * window[n] * frame[n]);
-    samples[n + hop] += (float)(scale * window[n + hop] * frame[n + hop]);
+    samples[n] += (float)(scale * window[n] * (even[n] + odd[n]));
+    samples[n + hop] += (float)(scale * window[n + hop] * (even[hop - n] - odd[hop - n]));
   }
 }
 
@@ -106,19 +115,18 @@ dt_status stft_synthesise(const stft *transform, const phasor *spectra, int64_t 
   block b;
   DT_TRY(block_create(transform, &b));
   for (int64_t first = 0; first < frames; first += BLOCK_FRAMES) {
-    int64_t count = min64(BLOCK_FRAMES, frames - first);
-    double *at = b.cells;
-    for (int64_t t = 0; t < count; t++)
+    int64_t count = min64(BLOCK_FRAMES, frames - first), cells = count * transform->bins;
+    for (int64_t at = 0; at < cells; at += transform->bins)
       for (int k = 0; k < transform->bins; k++, spectra++) {
         double weight =
             k == 0 || k == transform->hop ? 1 : 2; /* the others stand for their mirror images too */
-        *at++ = weight * spectra->real;
-        *at++ = weight * spectra->imaginary;
+        b.in[0][at + k] = weight * spectra->real;
+        b.in[1][at + k] = weight * spectra->imaginary;
       }
-    block_multiply(&b, transform->basis, count, true);
-    for (int64_t t = 0; t < count; t++, samples += transform->hop)
-      overlap_add(transform, b.times + t * b.length, samples);
+    block_multiply(&b, transform, count);
+    for (int64_t at = 0; at < cells; at += transform->bins, samples += transform->hop)
+      overlap_add(transform, b.out[0] + at, b.out[1] + at, samples);
   }
-  free(b.times);
+  free(b.in[0]);
   return DT_OK;
 }

@@ -45,6 +45,7 @@ dt_status enhancer_open(const model *m, backend_device *device, precision arithm
   *self = (enhancer){0};
   size_t bins = (size_t)m->frame.width, frames = (size_t)m->rule.context + BLOCK_FRAMES + OVERHANG;
   DT_TRY(stft_create(m->audio.rate, &self->transform));
+  self->transform.threads = device->threads;
   DT_TRY(DT_NEW(self->spectra, frames * bins));
   DT_TRY(DT_NEW(self->features, (NOISE_ESTIMATE_FRAMES + frames) * bins));
   DT_TRY(DT_NEW(self->outputs, BLOCK_FRAMES * bins));
