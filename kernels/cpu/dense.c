@@ -84,24 +84,13 @@ static void update_by_tiles(const pass *p, const node *n, const product *gradien
   }
 }
 
-/* Where the forward pass gives each task whole rows of the weights, a fused update gives it the same rows. A
- * matrix that fits the cores' own caches then never moves between them. */
-static tile gradient_share(const gradient_job *job, task self) {
-  size_t rows = job->pass->rows;
-  tile forward = tile_share((tile){{0, rows}, job->units}, (task){0, self.count});
-  tile whole = {job->units, {0, job->node->inputs}};
-  if (job->pass->plan->spec.update != UPDATE_FUSED || forward.rows.count < rows)
-    return tile_share(whole, self);
-  return (tile){span_share(whole.rows, self.index, self.count, TILE_COLUMN_GRAIN), whole.columns};
-}
-
 static void gradient_task(const void *context, task self) {
   const gradient_job *job = context;
   const pass *p = job->pass;
   const node *n = job->node;
   if (span_end(job->units) == n->units) bias_gradient(p, n, self);
   product gradient = {{n->error, n->units, true}, {n->input, n->inputs, false}, p->rows};
-  tile t = gradient_share(job, self);
+  tile t = tile_share((tile){job->units, {0, n->inputs}}, self);
   if (p->plan->spec.update == UPDATE_FUSED) {
     update_by_tiles(p, n, &gradient, t, self);
   } else {

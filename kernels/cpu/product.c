@@ -3,6 +3,8 @@
 #include <cblas.h>
 #include <string.h>
 
+enum { ROW_GRAIN = 2, COLUMN_GRAIN = 16 };
+
 static size_t largest_share(size_t count, int shares, size_t grain) {
   size_t round = (size_t)shares * grain;
   return (count + round - 1) / round * grain;
@@ -13,8 +15,8 @@ tile tile_share(tile whole, task self) {
   int best = 1;
   size_t least = SIZE_MAX;
   for (int down = 1; down <= self.count; down++) {
-    size_t rows = largest_share(whole.rows.count, down, TILE_ROW_GRAIN);
-    size_t columns = largest_share(whole.columns.count, self.count / down, TILE_COLUMN_GRAIN);
+    size_t rows = largest_share(whole.rows.count, down, ROW_GRAIN);
+    size_t columns = largest_share(whole.columns.count, self.count / down, COLUMN_GRAIN);
     size_t cost = rows * columns + PACKING_COST * (rows + columns);
     if (cost < least) {
       least = cost;
@@ -23,8 +25,8 @@ tile tile_share(tile whole, task self) {
   }
   int across = self.count / best;
   if (self.index >= best * across) return (tile){{0, 0}, {0, 0}};
-  return (tile){span_share(whole.rows, self.index / across, best, TILE_ROW_GRAIN),
-                span_share(whole.columns, self.index % across, across, TILE_COLUMN_GRAIN)};
+  return (tile){span_share(whole.rows, self.index / across, best, ROW_GRAIN),
+                span_share(whole.columns, self.index % across, across, COLUMN_GRAIN)};
 }
 
 void product_tile(const product *p, tile t, float *corner, size_t pitch, bool add) {

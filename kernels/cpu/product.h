@@ -21,11 +21,8 @@ typedef struct {
   span rows, columns;
 } tile;
 
-/* Shares are cut at multiples of these, which suits vectors and the groups of random draws. */
-enum { TILE_ROW_GRAIN = 2, TILE_COLUMN_GRAIN = 16 };
-
 /* A task's share of `whole`, as near to square as the task count allows, since BLAS repacks a tile's rows of
- * a and columns of b. A share may be empty. */
+ * a and columns of b. Columns are cut at multiples of 16. A share may be empty. */
 tile tile_share(tile whole, task self);
 
 /* Stores one tile of the product, or with `add` adds it, at `corner`: the address of the tile's first value.
