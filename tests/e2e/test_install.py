@@ -54,6 +54,7 @@ def test_quick_start_source_and_packages(shell, fashion):
     for block in blocks("docs/install.md"):
         if block.language == "sh" and not block.needs:
             shell.run(block.text)
+    assert "openmpi-bin" in shell.run("dpkg --field packages/dtrain_*.deb Depends").stdout
     shell.run("dpkg -x packages/dtrain_*.deb ~/deb && tar -C ~ -xf packages/dtrain-*.tar.gz && mv ~/dtrain-* ~/tarball")
     for prefix in (".local", "deb/usr", "tarball"):
         check_installed(shell, shell.home / prefix, fashion)
