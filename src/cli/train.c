@@ -70,6 +70,7 @@ static dt_status revisit_finished(run *r, const config *settings) {
   DT_TRY(folder_restore_models(&r->folder));
   DT_TRY(comm_broadcast(r->hardware.ranks, &has_report, sizeof has_report));
   if (!has_report) DT_TRY(write_report(r));
+  resume_warn_of_idle_changes(&r->folder);
   log_end(r, settings, "the run has already finished,");
   return DT_OK;
 }

@@ -75,6 +75,9 @@ static bool means_unset(command_id command, const config_key *key, const char *v
 
 static dt_status apply_entry(config *settings, const config_key *key, const entry *typed,
                              const char *folder) {
+  /* The default folder must not stand in for an unset shell variable: overwrite=true would clear it. */
+  if (key->offset == offsetof(config, out) && typed->value[0] == '\0')
+    return DT_FAIL(DT_BAD_INPUT, "out= is empty. Name a folder, or leave the key out.");
   if (means_unset(settings->command, key, typed->value)) return DT_OK;
   dt_status status = value_parse(settings, key, typed->value, folder);
   if (status == DT_BAD_INPUT)

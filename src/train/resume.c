@@ -88,6 +88,16 @@ dt_status resume_check_inputs(run_folder *folder, const source *rows, const feed
   return DT_OK;
 }
 
+void resume_warn_of_idle_changes(const run_folder *folder) {
+  const char *key = config_key_differs(&folder->earlier, folder->settings, "lr")     ? "lr"
+                    : config_key_differs(&folder->earlier, folder->settings, "clip") ? "clip"
+                                                                                     : NULL;
+  if (key)
+    log_warning("the run in %s was trained with another %s, and has no steps left for this one. To use "
+                "it, " WAYS_OUT,
+                folder->settings->out, key);
+}
+
 void resume_log(const run_folder *folder, const run_position *at, int64_t epoch_steps) {
   const config *settings = folder->settings, *earlier = &folder->earlier;
   if (!folder->has_earlier) return;

@@ -13,3 +13,6 @@ dt_status resume_check_inputs(run_folder *folder, const source *rows, const feed
 
 /* Says where the run goes on, which keys have changed, and what that does to the rate. */
 void resume_log(const run_folder *folder, const run_position *at, int64_t epoch_steps);
+
+/* For a finished run, whose result could pass for that of a new `lr` or `clip`. */
+void resume_warn_of_idle_changes(const run_folder *folder);

@@ -39,6 +39,13 @@ def dtrain(tmp_path):
     runner.close()
 
 
+@pytest.fixture
+def brisk_mpirun(monkeypatch):
+    """Spares each job a search for network cards, and the seconds that mpirun waits after a rank has failed."""
+    monkeypatch.setenv("OMPI_MCA_pml", "ob1")
+    monkeypatch.setenv("OMPI_MCA_odls_base_sigkill_timeout", "0")
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param

@@ -28,11 +28,7 @@ from workload import (
 
 CPU = {"device": "cpu", "threads": 1}
 
-
-@pytest.fixture(autouse=True)
-def brisk_mpirun(monkeypatch):
-    """Spares the seconds that mpirun waits after a rank has exited with anything but 0."""
-    monkeypatch.setenv("OMPI_MCA_odls_base_sigkill_timeout", "0")
+pytestmark = pytest.mark.usefixtures("brisk_mpirun")
 
 
 def stateful_problem(folder, **keys):

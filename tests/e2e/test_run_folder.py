@@ -26,7 +26,10 @@ def test_a_finished_run_says_so_and_is_left_alone(dtrain, tmp_path, keys):
     models = {f"{name}.safetensors" for name in ("model", "best", "checkpoint")}
     assert set(before) == models | {"recipe.ini", "metrics.jsonl", "report.html", "run.json", ".lock"}
     for epochs in 4, 2:
-        assert "already finished" in dtrain(**keys | {"epochs": epochs}).stderr
+        log = dtrain(**keys | {"epochs": epochs}).stderr
+        assert "already finished" in log and "warning" not in log
+    for key in "lr", "clip":
+        assert f"was trained with another {key}," in dtrain(**keys | {key: 0.5}).stderr
     assert folder_content(tmp_path / "run") == before
 
 

@@ -12,6 +12,8 @@ from files import distance, read_metadata, read_metrics, read_safetensors, write
 from launcher import ROOT, command_line
 from workload import BUNCH, ROWS, small_problem
 
+pytestmark = pytest.mark.usefixtures("brisk_mpirun")
+
 
 @pytest.fixture
 def keys(tmp_path):
@@ -208,20 +210,21 @@ def bad_inputs(folder, keys):
         ({"train_y": labels, "normalize": "both"}, r"normalize=both"),
         ({"train_y": labels, "net": "dense:5 sigmoid", "loss": "xent"}, r"xent.*sigmoid"),
         ({"out": "x.npy"}, r"x\.npy"),
+        ({"out": "", "overwrite": True}, r"out=.*folder"),
     ]
 
 
 @pytest.mark.parametrize("ranks", [None, 3])
 def test_bad_input_gets_one_message_and_leaves_no_folder(dtrain, tmp_path, keys, ranks):
     cases = bad_inputs(tmp_path, keys)
-    if ranks:  # mpirun takes a second over each failure, so these run side by side
+    if ranks:
         cases = [*cases[:7], ({"exchange": "block", "bunch": 2}, r"exchange=block.*bunch")]
     jobs = [(dtrain.start(ranks=ranks, **keys | bad), pattern) for bad, pattern in cases]
     for job, pattern in jobs:
         result = job.finish()
         assert result.returncode == 2 and len(result.messages) == 1, result.stderr
         assert re.search(pattern, result.messages[0])
-    assert not (tmp_path / "run").exists()
+    assert not list(tmp_path.glob("run*"))
 
 
 # ---- What people see ----
@@ -235,11 +238,11 @@ def test_a_log_has_one_plain_line_an_epoch(dtrain, keys, ranks):
     assert re.search(r"^device cpu: .*precision fp32 .*bf16.*1 rank$", result.stderr, re.M)
 
 
-def watch_terminal(dtrain, keys, until, **launch):
+def watch_terminal(dtrain, keys, until, time_limit="100s", **launch):
     """What a run of long epochs has put on its terminal by the time that `until` matches."""
     keys |= {"net": "dense:1000 tanh dense:1000 tanh dense:5", "bunch": 1, "lr": 1e-4, "epochs": 10000}
     ours, theirs = pty.openpty()
-    job = dtrain.spawn(command_line(time_limit="100s", **launch, **keys), stdout=theirs, stderr=theirs)
+    job = dtrain.spawn(command_line(time_limit=time_limit, **launch, **keys), stdout=theirs, stderr=theirs)
     os.close(theirs)
     screen = b""
     with open(ours, "rb", buffering=0) as terminal:
@@ -258,7 +261,7 @@ def test_a_terminal_gets_a_bar(dtrain, keys, launch):
 @pytest.mark.parametrize("ranks", [None, 1])
 def test_a_log_that_is_shown_on_a_terminal_gets_no_bar(dtrain, keys, ranks):
     tee = ["sh", "-c", '"$@" 2>&1 | tee log', "sh"]
-    assert b"\033" not in watch_terminal(dtrain, keys, rb"epoch 5/10000  lr", ranks=ranks, wrapper=tee)
+    assert b"\033" not in watch_terminal(dtrain, keys, b"stopped by time_limit", "0.5s", ranks=ranks, wrapper=tee)
 
 
 def test_bench_times_a_recipes_data_and_writes_nothing(dtrain, tmp_path, keys, device):
