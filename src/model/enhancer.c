@@ -79,12 +79,32 @@ static int32_t feature_row(const block *b, int64_t frame) {
   return (int32_t)(NOISE_ESTIMATE_FRAMES + frame - b->first);
 }
 
+static bool is_silent(const float *features, int64_t bins) {
+  for (int64_t k = 0; k < bins; k++)
+    if (features[k] > MIX_LOG_FLOOR) return false;
+  return true;
+}
+
+/* Digital silence has features far below any that a net has met, and would mute the speech beside it. So a
+ * silent frame shows the features of the nearest one that is not. Any gain leaves it silent. */
+static void cover_silence(float *features, int64_t frames, int64_t bins) {
+  for (int64_t start = 0, end = 0; start < frames; start = ++end) {
+    while (end < frames && is_silent(features + end * bins, bins)) end++;
+    if (end - start == frames) return;
+    for (int64_t t = start; t < end; t++) {
+      int64_t nearest = start > 0 && (end == frames || t - start < end - t) ? start - 1 : end;
+      memcpy(features + t * bins, features + nearest * bins, (size_t)bins * sizeof *features);
+    }
+  }
+}
+
 static dt_status make_features(enhancer *self, enhancer_channel *channel, const block *b) {
   int64_t bins = self->transform.bins;
   size_t head_bytes = NOISE_ESTIMATE_FRAMES * (size_t)bins * sizeof(float);
   DT_TRY(stft_analyse(&self->transform, channel->input.samples, b->end - b->first, self->spectra));
   float *features = self->features + NOISE_ESTIMATE_FRAMES * bins;
   for (int64_t i = 0; i < (b->end - b->first) * bins; i++) features[i] = phasor_log_power(self->spectra[i]);
+  cover_silence(features, b->end - b->first, bins);
   if (b->from < 0) memcpy(channel->head, self->features + feature_row(b, 0) * bins, head_bytes);
   memcpy(self->features, channel->head, head_bytes);
   return DT_OK;

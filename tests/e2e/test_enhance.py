@@ -120,6 +120,18 @@ def test_clipping_never_wraps_around(dtrain, tmp_path, name, subtype):
     assert np.abs(soundfile.read(tmp_path / f"out-{name}")[0] - want)[512:-512].max() < 0.04
 
 
+def test_digital_silence_stays_silent_and_spares_its_neighbours(dtrain, tmp_path):
+    # The mask is 1 where every frame in the window and the noise estimate have sound, and else 0.
+    keys = {"context": 5, "target_offset": 2, "noise_estimate": True}
+    model = write_model(tmp_path / "m.safetensors", np.full((257, 6 * 257), 1e-3), np.full(257, -4), **keys)
+    gated = np.concatenate([np.zeros(4096), hiss(1, 0.512), np.zeros(8192), hiss(2, 0.512), np.zeros(4096)])
+    write_wav(tmp_path / "in" / "gated.wav", gated)
+    write_wav(tmp_path / "in" / "silent.wav", np.zeros(5000))
+    dtrain("enhance", model, "in", "out")
+    for name in "gated.wav", "silent.wav":
+        assert np.array_equal(read_wav(tmp_path / "out" / name), read_wav(tmp_path / "in" / name))
+
+
 def test_the_name_chooses_the_format(dtrain, tmp_path, clear):
     write_wav(tmp_path / "in.wav", talk(1))
     for name, magic in ("out.FLAC", b"fLaC"), ("out.ogg", b"OggS"), ("out.sph", b"NIST"), ("out.mp3", b"\xff"):
