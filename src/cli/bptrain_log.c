@@ -1,7 +1,5 @@
 #include "src/cli/bptrain_log.h"
 
-#include "base/integer.h"
-
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
@@ -96,7 +94,7 @@ void bptrain_log_result(bptrain_log *log, bptrain_result result) {
     fprintf(to,
             "Starting CV.\nGet cv chunk info over: CV sentences have %" PRId64 " chunks, %" PRId64
             " samples.\n",
-            divide_up(valid->rows, keys->traincache), valid->rows);
+            chunks_count(valid, keys->traincache), valid->rows);
     fprintf(to, "CV over. squared error: %f\n", result.squared_error);
     if (is_2019) fprintf(to, "CV over. square root squared error: %f\n", result.absolute_error);
   }

@@ -25,6 +25,8 @@ static void explain_unknown(command_id command, const char *name) {
 
 dt_status entries_add(entries *all, command_id command, entry typed) {
   const config_key *key = key_find(command, typed.name);
+  /* A .wts file converts with the whole line that trained it, most of which says nothing about the net. */
+  if (!key && command == COMMAND_CONVERT && key_find(COMMAND_BPTRAIN, typed.name)) return DT_OK;
   if (!key) {
     explain_unknown(command, typed.name);
     if (command != COMMAND_BPTRAIN) return entries_refuse(all, typed.line);

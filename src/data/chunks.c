@@ -22,6 +22,11 @@ dt_status chunks_select(dataset *data, row_rule rule, data_range sentences, int6
   return DT_OK;
 }
 
+int64_t chunks_count(const rowset *set, int64_t chunk_rows) {
+  int64_t end = rowset_anchor(set, set->rows - 1) - set->rule.offset + set->rule.context;
+  return end == set->data->inputs->rows ? divide_up(set->rows, chunk_rows) : set->rows / chunk_rows + 1;
+}
+
 /* Takes count - 1 draws. */
 static void shuffle(int32_t *order, int64_t count, rand48 *random) {
   for (int64_t i = 0; i < count; i++) order[i] = (int32_t)i;
@@ -34,7 +39,7 @@ static void shuffle(int32_t *order, int64_t count, rand48 *random) {
 }
 
 dt_status chunks_plan(rowset *set, int64_t chunk_rows, int bunch, rand48 random, chunk_tour *tour) {
-  *tour = (chunk_tour){.set = set, .count = divide_up(set->rows, chunk_rows)};
+  *tour = (chunk_tour){.set = set, .count = chunks_count(set, chunk_rows)};
   DT_TRY(DT_NEW(tour->chunks, (size_t)tour->count));
   DT_TRY(DT_NEW(tour->first_steps, (size_t)tour->count + 1));
   int32_t *order = NULL;

@@ -18,6 +18,10 @@ static inline rand48 rand48_seeded(int64_t seed) {
  * frames after its last window count as a new sentence. */
 dt_status chunks_select(dataset *data, row_rule rule, data_range sentences, int64_t chunk_rows, rowset **out);
 
+/* A full chunk is always followed by another, even if that has no rows, unless it ends with the file. The
+ * empty one takes part in the chunks' shuffle, and so changes the order of every row. */
+int64_t chunks_count(const rowset *set, int64_t chunk_rows);
+
 typedef struct {
   int64_t row, rows;
   rand48 random; /* as it stands when the chunk is shuffled */

@@ -44,8 +44,8 @@ def largest_difference(a, b):
     return max(np.abs(x - y).max() for x, y in zip(a, b, strict=True))
 
 
-def cut_chunks(pairs, context, offset, size, noise_estimate):
-    """Lists of (input, target) rows from (frames, targets) sentences."""
+def cut_chunks(pairs, context, offset, size, noise_estimate, ends_file):
+    """Lists of (input, target) rows from (frames, targets) sentences. The last may be empty."""
     chunks, pairs = [[]], list(pairs)
     while pairs:
         frames, targets = pairs.pop(0)
@@ -56,9 +56,9 @@ def cut_chunks(pairs, context, offset, size, noise_estimate):
         extra = [frames[:6].mean(axis=0)] if noise_estimate else []
         for j in range(len(frames) - context + 1):
             chunks[-1].append((np.concatenate([*frames[j : j + context], *extra]), targets[j + offset]))
-        if len(chunks[-1]) == size:
+        if len(chunks[-1]) == size and (pairs or not ends_file):
             chunks.append([])
-    return [chunk for chunk in chunks if chunk]
+    return chunks
 
 
 @dataclass
@@ -91,14 +91,14 @@ class Trainer:
         lines = (self.folder / self.keys["norm_file"]).read_text().splitlines()
         mean, scale = np.array([float(line) for line in lines if not line.startswith("vec")]).reshape(2, -1)
         first, last = map(int, self.keys[range_key].split("-"))
-        frames, targets = (
-            read_pfile(self.folder / self.keys[key])[first : last + 1] for key in ("fea_file", "targ_file")
-        )
+        files = [read_pfile(self.folder / self.keys[key]) for key in ("fea_file", "targ_file")]
+        frames, targets = (sentences[first : last + 1] for sentences in files)
         frames = [(sentence - mean) * scale for sentence in frames]
         if self.variant == "2019":
             targets = [(t - np.resize(mean, t.shape[1])) * np.resize(scale, t.shape[1]) for t in targets]
         context, offset, size = (int(self.keys[key]) for key in ("fea_context", "targ_offset", "traincache"))
-        return cut_chunks(zip(frames, targets, strict=True), context, offset, size, self.variant != "2019")
+        pairs, ends_file = zip(frames, targets, strict=True), last + 1 == len(files[0])
+        return cut_chunks(pairs, context, offset, size, self.variant != "2019", ends_file)
 
     def forward(self, x, keep_input=1.0, keep_hidden=1.0):
         layers = [x]

@@ -145,8 +145,26 @@ def test_the_rules_hold(dtrain, tmp_path, device, case):
     check_against_rules(dtrain, job(tmp_path, **CASES[case], device=device))
 
 
+@pytest.mark.parametrize(("lengths", "seed"), [((52, 52, 52, 9), 1), ((52, 52, 54, 9), 2), ((52, 52, 52, 2, 9), 5)])
+def test_rows_that_fill_their_chunks_exactly_leave_an_empty_one_to_shuffle(dtrain, tmp_path, device, lengths, seed):
+    check_against_rules(dtrain, job(tmp_path, lengths, cv_sent_range="0-0", init_randem_seed=seed, device=device))
+    log = (tmp_path / "out.log").read_text()
+    assert "Training sentences have 4 chunks, 150 samples." in log
+    assert "of 4 containing 0 samples." in log
+    assert "CV sentences have 2 chunks, 50 samples." in log
+
+
 def test_ranks_share_a_bunch_smaller_than_their_count_and_validation(dtrain, tmp_path, flavour):
     check_against_rules(dtrain, job(tmp_path, bunchsize=2, lrate=0.1), ranks=3, validate="all", **flavour)
+
+
+def test_weights_convert_with_the_whole_line_that_trained_them(dtrain, tmp_path):
+    keys = job(tmp_path, variant="2019", lrate=0.1, traincache=999, numlayers=4, gpu_used=0, MLflag=0, shapefactor=2)
+    dtrain("bptrain", **keys)
+    dtrain("convert", "out.wts", "net.safetensors", **keys)
+    score = dtrain("eval", "net.safetensors", x="x.pfile", y="y.pfile", range="3-4", device="cpu").json()
+    assert score["loss"] == pytest.approx(squared_error(tmp_path / "out.log"), rel=1e-5)
+    assert "hid_omit" in dtrain.refuses("convert", "out.wts", "other.safetensors", **keys, hid_omitt=0.2)
 
 
 def test_a_link_named_bptrain_takes_spare_repeated_and_empty_keys(dtrain, tmp_path):
