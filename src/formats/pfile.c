@@ -1,6 +1,5 @@
 /* ICSI QuickNet's pfile. A text header; rows of big-endian words (sentence, frame, features, labels); and
  * usually an index of the row at which each sentence starts. The header counts in words. */
-#include "base/integer.h"
 #include "base/memory.h"
 #include "src/formats/table_storage.h"
 
@@ -8,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { WORD = 4, ID_COLUMNS = 2, SCAN_BYTES = 256 << 10, ABSENT = -1 };
+enum { WORD = 4, ID_COLUMNS = 2, ABSENT = -1 };
 
 typedef struct {
   int64_t sentences, frames, columns;
@@ -125,31 +124,49 @@ static dt_status read_index(table *t, const pfile_fields *f) {
   return ordered ? DT_OK : refuse(t, "its sentence index does not run in order from 0 to -num_frames");
 }
 
-/* Without an index, a sentence starts wherever the first column changes. */
-static dt_status scan_sentences(table *t) {
+/* A row's first two columns. */
+typedef struct {
+  int64_t sentence, frame;
+} row_ids;
+
+static dt_status read_ids(const table_storage *s, int64_t row, row_ids *ids) {
+  uint8_t words[ID_COLUMNS * WORD];
+  DT_TRY(file_read_at(&s->file, s->offset + row * s->row_bytes, words, sizeof words));
+  *ids = (row_ids){(int64_t)field_load(words, WORD, true), (int64_t)field_load(words + WORD, WORD, true)};
+  return DT_OK;
+}
+
+/* Moves `*row` back to the first row of its sentence. The frame number says how far that is, and where it is
+ * wrong the way goes row by row. */
+static dt_status find_sentence_start(const table_storage *s, int64_t *row) {
+  row_ids own, other;
+  DT_TRY(read_ids(s, *row, &own));
+  if (own.frame <= *row) {
+    DT_TRY(read_ids(s, *row - own.frame, &other));
+    if (other.sentence == own.sentence) *row -= own.frame;
+  }
+  for (; *row > 0; --*row) {
+    DT_TRY(read_ids(s, *row - 1, &other));
+    if (other.sentence != own.sentence) break;
+  }
+  return DT_OK;
+}
+
+/* Without an index, a sentence starts wherever the first column changes. Hopping back from sentence to
+ * sentence spares every rank from reading the whole file. */
+static dt_status find_sentences(table *t) {
   table_storage *s = t->storage;
   if (t->sentences > t->rows) return refuse(t, "it has more sentences than frames");
   DT_TRY(DT_NEW(s->starts, (size_t)t->sentences + 1));
-  int64_t piece_rows = SCAN_BYTES / s->row_bytes + 1, found = 0;
-  uint8_t *piece;
-  DT_TRY(DT_NEW(piece, SCAN_BYTES + WORD));
-  dt_status status = DT_OK;
-  uint64_t current = UINT64_MAX;
-  for (int64_t first = 0; first < t->rows; first += piece_rows) {
-    int64_t rows = min64(t->rows - first, piece_rows);
-    DT_TRY_GOTO(file_read_at(&s->file, s->offset + first * s->row_bytes, piece,
-                             (size_t)((rows - 1) * s->row_bytes + WORD)));
-    for (int64_t row = 0; row < rows; row++) {
-      uint64_t sentence = field_load(piece + row * s->row_bytes, WORD, true);
-      if (sentence != current && found++ < t->sentences) s->starts[found - 1] = first + row;
-      current = sentence;
-    }
+  int64_t sentence = t->sentences, row = t->rows;
+  s->starts[sentence] = row;
+  while (sentence > 0 && row > 0) {
+    row--;
+    DT_TRY(find_sentence_start(s, &row));
+    s->starts[--sentence] = row;
   }
-  s->starts[t->sentences] = t->rows;
-  if (found != t->sentences) status = refuse(t, "its rows do not make the sentences that its header counts");
-done:
-  free(piece);
-  return status;
+  if (sentence == 0 && row == 0) return DT_OK;
+  return refuse(t, "its rows do not make the sentences that its header counts");
 }
 
 dt_status pfile_open(table *t) {
@@ -170,7 +187,7 @@ dt_status pfile_open(table *t) {
   t->label_columns = (int)f.labels;
   if (f.features == 0) table_use_labels(t);
   t->sentences = f.sentences;
-  return f.index_size ? read_index(t, &f) : scan_sentences(t);
+  return f.index_size ? read_index(t, &f) : find_sentences(t);
 }
 
 size_t pfile_header(const table_layout *layout, int64_t sentences, char *header) {

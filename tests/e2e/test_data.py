@@ -230,3 +230,11 @@ def test_each_of_four_ranks_reads_about_a_quarter(dtrain, tmp_path, shuffle):
     ranks = measure(dtrain, "train", **zeros(tmp_path, 160), cache="8M", shuffle=shuffle, ranks=4)
     data_bytes = 2 * (tmp_path / "x.pfile").stat().st_size
     assert all(0.24 < rank["read"] / data_bytes < 0.35 for rank in ranks), ranks
+
+
+@pytest.mark.footprint
+def test_a_pfile_without_an_index_is_not_read_through_by_every_rank(dtrain, tmp_path):
+    keys = zeros(tmp_path, 160)
+    data_bytes = 2 * write_pfile(tmp_path / "x.pfile", sentences(257, [250] * 160), index=False).stat().st_size
+    ranks = measure(dtrain, "train", **keys, cache="8M", ranks=4)
+    assert all(0.24 < rank["read"] / data_bytes < 0.35 for rank in ranks), ranks

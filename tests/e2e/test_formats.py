@@ -100,6 +100,14 @@ def test_pfiles_as_quicknet_writes_them(dtrain, as_array, tmp_path, index, lette
     assert_array_equal(as_array("in", columns="labels", range="1-2"), np.concatenate(LABELS[1:3]))
 
 
+@pytest.mark.parametrize("frame_numbers", [np.zeros(20), np.arange(20), np.full(20, 2), np.full(20, -1)])
+def test_sentences_are_found_without_an_index_whatever_the_frame_numbers(dtrain, tmp_path, frame_numbers):
+    path = write_pfile(tmp_path / "in", SENTENCES, index=False)
+    np.memmap(path, ">i4", offset=PFILE_HEADER_BYTES, shape=(20, 5))[:, 1] = frame_numbers
+    dtrain("convert", "in", "out.pfile")
+    assert (tmp_path / "out.pfile").read_bytes() == write_pfile(tmp_path / "plain", SENTENCES).read_bytes()
+
+
 def test_a_pfile_beyond_4_gib(as_array, tmp_path):
     frames, last = 300_000_000, normal(2, 3)
     path = write_pfile(tmp_path / "sparse.pfile", [normal(997, 3), last])
