@@ -2,7 +2,6 @@
 #include "kernels/cuda/blas.cuh"
 #include "kernels/cuda/image/columns.cuh"
 #include "kernels/cuda/image/implicit.cuh"
-#include "kernels/cuda/knob.cuh"
 #include "kernels/cuda/plan.cuh"
 
 #include <algorithm>
@@ -161,7 +160,7 @@ private:
 
 std::unique_ptr<Layer> make_conv(Plan &plan, int stage) {
   const placement &place = plan.places[stage];
-  if (plan.type == DT_BF16 && knob("DT_IMPLICIT", 1) &&
+  if (plan.type == DT_BF16 &&
       implicit_fits(*plan.device, ImplicitConv::product_sweep(plan.stages[stage], place), most_rows(plan))) {
     plan.note(ImplicitConv::is_thin(place) ? "conv-thin" : "conv-implicit");
     return std::make_unique<ImplicitConv>(plan, stage);

@@ -6,7 +6,6 @@
 #include "kernels/cuda/image/implicit.cuh"
 
 #include "kernels/cuda/image/patch.cuh"
-#include "kernels/cuda/knob.cuh"
 
 #include <algorithm>
 
@@ -198,7 +197,7 @@ int implicit_gradient_parts(const Device &device, const Sweep &sweep, const Tens
   const Job job = job_for(device, sweep, images, errors);
   const size_t blocks = size_t(job.blocks(1).x) * job.blocks(1).y;
   const size_t per_run = 512 * std::max(job.warpgroups, 2), per_block = 4000;
-  const size_t per_part = size_t(sweep.taps()) * job.in_channels * job.out_channels / knob("DT_CPART", 400);
+  const size_t per_part = size_t(sweep.taps()) * job.in_channels * job.out_channels / 400;
   const int places = device.multiprocessors * job.neighbours;
   auto cost = [&](int parts) {
     const size_t waves = divide_up<size_t>(blocks * parts, places);

@@ -1,9 +1,7 @@
 /* The host's side of small_net.cuh: whether a net is small, and the sum of its gradients. */
 #include "kernels/cuda/image/small_net_layout.cuh"
-#include "kernels/cuda/knob.cuh"
 
 #include <algorithm>
-#include <cstdio>
 
 namespace {
 
@@ -33,13 +31,7 @@ public:
       biases.of_stage[i] = {int(plan.places[i].biases), int(plan.end_of(i))};
   }
 
-  ~SmallNetStep() {
-    for (int i = 1; net.stamps && i < 64 && net.stamps[i]; i++)
-      fprintf(stderr, "%d ", net.stamps[i] - net.stamps[i - 1]);
-  }
-
   dt_status prepare(Device &device) override {
-    if (knob("DT_STAMPS", 0)) cudaMallocManaged(&net.stamps, 256 * 256);
     return device_copy(&device, const_cast<uint4 *>(net.constants), constants.data(),
                        constants.size() * sizeof(int), nullptr);
   }
@@ -71,27 +63,29 @@ bool might_fit(const Plan &plan, size_t room_words) {
   return least_words <= room_words;
 }
 
-/* A block's time goes by its products, and by a stage's barriers, which cost as much as some. The layers'
- * time goes by their launches, of which convolutions have most. */
-bool wins(const Plan &plan, const SmallLayout &layout, int rows_per_block) {
-  const size_t PER_STAGE = 150, PER_CONV = knob("DT_SMALL", 6000);
+/* Times count steps of a product's tile, and were fitted on an H100. The layers pay for their launches, of
+ * which convolutions have most, and then for each round of rows, in tiles that so few channels hardly fill.
+ */
+bool wins(const Plan &plan, const SmallLayout &layout, int rounds) {
+  const size_t PER_STAGE = 150, LAYERS_PER_CONV = 1600, LAYERS_PER_ROUND = 2000;
   const size_t convs = std::count_if(plan.stages.begin(), plan.stages.end(),
                                      [](const stage &s) { return s.kind == STAGE_CONV; });
-  return rows_per_block * (layout.tile_steps + PER_STAGE * plan.stages.size()) <= PER_CONV * convs;
+  return rounds * (layout.tile_steps + PER_STAGE * plan.stages.size()) <=
+         LAYERS_PER_CONV * convs + LAYERS_PER_ROUND * rounds;
 }
 
 } // namespace
 
 std::unique_ptr<WholeStep> make_small_net(Plan &plan) {
-  const size_t room_words = (plan.device->shared_bytes - 512) / sizeof(float);
+  const size_t room_words = plan.device->shared_bytes / sizeof(float);
   if (plan.spec.update == UPDATE_NONE || !plan.device->has_tensor_formats ||
       plan.stages[0].kind != STAGE_CONV || plan.spec.stage_count > SMALL_NET_STAGES ||
       !might_fit(plan, room_words))
     return nullptr;
 
   const SmallLayout layout = small_net_lay_out(plan);
-  const int rows_per_block = divide_up(plan.spec.rows, plan.device->multiprocessors);
-  if (size_t(layout.net.words) > room_words || !wins(plan, layout, rows_per_block)) return nullptr;
+  const int rounds = divide_up(plan.spec.rows, plan.device->multiprocessors);
+  if (size_t(layout.net.words) > room_words || !wins(plan, layout, rounds)) return nullptr;
   plan.note("small-net");
-  return std::make_unique<SmallNetStep>(plan, layout, divide_up(plan.spec.rows, rows_per_block));
+  return std::make_unique<SmallNetStep>(plan, layout, divide_up(plan.spec.rows, rounds));
 }

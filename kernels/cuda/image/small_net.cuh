@@ -10,10 +10,7 @@
 #include "kernels/cuda/image/window.cuh"
 #include "kernels/cuda/loss.cuh"
 
-#include "kernels/cuda/knob.cuh"
-#define SMALL_NET_THREADS int(blockDim.x)
-#define SMALL_NET_WARPS int(blockDim.x / 32)
-enum { SMALL_NET_STAGES = 16 };
+enum { SMALL_NET_WARPS = 20, SMALL_NET_THREADS = 32 * SMALL_NET_WARPS, SMALL_NET_STAGES = 16 };
 
 /* sums[m][n] = the sum over k of the floats at rows[m] + terms[k].x and at terms[k].y + n * n_step. These
  * four count bytes. With the right tables this is any weighted stage's forward, backward or gradient.
@@ -80,7 +77,6 @@ struct SmallNet {
   Loss loss;
   bool precise; /* else products are tf32 */
   Parts parts;  /* one for each block */
-  int *stamps;
 };
 
 /* What a step reads and writes in global memory, beside the parts. */

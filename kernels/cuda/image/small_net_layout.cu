@@ -169,7 +169,7 @@ private:
       const int2 term = at < k ? int2{a.inner(at), b(at)} : nothing;
       return int2{BYTES * term.x, BYTES * term.y};
     });
-    const int splits = std::max(std::min(knob("DT_WARPS", 12) / tiles, steps / 4), 1);
+    const int splits = std::max(std::min(SMALL_NET_WARPS / tiles, steps / 4), 1);
     return {rows, terms, BYTES * n_step, m, n, steps, 0, splits, tiles, n / OCTET};
   }
 

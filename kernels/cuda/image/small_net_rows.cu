@@ -1,10 +1,6 @@
 /* The kernel of small_net.cuh. */
 #include "kernels/cuda/image/small_net.cuh"
 
-#define STAMP()                                                                                              \
-  if (net.stamps && threadIdx.x == 0) stamps[stamp_count++ & 63] = int(clock())
-__shared__ int stamp_count, stamps[64];
-
 namespace {
 
 extern __shared__ uint4 memory[];
@@ -184,11 +180,10 @@ __device__ Dropout dropout_in(const SmallStage &s, const step_args &step) {
 
 /* The first stage has weights, so only others look below themselves. */
 template <bool PRECISE>
-__device__ void forward(const SmallNet &net, const SmallStage *s, const step_args &step) {
+__device__ void forward(const SmallStage *s, const step_args &step) {
   if (has_weights(*s)) {
     multiply<PRECISE>(s->forward, threadIdx.x / 32);
     __syncthreads();
-    STAMP();
   }
   const SmallTensor out = s->out;
   const Activate sink = {as_tensor(out), {}, 0, s->function, dropout_in(*s, step)};
@@ -241,13 +236,12 @@ __device__ void pass_errors(const SmallStage &s, const SmallStage &below, const 
 }
 
 template <bool PRECISE>
-__device__ void backward(const SmallNet &net, const SmallStage *s, bool lowest, const step_args &step) {
+__device__ void backward(const SmallStage *s, bool lowest, const step_args &step) {
   if (has_weights(*s)) {
     const int warp = threadIdx.x / 32;
     if (!lowest) multiply<PRECISE>(s->backward, warp);
     multiply<PRECISE>(s->gradient, SMALL_NET_WARPS - 1 - warp);
     __syncthreads();
-    STAMP();
     add_gradient(*s);
   }
   if (!lowest) pass_errors(*s, s[-1], step);
@@ -257,15 +251,13 @@ template <bool PRECISE>
 __device__ void carry(const SmallNet &net, const step_args &step, float *loss) {
   const SmallStage *stages = word<SmallStage>(0);
   for (int i = 0; i < net.stages; i++) {
-    forward<PRECISE>(net, stages + i, step);
+    forward<PRECISE>(stages + i, step);
     __syncthreads();
-    STAMP();
   }
   if (threadIdx.x < 32) *loss = turn(net, stages[net.stages - 1].out, step.row_weight);
   for (int i = net.stages - 1; i >= 0; i--) {
     __syncthreads();
-    STAMP();
-    backward<PRECISE>(net, stages + i, i == 0, step);
+    backward<PRECISE>(stages + i, i == 0, step);
   }
 }
 
@@ -310,9 +302,7 @@ __device__ void store_gradients(const SmallNet &net) {
 
 /* The kernel before this one usually updates the weights, and all else is loaded while it does. */
 template <bool PRECISE>
-__global__ void __launch_bounds__(640, 1) carry_rows(SmallNet net, SmallStep work) {
-  if (threadIdx.x == 0) stamp_count = 0;
-  STAMP();
+__global__ void __launch_bounds__(SMALL_NET_THREADS, 1) carry_rows(SmallNet net, SmallStep work) {
   for_fetched(
       net.constant_words / OCTET,
       [&](int octet) {
@@ -325,18 +315,14 @@ __global__ void __launch_bounds__(640, 1) carry_rows(SmallNet net, SmallStep wor
   if (work.just_gathered) await_previous_kernel();
   const step_args first = *work.step;
   __syncthreads();
-  STAMP();
 
   for (int row = blockIdx.x; row < work.input.rows; row += gridDim.x) {
     load_row(net, work, row);
     if (row == blockIdx.x) {
-      STAMP();
       await_previous_kernel();
-      STAMP();
       load_parameters(net, work.weights);
     }
     __syncthreads();
-    STAMP();
     step_args step = first;
     step.global_row += row;
     if (row < step.rows)
@@ -345,17 +331,12 @@ __global__ void __launch_bounds__(640, 1) carry_rows(SmallNet net, SmallStep wor
       work.row_losses[row] = 0.f;
   }
   __syncthreads();
-  STAMP();
   store_gradients(net);
-  STAMP();
-  if (net.stamps && blockIdx.x == 0 && threadIdx.x == 0)
-    for (int i = 0; i < stamp_count; i++) net.stamps[i] = stamps[i];
 }
 
 } // namespace
 
 dt_status small_net_rows(const Lane &lane, const SmallNet &net, const SmallStep &step) {
-  const Grid grid = {unsigned(net.parts.count), unsigned(32 * knob("DT_WARPS", 12)),
-                     net.words * sizeof(float)};
+  const Grid grid = {unsigned(net.parts.count), SMALL_NET_THREADS, net.words * sizeof(float)};
   return launch(lane, grid, net.precise ? carry_rows<true> : carry_rows<false>, net, step);
 }
