@@ -181,6 +181,8 @@ static dt_status lay_out(Plan &plan, const plan_spec &spec) {
   adopt_spec(plan, spec);
   const bool trains = spec.update != UPDATE_NONE;
 
+  for (const stage &s : plan.stages)
+    if (s.kind == STAGE_CONV) DT_TRY(conv_check_size(s));
   place_parameters(plan);
   allocate_state(plan);
   allocate_exchange(plan);

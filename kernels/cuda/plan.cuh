@@ -64,6 +64,9 @@ std::unique_ptr<Layer> make_copy(Plan &plan, int stage);
 std::unique_ptr<Layer> make_conv(Plan &plan, int stage);
 std::unique_ptr<Layer> make_pool(Plan &plan, int stage);
 
+/* Refuses a convolution that make_conv's kernels could not index. */
+dt_status conv_check_size(const stage &s);
+
 /* Kernels that take a training step from the input to every gradient's sink, in place of the layers. */
 struct WholeStep {
   virtual ~WholeStep() = default;

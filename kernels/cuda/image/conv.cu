@@ -104,6 +104,16 @@ class ImplicitConv : public Layer {
 public:
   static bool is_thin(const placement &place) { return place.channel_pitch % OCTET != 0; }
 
+  /* A thin input's columns are kept for all rows at once, which is worth only so much memory. */
+  static bool fits(const Plan &plan, int index) {
+    const size_t MOST_COLUMN_BYTES = size_t(1) << 30;
+    const stage &s = plan.stages[index];
+    const placement &place = plan.places[index];
+    const size_t column_bytes = columns_of(s, place, DT_BF16, most_rows(plan)).size() * sizeof(__nv_bfloat16);
+    return plan.type == DT_BF16 && (!is_thin(place) || column_bytes <= MOST_COLUMN_BYTES) &&
+           implicit_fits(*plan.device, product_sweep(s, place), most_rows(plan));
+  }
+
   /* The window that the tensor cores see. */
   static Sweep product_sweep(stage s, const placement &place) {
     if (is_thin(place)) s.in = s.out, s.window = {1, 1, 1, 1, 0, 0};
@@ -158,11 +168,23 @@ private:
 
 } // namespace
 
+dt_status conv_check_size(const stage &s) {
+  const double MOST_VALUES = 1 << 30; /* one row's columns, and the weights, are indexed by an int */
+  const double window = double(s.window.height) * s.window.width * padded_channels(s.in);
+  const double lines = std::max(double(s.out.height) * s.out.width, double(padded_channels(s.out)));
+  if (window * lines < MOST_VALUES) return DT_OK;
+  return DT_FAIL(
+      DT_BAD_INPUT,
+      "the convolution with a %dx%d window on %dx%dx%d values is too large for a GPU: it needs a matrix of "
+      "%.0f "
+      "values, and the limit is %.0f. Use a smaller window, image or channel count, a larger stride, or "
+      "device=cpu.",
+      s.window.height, s.window.width, s.in.channels, s.in.height, s.in.width, window * lines, MOST_VALUES);
+}
+
 std::unique_ptr<Layer> make_conv(Plan &plan, int stage) {
-  const placement &place = plan.places[stage];
-  if (plan.type == DT_BF16 &&
-      implicit_fits(*plan.device, ImplicitConv::product_sweep(plan.stages[stage], place), most_rows(plan))) {
-    plan.note(ImplicitConv::is_thin(place) ? "conv-thin" : "conv-implicit");
+  if (ImplicitConv::fits(plan, stage)) {
+    plan.note(ImplicitConv::is_thin(plan.places[stage]) ? "conv-thin" : "conv-implicit");
     return std::make_unique<ImplicitConv>(plan, stage);
   }
   plan.note("conv-unfolded");

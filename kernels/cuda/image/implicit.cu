@@ -194,7 +194,7 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
 
   if constexpr (BACKWARD) sink.out.type = sink.values.type = DT_BF16; /* known, it halves what is fetched */
 
-  const bool copies = warp_index() == int(blockDim.x / 32 - 1);
+  const bool copies = uniform_warp() == int(blockDim.x / 32 - 1);
   if (copies) {
     prefetch_map(source_map);
     prefetch_map(weight_map);

@@ -151,7 +151,7 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
   __shared__ Shared shared;
   char *boxes = unaligned + -shared_address(unaligned) % SWIZZLE_BYTES;
 
-  const bool copies = warp_index() >= job.warpgroups * 4;
+  const bool copies = uniform_warp() >= job.warpgroups * 4;
   if (threadIdx.x < 32) {
     prefetch_map(image_map);
     prefetch_map(error_map);

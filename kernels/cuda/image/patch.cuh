@@ -112,9 +112,6 @@ inline dt_status map_pixels(CUtensorMap *map, const Tensor &tensor) {
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-/* By a shuffle, so that the compiler knows that a warp's lanes agree on it. */
-__device__ inline int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
-
 /* Slots that some warps fill and the others use, in turn. */
 struct Slots {
   Barrier landed[MOST_SLOTS], used[MOST_SLOTS];

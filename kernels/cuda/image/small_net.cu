@@ -65,8 +65,10 @@ bool might_fit(const Plan &plan, size_t room_words) {
 
 /* Times count steps of a product's tile, and were fitted on an H100. The layers pay for their launches, of
  * which convolutions have most, and then for each round of rows, in tiles that so few channels hardly fill.
- */
-bool wins(const Plan &plan, const SmallLayout &layout, int rounds) {
+ * The rounds are the whole bunch's, so that the number of ranks does not choose the arithmetic. */
+bool wins(const Plan &plan, const SmallLayout &layout) {
+  const size_t bunch = size_t(plan.spec.rows) * (plan.spec.exchange ? plan.spec.exchange->ranks : 1);
+  const size_t rounds = divide_up<size_t>(bunch, plan.device->multiprocessors);
   const size_t PER_STAGE = 150, LAYERS_PER_CONV = 1600, LAYERS_PER_ROUND = 2000;
   const size_t convs = std::count_if(plan.stages.begin(), plan.stages.end(),
                                      [](const stage &s) { return s.kind == STAGE_CONV; });
@@ -85,7 +87,7 @@ std::unique_ptr<WholeStep> make_small_net(Plan &plan) {
 
   const SmallLayout layout = small_net_lay_out(plan);
   const int rounds = divide_up(plan.spec.rows, plan.device->multiprocessors);
-  if (size_t(layout.net.words) > room_words || !wins(plan, layout, rounds)) return nullptr;
+  if (size_t(layout.net.words) > room_words || !wins(plan, layout)) return nullptr;
   plan.note("small-net");
   return std::make_unique<SmallNetStep>(plan, layout, divide_up(plan.spec.rows, rounds));
 }

@@ -48,6 +48,7 @@ struct alignas(16) SmallTensor {
 struct SmallStage {
   SmallTensor out;
   stage_kind kind;
+  bool weighted;
   activation function;
   Dropout dropout; /* without its step */
 

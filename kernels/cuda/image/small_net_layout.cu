@@ -102,6 +102,7 @@ private:
     const step_args any_step = {}; /* asks for training's dropout */
     small.out = describe(out, reserve(out.pitch() + out.channel_pitch));
     small.kind = s.kind;
+    small.weighted = stage_has_weights(&s);
     small.function = s.activation;
     small.dropout = dropout_for(s.dropout, plan.spec.seed, &any_step);
     small.dropout.draws.step = nullptr;

@@ -170,8 +170,6 @@ __device__ Octet pool_errors(const SmallStage &s, Place place) {
 
 /* ---- The phases of a row, by the whole block. `step` names that row as its first. ---- */
 
-__device__ bool has_weights(const SmallStage &s) { return s.kind == STAGE_CONV || s.kind == STAGE_DENSE; }
-
 __device__ Dropout dropout_in(const SmallStage &s, const step_args &step) {
   Dropout dropout = s.dropout;
   dropout.draws.step = &step;
@@ -181,15 +179,15 @@ __device__ Dropout dropout_in(const SmallStage &s, const step_args &step) {
 /* The first stage has weights, so only others look below themselves. */
 template <bool PRECISE>
 __device__ void forward(const SmallStage *s, const step_args &step) {
-  if (has_weights(*s)) {
+  if (s->weighted) {
     multiply<PRECISE>(s->forward, threadIdx.x / 32);
     __syncthreads();
   }
   const SmallTensor out = s->out;
   const Activate sink = {as_tensor(out), {}, 0, s->function, dropout_in(*s, step)};
   for_places(out, [&](Place place, int octet) {
-    const Octet sum = has_weights(*s) ? sum_of_splits(s->forward, octet)
-                                      : pool_window(*s, s[-1].out, place, octet, sink.dropout.draws);
+    const Octet sum = s->weighted ? sum_of_splits(s->forward, octet)
+                                  : pool_window(*s, s[-1].out, place, octet, sink.dropout.draws);
     const Octet values = sink.finish(place, sum, {});
     sink.out.store(octet * OCTET, values);
     spread(out.value_planes, out.channels, place, values);
@@ -228,7 +226,7 @@ __device__ void pass_errors(const SmallStage &s, const SmallStage &below, const 
   const Backpropagate sink = {as_tensor(in), floats(in.values), below.function, dropout_in(below, step)};
   for_places(in, [&](Place place, int octet) {
     const Raw values = sink.values.fetch(octet * OCTET);
-    const Octet sum = has_weights(s) ? sum_of_splits(s.backward, octet) : pool_errors(s, place);
+    const Octet sum = s.weighted ? sum_of_splits(s.backward, octet) : pool_errors(s, place);
     const Octet errors = sink.finish(place, sum, values);
     sink.out.store(octet * OCTET, errors);
     spread(in.error_planes, in.channels, place, errors);
@@ -237,7 +235,7 @@ __device__ void pass_errors(const SmallStage &s, const SmallStage &below, const 
 
 template <bool PRECISE>
 __device__ void backward(const SmallStage *s, bool lowest, const step_args &step) {
-  if (has_weights(*s)) {
+  if (s->weighted) {
     const int warp = threadIdx.x / 32;
     if (!lowest) multiply<PRECISE>(s->backward, warp);
     multiply<PRECISE>(s->gradient, SMALL_NET_WARPS - 1 - warp);
@@ -300,7 +298,9 @@ __device__ void store_gradients(const SmallNet &net) {
   });
 }
 
-/* The kernel before this one usually updates the weights, and all else is loaded while it does. */
+/* The kernel before this one usually updates the weights, and all else is loaded while it does. That is safe
+ * ahead of await_previous_kernel: the constants never change, and the orders, input and targets come from the
+ * gather or before it, which has finished unless it is the previous kernel itself. */
 template <bool PRECISE>
 __global__ void __launch_bounds__(SMALL_NET_THREADS, 1) carry_rows(SmallNet net, SmallStep work) {
   for_fetched(
