@@ -144,7 +144,7 @@ static dt_status check_keys(const weight_file *file, const config *settings) {
 
 static dt_status load(const weight_file *file, file_format format, const config *settings, model *m) {
   if (file->described) return model_read(file->path, m);
-  if (CONFIG_GIVEN(settings, bptrain.variant))
+  if (CONFIG_GIVEN(settings, bptrain.variant) && format == FORMAT_SAFETENSORS)
     DT_TRY(model_by_variant(file, settings, m));
   else if (settings->net)
     DT_TRY(model_by_net(file, settings, m));

@@ -167,6 +167,14 @@ def test_weights_convert_with_the_whole_line_that_trained_them(dtrain, tmp_path)
     assert "hid_omit" in dtrain.refuses("convert", "out.wts", "other.safetensors", **keys, hid_omitt=0.2)
 
 
+def test_a_bare_format_needs_no_more_keys_for_naming_the_variant(dtrain, tmp_path):
+    keys = job(tmp_path)
+    dtrain("bptrain", **keys)
+    dtrain("convert", "out.wts", "flat.bin", variant="original")
+    dtrain("convert", "flat.bin", "back.wts", variant="original", layersizes=keys["layersizes"])
+    assert (tmp_path / "back.wts").read_bytes() == (tmp_path / "out.wts").read_bytes()
+
+
 def test_a_link_named_bptrain_takes_spare_repeated_and_empty_keys(dtrain, tmp_path):
     keys = job(tmp_path)
     (tmp_path / "BPtrain").symlink_to(PROGRAM)
