@@ -1,13 +1,11 @@
 #include "src/cli/bptrain_inputs.h"
 
 #include "base/integer.h"
-#include "base/log.h"
-#include "base/memory.h"
+#include "src/data/statistics.h"
 #include "src/model/bptrain_model.h"
 #include "src/model/weights.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
@@ -94,29 +92,6 @@ static dt_status select_rows(const bptrain_inputs *inputs, const bptrain_keys *k
                  key, text, keys->fea_context);
 }
 
-/* Counts the targets that lie more than a half beyond 0 to 1, in rows spread over the set. */
-static dt_status warn_of_targets(const rowset *rows) {
-  enum { SAMPLED_ROWS = 256, TOLERATED_ONE_IN = 100 };
-  const file_list *targets = rows->data->targets;
-  int64_t sampled = min64(SAMPLED_ROWS, rows->rows), outside = 0;
-  float *values = NULL, low = INFINITY, high = -INFINITY;
-  dt_status status = DT_NEW(values, (size_t)targets->row.width);
-  for (int64_t i = 0; status == DT_OK && i < sampled; i++) {
-    status = rowset_read(rows, targets, rows->rows * i / sampled, 1, DT_F32, values);
-    for (int column = 0; column < targets->row.width; column++) {
-      outside += fabsf(values[column] - 0.5f) > 1;
-      low = fminf(low, values[column]);
-      high = fmaxf(high, values[column]);
-    }
-  }
-  free(values);
-  if (status == DT_OK && outside * TOLERATED_ONE_IN > sampled * targets->row.width)
-    log_warning("%s has targets from %.3g to %.3g, which a sigmoid output cannot reach. variant=2017 has a "
-                "linear output.",
-                targets->name, (double)low, (double)high);
-  return status;
-}
-
 static dt_status open_rows(const bptrain_keys *keys, bptrain_inputs *inputs) {
   DT_TRY(check_pfile(inputs->data->targets, inputs->model.net.outputs, "the last of layersizes"));
   DT_TRY(select_rows(inputs, keys, "train_sent_range", keys->train_sent_range, &inputs->train));
@@ -129,7 +104,8 @@ static dt_status open_rows(const bptrain_keys *keys, bptrain_inputs *inputs) {
                    " rows, so nothing would be trained in bunches of %d. Lower bunchsize, or raise "
                    "traincache or train_sent_range.",
                    chunk_rows, keys->bunchsize);
-  return net_ends_in_sigmoid(&inputs->model.net) ? warn_of_targets(inputs->train) : DT_OK;
+  if (!net_ends_in_sigmoid(&inputs->model.net)) return DT_OK;
+  return statistics_warn_beyond_sigmoid(inputs->train, "variant=2017 has a linear output.");
 }
 
 /* ---- Weights ---- */

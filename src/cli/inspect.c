@@ -73,9 +73,8 @@ static void print_sentences(const table *t) {
 static dt_status inspect_table(const char *path) {
   table *t;
   DT_TRY(table_open(path, &t));
-  printf("rows: %" PRId64 "\nrow shape: %d", t->rows, t->row.rank ? t->row.dims[0] : 1);
-  for (int axis = 1; axis < t->row.rank; axis++) printf("x%d", t->row.dims[axis]);
-  printf("\ntype: %s\n", t->element);
+  char dims[ROW_TEXT_BYTES];
+  printf("rows: %" PRId64 "\nrow shape: %s\ntype: %s\n", t->rows, row_form_format(t->row, dims), t->element);
   if (t->format == FORMAT_PFILE) print_sentences(t);
   dt_status status = print_rows("values", t);
   if (status == DT_OK && t->label_columns && t->row.kind == ELEMENT_REAL) {

@@ -54,21 +54,31 @@ static dt_status add_items(file_list *list) {
   return status;
 }
 
-bool row_form_same_dims(row_form a, row_form b) {
+static bool same_dims(row_form a, row_form b) {
   if (a.rank <= 1 && b.rank <= 1) return a.width == b.width;
   return a.rank == b.rank && memcmp(a.dims, b.dims, (size_t)a.rank * sizeof *a.dims) == 0;
 }
 
+dt_status file_list_check_shape(const file_list *list, const table *example) {
+  for (int i = 0; i < list->count; i++) {
+    const table *part = list->tables[i];
+    char found[ROW_TEXT_BYTES], wanted[ROW_TEXT_BYTES];
+    if (!same_dims(part->row, example->row))
+      return DT_FAIL(DT_BAD_INPUT,
+                     "The rows of %s (%s values) are not shaped like those of %s (%s). Check %s.", part->path,
+                     row_form_format(part->row, found), example->path, row_form_format(example->row, wanted),
+                     list->key);
+  }
+  return DT_OK;
+}
+
 static dt_status settle_form(file_list *list) {
   const table *first = list->tables[0];
+  DT_TRY(file_list_check_shape(list, first));
   list->row = first->row;
   list->marks_sentences = first->format == FORMAT_PFILE;
   for (int i = 1; i < list->count; i++) {
     const table *other = list->tables[i];
-    if (!row_form_same_dims(first->row, other->row))
-      return DT_FAIL(DT_BAD_INPUT,
-                     "The rows of %s (%d values) are not shaped like those of %s (%d). Check %s.",
-                     other->path, other->row.width, first->path, first->row.width, list->key);
     if ((other->format == FORMAT_PFILE) != list->marks_sentences)
       return DT_FAIL(DT_BAD_INPUT, "Only one of %s and %s is a pfile. Use dtrain convert, or check %s.",
                      first->path, other->path, list->key);

@@ -17,11 +17,12 @@ typedef struct {
   int64_t *starts; /* [sentences + 1]: each sentence's first row, then `rows` */
 } file_list;
 
-bool row_form_same_dims(row_form a, row_form b);
-
 /* `name` is a file, or a comma list of files and globs. A glob's matches are taken in byte order. */
 dt_status file_list_open(const char *key, const char *name, file_list **out);
 void file_list_close(file_list *list); /* takes NULL */
+
+/* Refuses files whose rows are not shaped like those of `example`. */
+dt_status file_list_check_shape(const file_list *list, const table *example);
 
 /* Whether every file is a pfile with exactly one label column, and switching the rows to that column. */
 bool file_list_has_label(const file_list *list);

@@ -80,11 +80,20 @@ static bool is_list(const char *path) {
          file_has_suffix(path, ".txt");
 }
 
+/* A name that does not exist may be a glob or a comma list. */
+static dt_status add_file(const char *path, htk_set *set) {
+  file_format format;
+  if (file_exists(path) && format_detect(path, &format) != DT_OK)
+    return DT_FAIL(DT_BAD_INPUT, "%s A list of files must end in .scp, .list, .lst or .txt.",
+                   error_message());
+  return add(set, "", 0, path);
+}
+
 dt_status htk_set_find(const char *path, htk_set *set) {
   *set = (htk_set){0};
   DT_TRY(file_is_folder(path) ? search_folder(path, set)
          : is_list(path)      ? read_list(path, set)
-                              : add(set, "", 0, path));
+                              : add_file(path, set));
   return set->count ? DT_OK : DT_FAIL(DT_BAD_INPUT, "%s gives no HTK files. Check the path.", path);
 }
 

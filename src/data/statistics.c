@@ -1,10 +1,12 @@
 #include "src/data/statistics.h"
 
 #include "base/integer.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "base/parallel.h"
 #include "src/data/source.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 /* The rows are cut into parts that depend on the data alone, and the parts' sums are added in order. */
@@ -79,5 +81,27 @@ dt_status statistics_compute(const rowset *rows, data_side side, double unit, co
 done:
   norm_sums_free(&job.total);
   free(job.sums);
+  return status;
+}
+
+/* Counts the targets that lie more than a half beyond 0 to 1, in rows spread over the set. */
+dt_status statistics_warn_beyond_sigmoid(const rowset *rows, const char *advice) {
+  enum { SAMPLED_ROWS = 256, TOLERATED_ONE_IN = 100 };
+  const file_list *targets = rows->data->targets;
+  int64_t sampled = min64(SAMPLED_ROWS, rows->rows), outside = 0;
+  float *values = NULL, low = INFINITY, high = -INFINITY;
+  dt_status status = DT_NEW(values, (size_t)targets->row.width);
+  for (int64_t i = 0; status == DT_OK && i < sampled; i++) {
+    status = rowset_read(rows, targets, rows->rows * i / sampled, 1, DT_F32, values);
+    for (int column = 0; column < targets->row.width; column++) {
+      outside += fabsf(values[column] - 0.5f) > 1;
+      low = fminf(low, values[column]);
+      high = fmaxf(high, values[column]);
+    }
+  }
+  free(values);
+  if (status == DT_OK && outside * TOLERATED_ONE_IN > sampled * targets->row.width)
+    log_warning("%s has targets from %.3g to %.3g, which a sigmoid output cannot reach. %s", targets->name,
+                (double)low, (double)high, advice);
   return status;
 }

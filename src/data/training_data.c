@@ -18,9 +18,7 @@ static dt_status check_keys(const training_data_spec *spec) {
 }
 
 static dt_status check_same_form(const file_list *train, const file_list *valid) {
-  if (!row_form_same_dims(train->row, valid->row))
-    return DT_FAIL(DT_BAD_INPUT, "The rows of %s (%d values) are not shaped like those of %s (%d). Check %s.",
-                   valid->name, valid->row.width, train->name, train->row.width, valid->key);
+  DT_TRY(file_list_check_shape(valid, train->tables[0]));
   if ((train->row.kind == ELEMENT_BYTE) != (valid->row.kind == ELEMENT_BYTE))
     return DT_FAIL(DT_BAD_INPUT, "%s holds %s, but %s holds %s, so they are on different scales. Check %s.",
                    valid->name, valid->tables[0]->element, train->name, train->tables[0]->element,

@@ -12,6 +12,13 @@ enum {
   COLUMN_ROWS = 4096,      /* read at a time from a column in Fortran order */
 };
 
+const char *row_form_format(row_form row, char text[ROW_TEXT_BYTES]) {
+  int used = snprintf(text, ROW_TEXT_BYTES, "%d", row.rank ? row.dims[0] : 1);
+  for (int axis = 1; axis < row.rank; axis++)
+    used += snprintf(text + used, ROW_TEXT_BYTES - (size_t)used, "x%d", row.dims[axis]);
+  return text;
+}
+
 /* ---- Opening ---- */
 
 dt_status table_set_shape(table *t, const uint64_t *dims, int rank) {

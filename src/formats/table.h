@@ -31,6 +31,11 @@ typedef struct {
   element_kind kind;
 } row_form;
 
+enum { ROW_TEXT_BYTES = 12 * TABLE_MAX_RANK };
+
+/* "784" or "3x6x6". Returns `text`. */
+const char *row_form_format(row_form row, char text[ROW_TEXT_BYTES]);
+
 typedef struct table_storage table_storage;
 
 typedef struct {

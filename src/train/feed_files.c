@@ -23,6 +23,9 @@ static dt_status match(feed *head, model *m) {
   DT_TRY(training_data_match_outputs(&self->data, self->settings->labels, m->net.outputs,
                                      net_ends_in_sigmoid(&m->net)));
   m->classes = self->data.train->data->target_type == DT_I32;
+  if (net_ends_in_sigmoid(&m->net) && !m->classes && self->settings->normalize != NORMALIZE_BOTH)
+    DT_TRY(
+        statistics_warn_beyond_sigmoid(self->data.train, "Scale them to 0 to 1, or drop the last sigmoid."));
   return self->data.valid ? fingerprint_sample(self->data.valid, &head->validation_hash) : DT_OK;
 }
 

@@ -134,6 +134,23 @@ def test_files_that_do_not_match_are_refused(train, tmp_path, keys, words):
     assert words in train.refuses(**keys)
 
 
+def test_images_of_another_shape_are_refused_with_both_shapes(train, tmp_path):
+    for name, shape in (("a.npy", (2, 4, 5)), ("b.npy", (4, 5, 2))):
+        write_npy(tmp_path / name, np.zeros((sum(LENGTHS), *shape), np.float32))
+    for keys in ({"train_x": "a.npy,b.npy"}, {"train_x": "a.npy", "valid_x": "b.npy", "valid_y": "y.pfile"}):
+        assert "b.npy (4x5x2 values) are not shaped like those of a.npy (2x4x5)" in train.refuses(**keys)
+
+
+@pytest.mark.parametrize("loss", ["bce", "mse"])
+def test_targets_that_a_last_sigmoid_cannot_reach_get_a_warning(dtrain, tmp_path, loss):
+    pixels = np.arange(120, dtype=np.uint8).reshape(40, 3)
+    write_npy(tmp_path / "pixels.npy", pixels)
+    write_npy(tmp_path / "scaled.npy", pixels / np.float32(119))
+    keys = {"net": "dense:3 sigmoid", "train_x": "pixels.npy", "loss": loss, "epochs": 1, "device": "cpu"}
+    assert "pixels.npy has targets from 0 to 119" in dtrain("train", **keys, train_y="pixels.npy", out="a").stderr
+    assert "warning" not in dtrain("train", **keys, train_y="scaled.npy", out="b").stderr
+
+
 @pytest.mark.parametrize(
     "keys", [{}, {"cache": "8K"}, {"cache": "8K", "ranks": 2}, {"normalize": "inputs", "ranks": 2}]
 )

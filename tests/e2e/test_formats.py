@@ -161,6 +161,8 @@ def test_a_folder_or_list_of_htk_files_becomes_one_pfile(dtrain, tmp_path):
         dtrain("convert", source, "out.pfile", overwrite=True)
         assert (tmp_path / "out.pfile").read_bytes() == (tmp_path / "expected").read_bytes()
 
+    (tmp_path / "names").write_text("split/00000000.htk\n")
+    assert "must end in .scp" in dtrain.refuses("convert", "names", "other.pfile")
     write_htk("set é/z.htk", normal(2, 4))
     assert "z.htk has 4 values a frame" in dtrain.refuses("convert", "set é", "other.pfile")
     (tmp_path / "set é/z.htk").write_bytes(b"")
