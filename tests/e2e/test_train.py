@@ -264,6 +264,14 @@ def test_a_log_that_is_shown_on_a_terminal_gets_no_bar(dtrain, keys, ranks):
     assert b"\033" not in watch_terminal(dtrain, keys, b"stopped by time_limit", "0.5s", ranks=ranks, wrapper=tee)
 
 
+@pytest.mark.gpu
+def test_a_convolution_too_large_to_index_is_refused(dtrain, tmp_path):
+    x = write_npy(tmp_path / "x.npy", np.ones((4, 256, 256), np.float32))
+    y = write_npy(tmp_path / "y.npy", np.arange(4) % 2)
+    keys = {"net": "conv:1,k=49,pad=24 avgpool:64 dense:2", "train_x": x, "train_y": y, "bunch": 2, "out": "run"}
+    assert "too large for a GPU" in dtrain.refuses(device="cuda", **keys)
+
+
 def test_bench_times_a_recipes_data_and_writes_nothing(dtrain, tmp_path, keys, device):
     result = dtrain("bench", steps=10, **keys | {"device": device}).json()
     assert 0 < result["us_per_step_min"] <= result["us_per_step"] <= result["us_per_step_max"]
