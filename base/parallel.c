@@ -1,8 +1,9 @@
 #include "base/parallel.h"
 
+#include "base/failure.h"
+
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdio.h>
 
 enum { MOST_THREADS = 64 };
 
@@ -14,8 +15,7 @@ typedef struct {
   atomic_int workers;
   pthread_mutex_t lock; /* guards the failure */
   int64_t failed_index;
-  dt_status status;
-  char message[DT_MESSAGE_BYTES];
+  kept_failure failure;
 } crew;
 
 static void keep_failure(crew *all, int64_t index, dt_status status) {
@@ -24,8 +24,7 @@ static void keep_failure(crew *all, int64_t index, dt_status status) {
   pthread_mutex_lock(&all->lock);
   if (index < all->failed_index) {
     all->failed_index = index;
-    all->status = status;
-    snprintf(all->message, sizeof all->message, "%s", error_message());
+    failure_keep(&all->failure, status);
   }
   pthread_mutex_unlock(&all->lock);
 }
@@ -54,5 +53,5 @@ dt_status parallel_run(int threads, int64_t count, parallel_job *job, void *cont
     started++;
   work(&all);
   for (int i = 0; i < started; i++) pthread_join(helpers[i], NULL);
-  return all.status == DT_OK ? DT_OK : DT_FAIL(all.status, "%s", all.message);
+  return failure_raise(&all.failure);
 }

@@ -4,7 +4,6 @@
 #include "comm/job.h"
 
 #include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -57,16 +56,17 @@ static dt_status adopt_failure(comm *ranks, const dt_status *statuses) {
   bool is_shared = true;
   for (int rank = 0; rank < ranks->size; rank++) is_shared &= statuses[rank] == statuses[speaker];
   if (!is_shared && speaker != 0) error_set("rank %d on %s: %s", ranks->rank, ranks->host, error_message());
-  snprintf(ranks->agreed_message, sizeof ranks->agreed_message, "%s", error_message());
-  DT_TRY(broadcast(ranks, ranks->agreed_message, sizeof ranks->agreed_message, speaker));
-  ranks->agreed = statuses[speaker];
-  return DT_FAIL(ranks->agreed, "%s", ranks->agreed_message);
+  kept_failure spoken = {0};
+  failure_keep(&spoken, statuses[speaker]);
+  DT_TRY(broadcast(ranks, &spoken, sizeof spoken, speaker));
+  ranks->agreed = spoken;
+  return failure_raise(&spoken);
 }
 
 dt_status job_agree_anew(comm *ranks, dt_status status) {
   if (ranks->size == 1) return status;
   /* The others may be stuck in a sum that this rank will never join. If so, the deadline speaks for it. */
-  if (status != DT_OK && status != DT_STOPPED && ranks->agreed == DT_OK)
+  if (status != DT_OK && status != DT_STOPPED && ranks->agreed.status == DT_OK)
     watch_fail(ranks->watch, status, error_message());
   dt_status *statuses = NULL;
   DT_TRY(DT_NEW(statuses, (size_t)ranks->size));
@@ -77,7 +77,7 @@ dt_status job_agree_anew(comm *ranks, dt_status status) {
 }
 
 dt_status comm_agree(comm *ranks, dt_status status) {
-  if (ranks->agreed != DT_OK) return DT_FAIL(ranks->agreed, "%s", ranks->agreed_message);
+  DT_TRY(failure_raise(&ranks->agreed));
   return job_agree_anew(ranks, status);
 }
 

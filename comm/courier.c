@@ -1,12 +1,13 @@
 #include "comm/courier.h"
 
+#include "base/failure.h"
 #include "base/memory.h"
+#include "base/thread.h"
 #include "comm/allreduce.h"
 
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 typedef enum { ROUTE_HOST, ROUTE_DEVICE, ROUTE_STAGED } route;
 
@@ -31,8 +32,7 @@ struct courier {
   parcel queue[EXCHANGE_MAX_STARTED];
   uint64_t started, summed, finished; /* counts of parcels: started >= summed >= finished */
   bool is_closing;
-  dt_status status; /* the thread ends at its first failure */
-  char message[DT_MESSAGE_BYTES];
+  kept_failure failure; /* the thread ends at its first */
 };
 
 /* ---- The courier's thread ---- */
@@ -66,7 +66,7 @@ static dt_status sum_parcel(courier *carrier, const parcel *whole) {
 static void *deliver(void *argument) {
   courier *carrier = argument;
   pthread_mutex_lock(&carrier->lock);
-  while (!carrier->is_closing && carrier->status == DT_OK) {
+  while (!carrier->is_closing && carrier->failure.status == DT_OK) {
     if (carrier->summed == carrier->started) {
       pthread_cond_wait(&carrier->changed, &carrier->lock);
       continue;
@@ -75,11 +75,8 @@ static void *deliver(void *argument) {
     pthread_mutex_unlock(&carrier->lock);
     dt_status status = sum_parcel(carrier, &next);
     pthread_mutex_lock(&carrier->lock);
-    if (status == DT_OK)
-      carrier->summed++;
-    else
-      snprintf(carrier->message, sizeof carrier->message, "%s", error_message());
-    carrier->status = status;
+    if (status == DT_OK) carrier->summed++;
+    failure_keep(&carrier->failure, status);
     pthread_cond_broadcast(&carrier->changed);
   }
   pthread_mutex_unlock(&carrier->lock);
@@ -106,13 +103,13 @@ static dt_status finish_sum(void *context) {
   watch_waiting(carrier->watch, true);
   carrier->sums.is_awaited = true;
   pthread_mutex_lock(&carrier->lock);
-  while (carrier->summed == carrier->finished && carrier->status == DT_OK)
+  while (carrier->summed == carrier->finished && carrier->failure.status == DT_OK)
     pthread_cond_wait(&carrier->changed, &carrier->lock);
   dt_status status = DT_OK;
   if (carrier->summed > carrier->finished)
     carrier->finished++;
   else
-    status = DT_FAIL(carrier->status, "%s", carrier->message);
+    status = failure_raise(&carrier->failure);
   pthread_mutex_unlock(&carrier->lock);
   carrier->sums.is_awaited = false;
   watch_waiting(carrier->watch, false);
@@ -140,8 +137,7 @@ dt_status courier_open(comm *ranks, backend_device *device) {
   DT_TRY(choose_route(ranks, device, &carrier->route));
   if (carrier->route == ROUTE_STAGED)
     DT_TRY(device->ops->alloc_pinned(device, ALLREDUCE_PIECE_BYTES, &carrier->staging));
-  int code = pthread_create(&carrier->thread, NULL, deliver, carrier);
-  if (code != 0) return DT_FAIL(DT_FAILED, "cannot start the exchange's thread: %s", strerror(code));
+  DT_TRY(thread_start(&carrier->thread, deliver, carrier, "for the exchange"));
   carrier->has_thread = true;
 
   ranks->exchange =

@@ -2,11 +2,11 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/thread.h"
 
 #include <math.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
 
 static const double POLL_SECONDS = 0.02, LEAVING_POLL_SECONDS = 0.001;
 
@@ -96,8 +96,7 @@ static dt_status start_thread(heartbeat *pulse) {
   DT_TRY(DT_NEW(pulse->peers, (size_t)pulse->ranks->size));
   for (int rank = 0; rank < pulse->ranks->size; rank++) pulse->peers[rank].sending = MPI_REQUEST_NULL;
   DT_TRY(job_copy_world(pulse->ranks, &pulse->group));
-  int code = pthread_create(&pulse->thread, NULL, keep_beating, pulse);
-  return code == 0 ? DT_OK : DT_FAIL(DT_FAILED, "cannot start the heartbeat's thread: %s", strerror(code));
+  return thread_start(&pulse->thread, keep_beating, pulse, "for the heartbeat");
 }
 
 dt_status heartbeat_start(comm *ranks) {

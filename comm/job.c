@@ -108,7 +108,7 @@ static void print_message(dt_status status) {
  * only here. So after it, every rank has finished its work and cleaned up. */
 static dt_status agree_on_end(comm *ranks, dt_status status) {
   bool has_failed = status != DT_OK && status != DT_STOPPED;
-  if (ranks->agreed == DT_OK || !has_failed) status = comm_agree(ranks, status);
+  if (ranks->agreed.status == DT_OK || !has_failed) status = comm_agree(ranks, status);
   return job_agree_anew(ranks, status);
 }
 

@@ -1,6 +1,7 @@
 /* What the files of comm/ share: the job's structure, and the way they call MPI. */
 #pragma once
 
+#include "base/failure.h"
 #include "comm/comm.h"
 #include "comm/nccl/module.h"
 #include "comm/watch.h"
@@ -18,8 +19,7 @@ struct comm {
   bool has_mpi; /* MPI was started. Host collectives use MPI_COMM_WORLD, and each thread a copy of it */
   MPI_Comm node;
 
-  dt_status agreed; /* the failure that ended the collectives, and its message */
-  char agreed_message[DT_MESSAGE_BYTES];
+  kept_failure agreed; /* the one that ended the collectives */
 
   watch *watch;
   heartbeat *heartbeat;

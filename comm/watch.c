@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/thread.h"
 #include "comm/blame.h"
 
 #include <math.h>
@@ -142,8 +143,8 @@ static dt_status start_thread(watch *deadline, const char *host) {
   snprintf(own_beat(deadline)->host, WATCH_HOST_BYTES, "%s", host);
   watch_busy(deadline, "starting");
   int code = pthread_getcpuclockid(pthread_self(), &deadline->watched_clock);
-  if (code == 0) code = pthread_create(&deadline->thread, NULL, keep_watch, deadline);
-  return code == 0 ? DT_OK : DT_FAIL(DT_FAILED, "cannot start the deadline's thread: %s", strerror(code));
+  if (code != 0) return DT_FAIL(DT_FAILED, "cannot read this thread's CPU time: %s.", strerror(code));
+  return thread_start(&deadline->thread, keep_watch, deadline, "for the deadline");
 }
 
 dt_status watch_start(const char *host, watch **deadline) {

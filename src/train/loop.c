@@ -29,13 +29,11 @@ bool trainer_finished(const trainer *t) {
 static bool in_sync(const trainer *t) { return t->sync_every == 0 || step_in_epoch(t) % t->sync_every == 0; }
 
 /* Whether this rank writes the run's files. */
-static bool writes(const trainer *t) { return t->saver && t->write_status == DT_OK; }
+static bool writes(const trainer *t) { return t->saver && t->write_failure.status == DT_OK; }
 
 /* The others know nothing of a failed write and go on stepping, so this rank does too, and votes to stop. */
 static void check_write(trainer *t, dt_status status) {
-  if (status == DT_OK || t->write_status != DT_OK) return;
-  t->write_status = status;
-  snprintf(t->write_failure, sizeof t->write_failure, "%s", error_message());
+  if (t->write_failure.status == DT_OK) failure_keep(&t->write_failure, status);
 }
 
 /* ---- Launching ---- */
@@ -94,7 +92,7 @@ static launch_votes own_votes(const trainer *t) {
   if (!t->job.folder) return (launch_votes){0};
   double save_every = t->job.settings->checkpoint_every.seconds;
   bool overdue = save_every > 0 && clock_seconds() - t->saved_at >= save_every;
-  return (launch_votes){.stop = stop_reason(&t->job.folder->clock) || t->write_status != DT_OK,
+  return (launch_votes){.stop = stop_reason(&t->job.folder->clock) || t->write_failure.status != DT_OK,
                         .save = overdue && writes(t) && !saver_is_busy(t->saver)};
 }
 
@@ -282,8 +280,7 @@ static dt_status save_checkpoint(trainer *t) {
 /* Returns once the last checkpoint is on the disk. */
 static dt_status leave(trainer *t) {
   if (t->saver) check_write(t, saver_wait(t->saver));
-  if (t->write_status != DT_OK) error_set("%s", t->write_failure);
-  DT_TRY(comm_agree(t->job.hardware->ranks, t->write_status));
+  DT_TRY(comm_agree(t->job.hardware->ranks, failure_raise(&t->write_failure)));
   if (trainer_finished(t)) return DT_OK;
   const char *reason = stop_reason(&t->job.folder->clock);
   return DT_FAIL(DT_STOPPED,

@@ -1,8 +1,10 @@
 #include "src/train/saver.h"
 
 #include "base/clock.h"
+#include "base/failure.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/thread.h"
 #include "src/model/model_file.h"
 
 #include <inttypes.h>
@@ -11,7 +13,6 @@
 #include <semaphore.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* Short epochs may each bring a new best, far faster than a disk takes them. */
 static const double BEST_PAUSE_SECONDS = 10;
@@ -34,8 +35,7 @@ struct saver {
   /* The writing thread's, from its start until it is joined. */
   bool exports_best, writes_best, writes_checkpoint;
   checkpoint state; /* its arrays are the saver's own; the rest of its model and its recipe are borrowed */
-  dt_status status;
-  char message[DT_MESSAGE_BYTES];
+  kept_failure failure;
 
   sem_t best_slot; /* taken while the thread has yet to read SNAPSHOT_BEST */
   atomic_bool is_writing;
@@ -81,8 +81,7 @@ static dt_status write_files(saver *self) {
 
 static void *run_thread(void *argument) {
   saver *self = argument;
-  self->status = write_files(self);
-  if (self->status != DT_OK) snprintf(self->message, sizeof self->message, "%s", error_message());
+  failure_keep(&self->failure, write_files(self));
   self->is_writing = false;
   return NULL;
 }
@@ -110,10 +109,10 @@ static dt_status start_writing(saver *self, bool with_checkpoint) {
 
   self->warn_at = clock_seconds() + self->folder->settings->rank_timeout;
   self->is_writing = true;
-  int error = pthread_create(&self->thread, NULL, run_thread, self);
-  self->has_thread = error == 0;
-  if (error) self->is_writing = false;
-  return error ? DT_FAIL(DT_FAILED, "cannot start a thread to write files: %s.", strerror(error)) : DT_OK;
+  dt_status status = thread_start(&self->thread, run_thread, self, "to write files");
+  self->has_thread = status == DT_OK;
+  if (!self->has_thread) self->is_writing = false;
+  return status;
 }
 
 bool saver_is_busy(const saver *self) { return self->is_writing; }
@@ -139,7 +138,7 @@ dt_status saver_wait(saver *self) {
   pthread_join(self->thread, NULL);
   self->has_thread = false;
   /* Whatever the cause, it is now the run that has failed, and not its input. */
-  return self->status == DT_OK ? DT_OK : DT_FAIL(DT_FAILED, "%s", self->message);
+  return failure_raise(&self->failure) == DT_OK ? DT_OK : DT_FAILED;
 }
 
 dt_status saver_poll(saver *self) {

@@ -1,6 +1,7 @@
 /* The inside of a trainer, shared by trainer.c, which builds one, and loop.c, which runs it. */
 #pragma once
 
+#include "base/failure.h"
 #include "src/train/folder.h"
 #include "src/train/launcher.h"
 #include "src/train/progress.h"
@@ -34,8 +35,7 @@ struct trainer {
   saver *saver; /* rank 0's, with a folder */
   int64_t saved_step;
   double saved_at;
-  dt_status write_status; /* the first failure to write, held until the ranks have agreed to stop */
-  char write_failure[DT_MESSAGE_BYTES];
+  kept_failure write_failure; /* the first, held until the ranks have agreed to stop */
 
   progress bar;
   train_times times;
