@@ -18,19 +18,19 @@ static dt_status device_count(int *count) {
 
 static dt_status device_open(int index, int threads, backend_device **opened) {
   (void)index;
-  cpu_device *device;
+  backend_device *device;
   DT_TRY(DT_NEW(device, 1));
   device->threads = threads > 0 ? threads : omp_get_num_procs();
-  device->head.ops = backend_cpu();
-  device->head.is_host = true;
-  snprintf(device->head.name, sizeof device->head.name, "CPU, %d thread%s", device->threads,
+  device->ops = backend_cpu();
+  device->is_host = true;
+  snprintf(device->name, sizeof device->name, "CPU, %d thread%s", device->threads,
            device->threads == 1 ? "" : "s");
-  snprintf(device->head.libraries, sizeof device->head.libraries, "%s", openblas_get_config());
+  snprintf(device->libraries, sizeof device->libraries, "%s", openblas_get_config());
   /* The threads are ours (product.h). An OpenMP build of OpenBLAS sets OpenMP's count too, hence the order.
    */
   openblas_set_num_threads(1);
   omp_set_num_threads(device->threads);
-  *opened = &device->head;
+  *opened = device;
   return DT_OK;
 }
 

@@ -123,7 +123,7 @@ dt_status cpu_plan_create(backend_device *device, const plan_spec *spec, backend
   backend_plan *plan;
   DT_TRY(DT_NEW(plan, 1));
   plan->spec = *spec;
-  plan->threads = ((cpu_device *)device)->threads;
+  plan->threads = device->threads;
   if (spec->exchange) {
     plan->exchange = *spec->exchange;
     plan->spec.exchange = &plan->exchange;

@@ -57,7 +57,7 @@ static void matmul_task(const void *context, task self) {
 dt_status cpu_matmul(backend_device *device, const matmul_job *job) {
   if (job->precision == PRECISION_BF16)
     return DT_FAIL(DT_FAILED, "the CPU does not multiply bf16 matrices. Use precision=fp32.");
-  int threads = ((cpu_device *)device)->threads;
+  int threads = device->threads;
   team_run(threads, team_tasks(threads, (size_t)job->m * (size_t)job->n * (size_t)job->k), matmul_task, job);
   return DT_OK;
 }

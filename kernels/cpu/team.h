@@ -4,11 +4,6 @@
 
 #include "kernels/backend.h"
 
-typedef struct {
-  backend_device head;
-  int threads;
-} cpu_device;
-
 /* Items first .. first + count - 1. */
 typedef struct {
   size_t first, count;

@@ -49,9 +49,10 @@ static dt_status warm_up(trainer *t, const config *settings, const hardware *hw,
   result->first_step_seconds = clock_seconds() - clock_process_started();
 
   block_timing timing = {0};
-  for (int64_t steps = 1, long_blocks = 0; long_blocks<2; steps *= long_blocks> 0 ? 1 : 2) {
-    DT_TRY(time_block(t, hw, steps, &timing));
-    long_blocks = timing.seconds * (double)steps >= BLOCK_SECONDS / 4 ? long_blocks + 1 : 0;
+  for (int64_t trial_steps = 1, long_blocks = 0; long_blocks < 2;) {
+    DT_TRY(time_block(t, hw, trial_steps, &timing));
+    long_blocks = timing.seconds * (double)trial_steps >= BLOCK_SECONDS / 4 ? long_blocks + 1 : 0;
+    if (long_blocks == 0) trial_steps *= 2;
   }
   int64_t steps = settings->steps > 0 ? settings->steps : (int64_t)ceil(BLOCK_SECONDS / timing.seconds);
   /* Under block momentum each timed block holds its share of the averages. */

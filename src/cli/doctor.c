@@ -2,6 +2,7 @@
 #include "base/bf16.h"
 #include "base/clock.h"
 #include "src/cli/commands.h"
+#include "src/train/hardware.h"
 #include "version.h"
 
 #include <stdio.h>
@@ -9,8 +10,6 @@
 #include <string.h>
 
 enum { REPEATS = 5, CPU_SIDE = 512, GPU_SIDE = 4096, LARGEST_SUM_BYTES = 64 << 20 };
-
-static const char *const precision_names[] = {"fp32", "tf32", "bf16"};
 
 /* Memory for one check. The values are small whole numbers, so every format holds them and their sums
  * exactly, and a check is for equality. */
@@ -76,7 +75,7 @@ static dt_status check_product(const float *c, size_t side, precision format) {
       difference += c[i * side + j] * (double)(j + 1) - operand(i * side + j) * bx[j];
     if (difference != 0)
       return DT_FAIL(DT_FAILED, "row %zu of a matrix product in %s is wrong. Do not train on this device.", i,
-                     precision_names[format]);
+                     precision_name(format));
   }
   return DT_OK;
 }
@@ -109,7 +108,7 @@ static dt_status print_products(comm *ranks, const workbench *bench, int side) {
     DT_TRY(time_product(bench, side, format, &flops));
     size_t used = strlen(line);
     snprintf(line + used, sizeof line - used, "%s %s %.1f %cFLOP/s", format == PRECISION_FP32 ? "" : ",",
-             precision_names[format], flops / (flops < 1e12 ? 1e9 : 1e12), flops < 1e12 ? 'G' : 'T');
+             precision_name(format), flops / (flops < 1e12 ? 1e9 : 1e12), flops < 1e12 ? 'G' : 'T');
   }
   if (comm_rank(ranks) == 0) printf("\nmatrix product, %d by %d\n", side, side);
   return print_lines(ranks, line);

@@ -92,6 +92,12 @@ dt_status net_infer_shapes(net *n, shape input) {
   return DT_OK;
 }
 
+int64_t net_row_units(const net *n) {
+  int64_t units = shape_units(n->input);
+  for (int i = 0; i < n->count; i++) units += shape_units(n->layers[i].out);
+  return units;
+}
+
 void net_log_table(const net *n) {
   char name[LAYER_TEXT_BYTES], size[SHAPE_TEXT_BYTES], count[NUMBER_TEXT_BYTES];
   int width = (int)strlen("layer");

@@ -96,6 +96,9 @@ bool net_ends_in_sigmoid(const net *n);
  * is refused, with the shapes so far. */
 dt_status net_infer_shapes(net *n, shape input);
 
+/* The values that a row takes up on its way through: the input and every layer's output. */
+int64_t net_row_units(const net *n);
+
 /* Logs a line for each layer: its output's shape and its parameter count. */
 void net_log_table(const net *n);
 

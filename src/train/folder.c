@@ -25,8 +25,8 @@ const char *const run_file_names[RUN_FILE_COUNT] = {
 };
 
 /* Ranks outlive a killed mpirun by a second or two, and a restart at once must not fail on that. */
-static const double LOCK_WAIT_SECONDS = 5;
-enum { LOCK_POLL_MICROSECONDS = 20000, RECIPE_MAX_BYTES = 1 << 24 };
+static const double LOCK_WAIT_SECONDS = 5, LOCK_POLL_SECONDS = 0.02;
+enum { RECIPE_MAX_BYTES = 1 << 24 };
 
 static bool holds(const run_folder *folder, run_file file) { return file_exists(folder->paths[file]); }
 
@@ -49,7 +49,7 @@ static dt_status take_lock(run_folder *folder) {
                      "%s is locked: another job is running in it. Wait for that job, or choose "
                      "another folder with out=.",
                      out);
-    usleep(LOCK_POLL_MICROSECONDS);
+    clock_sleep(LOCK_POLL_SECONDS);
   }
   return DT_OK;
 }

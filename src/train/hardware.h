@@ -21,4 +21,5 @@ void hardware_close(hardware *hw);
 /* The start-up line: device, precision, ranks and transport. */
 void hardware_log(const hardware *hw, const config *settings);
 
+/* As the key spells it. */
 const char *precision_name(precision p);

@@ -16,10 +16,7 @@
 static int choose_eval_rows(const train_job *job) {
   enum { LEAST_ROWS = 16 };
   if (job->valid_rows == 0) return 0;
-  const net *n = &job->model->net;
-  size_t row_bytes = sizeof(float) * (size_t)shape_units(n->input);
-  for (int i = 0; i < n->count; i++) row_bytes += sizeof(float) * (size_t)shape_units(n->layers[i].out);
-
+  size_t row_bytes = sizeof(float) * (size_t)net_row_units(&job->model->net);
   bool is_host = job->hardware->device->is_host;
   size_t most_bytes = is_host ? 64 << 20 : 1 << 30;
   int rows = is_host ? 512 : 4096;
