@@ -222,12 +222,6 @@ dt_status file_finish(file_writer *writer, dt_status status) {
   return status;
 }
 
-dt_status file_replace(const char *path, const void *content, size_t bytes) {
-  file_writer writer;
-  DT_TRY(file_create(path, &writer));
-  return file_finish(&writer, file_write(&writer, content, bytes));
-}
-
 /* ---- Paths ---- */
 
 bool file_exists(const char *path) { return access(path, F_OK) == 0; }

@@ -54,9 +54,6 @@ dt_status file_write(file_writer *writer, const void *content, size_t bytes);
  * Otherwise, or if that fails, the old file stays and the temporary one goes. Returns the first failure. */
 dt_status file_finish(file_writer *writer, dt_status status);
 
-/* file_create, file_write and file_finish in one. */
-dt_status file_replace(const char *path, const void *content, size_t bytes);
-
 /* ---- Paths ---- */
 
 bool file_exists(const char *path);

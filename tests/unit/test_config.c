@@ -1,5 +1,5 @@
-#include "base/file.h"
 #include "src/config/keys.h"
+#include "tests/unit/support.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

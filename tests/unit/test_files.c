@@ -5,6 +5,7 @@
 #include "src/formats/safetensors.h"
 #include "src/formats/table.h"
 #include "src/formats/wts.h"
+#include "tests/unit/support.h"
 
 #include <ftw.h>
 #include <math.h>
