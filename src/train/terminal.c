@@ -1,26 +1,21 @@
 #include "src/train/terminal.h"
 
+#include "base/proc.h"
+
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { PATH_BYTES = 64, LINE_BYTES = 256, USUAL_COLUMNS = 80 };
+enum { PATH_BYTES = 64, USUAL_COLUMNS = 80 };
 
 /* 0 if it cannot be told. */
 static long parent_of(long process) {
-  char path[PATH_BYTES], line[LINE_BYTES];
+  char path[PATH_BYTES];
   snprintf(path, sizeof path, "/proc/%ld/status", process);
-  FILE *status = fopen(path, "re");
-  if (!status) return 0;
-  long parent = 0;
-  while (parent == 0 && fgets(line, sizeof line, status))
-    if (strncmp(line, "PPid:", 5) == 0) parent = strtol(line + 5, NULL, 10);
-  fclose(status);
-  return parent;
+  return (long)proc_figure(path, "PPid:", 0);
 }
 
 /* mpirun gives a rank a pipe for stderr, which any wrapper script shares, and copies it to its own. So mpirun
