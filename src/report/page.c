@@ -3,51 +3,15 @@
 #include "base/text.h"
 #include "src/config/keys.h"
 #include "src/report/chart.h"
+#include "src/report/style.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-/* The run colours stay apart for the common kinds of colour blindness, on both backgrounds. */
 static const char head[] =
     "<!DOCTYPE html>\n<html lang='en'><head><meta charset='utf-8'>\n"
     "<meta name='viewport' content='width=device-width, initial-scale=1'>\n"
-    "<meta http-equiv='Content-Security-Policy' content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
-    "<style>\n"
-    ":root { color-scheme: light dark; --paper: #fff; --ink: #1c2128; --faint: #57606a; --rule: #d8dee4; "
-    "--mark: #fff3c4;\n"
-    "  --c0: #0b69c7; --c1: #d55e00; --c2: #00875f; --c3: #b8468f; --c4: #9a7400; --c5: #2597b8; --c6: "
-    "#6f4bc4; --c7: #555 }\n"
-    "@media (prefers-color-scheme: dark) { :root { --paper: #14181d; --ink: #e3e8ee; --faint: #9aa5b1; "
-    "--rule: #333b45;\n"
-    "  --mark: #3d3414; --c0: #5aa9ff; --c1: #ff9150; --c2: #3fcf9a; --c3: #f08ccb; --c4: #e6c84a; --c5: "
-    "#7fe0f5;\n"
-    "  --c6: #b39aff; --c7: #bbb } }\n"
-    "body { margin: 0 auto; max-width: 960px; padding: 8px 20px 40px; background: var(--paper); color: "
-    "var(--ink);\n"
-    "  font: 15px/1.45 system-ui, sans-serif }\n"
-    "h1 { font-size: 24px; overflow-wrap: anywhere } h2 { font-size: 19px; margin: 32px 0 8px; "
-    "overflow-wrap: anywhere }\n"
-    "figcaption, caption { font-weight: 600; text-align: left; padding: 4px 0 }\n"
-    ".charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(380px, 100%), 1fr)); gap: "
-    "16px 32px;\n"
-    "  margin-top: 24px }\n"
-    ".tables { display: flex; flex-wrap: wrap; gap: 16px 48px; align-items: start } figure { margin: 0 }\n"
-    ".scroll { overflow-x: auto; max-width: 100% }\n"
-    "table { border-collapse: collapse; font-variant-numeric: tabular-nums }\n"
-    "th, td { padding: 3px 10px; border-bottom: 1px solid var(--rule); text-align: right; vertical-align: "
-    "top }\n"
-    "th { color: var(--faint); font-weight: 500 } .text { text-align: left; overflow-wrap: break-word }\n"
-    ".differs { background: var(--mark) } .confusion td, .confusion th { padding: 3px 6px; font-size: 13px "
-    "}\n"
-    "svg text { fill: var(--faint); font-size: 12px } .grid { stroke: var(--rule) }\n"
-    ".line polyline { fill: none; stroke: currentColor; stroke-width: 2; stroke-linejoin: round; "
-    "stroke-linecap: round }\n"
-    ".line circle { fill: currentColor } .swatch { width: 24px; height: 10px; margin-right: 8px }\n"
-    ".run0 { color: var(--c0) } .run1 { color: var(--c1) } .run2 { color: var(--c2) } .run3 { color: "
-    "var(--c3) }\n"
-    ".run4 { color: var(--c4) } .run5 { color: var(--c5) } .run6 { color: var(--c6) } .run7 { color: "
-    "var(--c7) }\n"
-    "</style>\n";
+    "<meta http-equiv='Content-Security-Policy' content=\"default-src 'none'; style-src 'unsafe-inline'\">\n";
 
 enum { CONFUSION_MOST_CLASSES = 64, CONFUSIONS_LISTED = 20 };
 
@@ -298,7 +262,7 @@ static void print_title(FILE *page, const run_record *runs, int count) {
 }
 
 dt_status page_write(FILE *page, const run_record *runs, int count) {
-  fprintf(page, "%s<title>dtrain: ", head);
+  fprintf(page, "%s<style>\n%s</style>\n<title>dtrain: ", head, style_sheet);
   print_title(page, runs, count);
   fputs("</title></head>\n<body><h1>", page);
   print_title(page, runs, count);

@@ -1,0 +1,4 @@
+/* The CSS of report.html. */
+#pragma once
+
+extern const char style_sheet[];
