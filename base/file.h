@@ -44,8 +44,8 @@ typedef struct {
   const char *previous; /* the caller may set this: the old file is then kept under that path */
 } file_writer;
 
-/* Starts the new content beside `path`. A dead process's temporary file is reused, a live one's left alone.
- */
+/* Starts the new content beside `path`. A dead process's temporary file is reused, a live one's
+ * left alone. */
 dt_status file_create(const char *path, file_writer *writer);
 
 dt_status file_write(file_writer *writer, const void *content, size_t bytes);

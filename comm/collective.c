@@ -1,5 +1,5 @@
-/* Collectives on host values. Each begins with an agreement, which is how a failed rank reaches the others.
- */
+/* Collectives on host values. Each begins with an agreement, which is how a failed rank reaches
+ * the others. */
 #include "base/memory.h"
 #include "comm/job.h"
 

@@ -1,5 +1,5 @@
-/* The CPU as a device, and its table of functions. It works as it is called, so streams have nothing to do.
- */
+/* The CPU as a device, and its table of functions. It works as it is called, so streams have nothing
+ * to do. */
 #include "base/memory.h"
 #include "kernels/cpu/mix.h"
 #include "kernels/cpu/plan.h"
@@ -26,8 +26,8 @@ static dt_status device_open(int index, int threads, backend_device **opened) {
   snprintf(device->name, sizeof device->name, "CPU, %d thread%s", device->threads,
            device->threads == 1 ? "" : "s");
   snprintf(device->libraries, sizeof device->libraries, "%s", openblas_get_config());
-  /* The threads are ours (product.h). An OpenMP build of OpenBLAS sets OpenMP's count too, hence the order.
-   */
+  /* The threads are ours (product.h). An OpenMP build of OpenBLAS sets OpenMP's count too, hence
+   * the order. */
   openblas_set_num_threads(1);
   omp_set_num_threads(device->threads);
   *opened = device;

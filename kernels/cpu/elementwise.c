@@ -88,8 +88,8 @@ void cpu_finish_output(const pass *p, const node *n, size_t row, span units) {
   cpu_dropout(p, &n->stage.dropout, row, units, output);
 }
 
-/* The mask is drawn again, not stored. A dropped unit has lost its activation, but its error is zero anyway.
- */
+/* The mask is drawn again, not stored. A dropped unit has lost its activation, but its error is
+ * zero anyway. */
 void cpu_finish_error(const pass *p, const node *n, size_t row, span units) {
   const dropout *d = &n->stage.dropout;
   size_t first = row * n->units + units.first;

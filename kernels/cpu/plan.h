@@ -84,8 +84,8 @@ static inline bool plan_sums_gradients(const backend_plan *plan) {
   return plan->spec.exchange && !plan->spec.block_momentum && plan->spec.update != UPDATE_FUSED;
 }
 
-/* Runs tasks that each take pass_share() of the rows, at a cost of `operations` a row. Returns their count.
- */
+/* Runs tasks that each take pass_share() of the rows, at a cost of `operations` a row. Returns
+ * their count. */
 static inline int pass_run(const pass *p, size_t operations, task_function *function, const void *job) {
   int tasks = team_tasks(p->plan->threads, p->rows * operations);
   if ((size_t)tasks > p->rows) tasks = (int)p->rows;
@@ -131,8 +131,8 @@ void cpu_draw(const pass *p, uint32_t tag, size_t row, span units, uint16_t draw
 /* `values` is the whole row. */
 void cpu_dropout(const pass *p, const dropout *d, size_t row, span units, float *values);
 void cpu_activate(activation kind, float *values, size_t count);
-/* Multiplies errors by the activation's slope, which follows from its outputs. Those are `outputs` * `scale`.
- */
+/* Multiplies errors by the activation's slope, which follows from its outputs. Those are `outputs`
+ * * `scale`. */
 void cpu_activation_slope(activation kind, const float *outputs, float scale, float *errors, size_t count);
 /* Turns the operation's result, in n->output, into the stage's: activation, then dropout. */
 void cpu_finish_output(const pass *p, const node *n, size_t row, span units);

@@ -25,8 +25,8 @@ typedef struct {
  * a and columns of b. Columns are cut at multiples of 16. A share may be empty. */
 tile tile_share(tile whole, task self);
 
-/* Stores one tile of the product, or with `add` adds it, at `corner`: the address of the tile's first value.
- */
+/* Stores one tile of the product, or with `add` adds it, at `corner`: the address of the tile's
+ * first value. */
 void product_tile(const product *p, tile t, float *corner, size_t pitch, bool add);
 
 dt_status cpu_matmul(backend_device *device, const matmul_job *job);

@@ -151,8 +151,7 @@ static void describe_layers(const style *s) {
   char limits[LINE_BYTES];
   snprintf(limits, sizeof limits,
            "The input's shape comes from the data. A net has at most %d layers and %d parameters. A layer "
-           "has at most "
-           "%d outputs or maps, a window of at most %d a side, and at most %d values in a row.",
+           "has at most %d outputs or maps, a window of at most %d a side, and at most %d values in a row.",
            NET_MAX_LAYERS, NET_MAX_PARAMETERS, NET_MAX_WIDTH, NET_MAX_WINDOW, NET_MAX_UNITS);
   s->paragraph(limits);
 }
@@ -160,10 +159,9 @@ static void describe_layers(const style *s) {
 static void describe_recipes(const style *s) {
   s->heading("Recipes");
   s->paragraph(
-      "A recipe is a UTF-8 file of key = value lines, with the same keys as the command line, which wins. A "
-      "# "
-      "starts a comment, a value may stand in quotes, and a backslash at the end of a line continues it. "
-      "Paths in a recipe are relative to the recipe.");
+      "A recipe is a UTF-8 file of key = value lines, with the same keys as the command line, which wins. "
+      "A # starts a comment, a value may stand in quotes, and a backslash at the end of a line "
+      "continues it. Paths in a recipe are relative to the recipe.");
   s->paragraph(
       "On the command line, --key=value is the same as key=value. An empty value unsets a key that has no "
       "default, such as a recipe's valid_x. Numbers take a decimal point, times a unit (s, m, h or d), and "

@@ -162,8 +162,8 @@ typedef struct {
 /* ---- Reading. Call config_free afterwards, on failure too. ---- */
 
 /* Reads the arguments that follow the command's name. For `train` and `bench`, an argument that is not
- * key=value is the recipe. The last value of a key wins, and an empty one unsets a key that has no default.
- */
+ * key=value is the recipe. The last value of a key wins, and an empty one unsets a key that has
+ * no default. */
 dt_status config_read(config *settings, command_id command, int count, const char *const *arguments);
 
 /* Reads the text that config_recipe wrote. `origin` names it in messages. */

@@ -68,8 +68,8 @@ static char *next_line(char **text, int *lines) {
 static const char *const quotes[][2] = {
     {"\"", "\""}, {"'", "'"}, {"\xE2\x80\x9C", "\xE2\x80\x9D"}, {"\xE2\x80\x98", "\xE2\x80\x99"}};
 
-/* Takes the quotes and the comment from a value. In a path, only a # that follows a space starts a comment.
- */
+/* Takes the quotes and the comment from a value. In a path, only a # that follows a space starts
+ * a comment. */
 static dt_status unwrap_value(char *text, bool is_path, const char **value) {
   for (size_t i = 0; i < sizeof quotes / sizeof *quotes; i++) {
     const char *open = quotes[i][0], *close = quotes[i][1];

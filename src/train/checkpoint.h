@@ -1,5 +1,5 @@
-/* A checkpoint: a model file that also holds all else that resuming takes. docs/training.md has the schema.
- */
+/* A checkpoint: a model file that also holds all else that resuming takes. docs/training.md has
+ * the schema. */
 #pragma once
 
 #include "src/data/file_source.h"
@@ -8,8 +8,8 @@
 
 enum { CHECKPOINT_FORMAT_VERSION = 1 };
 
-/* What a run's files held when it first started, and the order that it settled on. Hashes are 0 for no file.
- */
+/* What a run's files held when it first started, and the order that it settled on. Hashes are 0 for
+ * no file. */
 typedef struct {
   uint64_t data, stamp; /* the source's */
   uint64_t validation, init, norm_file;

@@ -1,5 +1,4 @@
-/* A feed: the training and validation data that a run's keys name, in the stages by which a run takes it up.
- */
+/* A feed: the training and validation data that a run's keys name, taken up stage by stage. */
 #pragma once
 
 #include "src/data/walk.h"
@@ -16,7 +15,7 @@ struct feed {
   int64_t valid_rows;       /* 0 without validation data */
   uint64_t validation_hash; /* of that data, unless the source's fingerprint covers it */
 
-  /* Checks the net's outputs against the targets, and sets `classes` and `audio`. */
+  /* Checks the net's outputs against the targets, and sets `classes`. */
   dt_status (*match)(feed *self, model *m);
   /* The statistics of the inputs, times input_scale, and of the targets. Either may be NULL. Collective. */
   dt_status (*measure)(feed *self, double input_scale, norm *inputs, norm *targets);
@@ -25,7 +24,7 @@ struct feed {
                            source **out);
   dt_status (*open_walk)(feed *self, const walk_options *options, walk **out);
   /* May be NULL. No more will be opened: lets go of whatever the source and the walk do not need. */
-  void (*settle)(feed *self);
+  void (*release)(feed *self);
   /* After the source and the walk are closed. */
   void (*close)(feed *self);
 };

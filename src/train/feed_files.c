@@ -1,4 +1,4 @@
-/* The feed of pfile, IDX and .npy files. */
+/* The feed of pfile, IDX, .npy and HTK files. */
 #include "base/memory.h"
 #include "src/data/fingerprint.h"
 #include "src/data/statistics.h"
@@ -64,7 +64,7 @@ dt_status feed_open_files(const config *settings, const hardware *hw, row_rule r
                                .measure = measure,
                                .open_source = open_source,
                                .open_walk = open_walk,
-                               .settle = release_files,
+                               .release = release_files,
                                .close = close_feed},
                       .settings = settings,
                       .hardware = hw};

@@ -20,8 +20,8 @@ dt_status saver_save(saver *self, const run_position *position);
 /* Keeps the present weights as the best, on the device. */
 dt_status saver_keep_best(saver *self);
 
-/* Starts on best.safetensors if it is out of date, unless it was written seconds ago or the thread is busy.
- */
+/* Starts on best.safetensors if it is out of date, unless it was written seconds ago or the thread
+ * is busy. */
 dt_status saver_offer_best(saver *self);
 
 /* Brings best.safetensors up to date, and waits. */

@@ -195,8 +195,8 @@ dt_status setup_open(config *settings, const hardware *hw, const model *resumed,
 
 /* ---- Statistics and weights ---- */
 
-/* Weights only make sense under the statistics that they were trained with, so those are kept where they fit.
- */
+/* Weights only make sense under the statistics that they were trained with, so those are kept where
+ * they fit. */
 static dt_status fill_statistics(setup *self) {
   const config *settings = self->settings;
   const model *from = self->resumed ? self->resumed : &self->base;
@@ -246,7 +246,7 @@ dt_status setup_attach(setup *self, trainer *t, stream_order *order) {
     walk_close(valid);
     return status;
   }
-  if (data->settle) data->settle(data);
+  if (data->release) data->release(data);
   return trainer_attach(t, rows, valid);
 }
 

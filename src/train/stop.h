@@ -1,5 +1,5 @@
-/* Reasons to stop early with a checkpoint: signals and clocks. They only vote, and the ranks agree on a step.
- */
+/* Reasons to stop early with a checkpoint: signals and clocks. They only vote, and the ranks agree on
+ * a step. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,8 +8,8 @@ typedef struct {
   double time_limit, job_end; /* moments on clock_seconds(); INFINITY for none */
 } stop_clock;
 
-/* From now on SIGUSR1, SIGTERM and SIGINT set a flag. A later SIGINT, over a second after the first, kills.
- */
+/* From now on SIGUSR1, SIGTERM and SIGINT set a flag. A later SIGINT, over a second after the
+ * first, kills. */
 void stop_catch_signals(void);
 
 /* Whether SIGINT has come. */

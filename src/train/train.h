@@ -27,8 +27,9 @@ typedef struct {
 
 /* All that this points at outlives the trainer. */
 typedef struct {
-  /* The loop reads loss, bunch, epochs, seed, optimizer, lr, momentum, weight_decay, schedule, warmup, clip,
-   * exchange, sync_every, wire, validate and cache; and with a folder, checkpoint_every and log_every. */
+  /* The loop reads bunch, epochs, seed, shuffle, optimizer, lr, momentum, weight_decay, schedule, warmup,
+   * clip, exchange, sync_every, wire, validate and cache; with a folder also checkpoint_every and
+   * log_every. The loss is the model's. */
   const config *settings;
   const hardware *hardware;
   model *model;           /* with its starting weights */

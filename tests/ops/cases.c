@@ -8,8 +8,8 @@
 #define ZEILER_BLOCK(pool) "conv:64,k=5,pad=2 relu " pool ":3,stride=2 "
 #define ZEILER(pool) ZEILER_BLOCK(pool) ZEILER_BLOCK(pool) ZEILER_BLOCK(pool) "flatten dense:10"
 
-/* A GPU takes a small net through one kernel if it starts with a convolution. This keeps one on the layers'.
- */
+/* A GPU takes a small net through one kernel if it starts with a convolution. This keeps one on
+ * the layers'. */
 #define BY_LAYERS "avgpool:1 "
 #define CONV_PATH(in_bf16) .words = {"conv-unfolded", "conv-unfolded", in_bf16}, .gpu_only = true
 #define DENSE_PATH(in_bf16) .words = {"dense-cublas", "dense-cublas", in_bf16}, .gpu_only = true

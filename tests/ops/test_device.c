@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Each byte around a matrix and between its rows. Four of them, or two, are a NaN, so reading one shows too.
- */
+/* Each byte around a matrix and between its rows. Four of them, or two, are a NaN, so reading one
+ * shows too. */
 enum { GUARD = 0xFF, GUARD_BYTES = 256 };
 
 typedef struct {

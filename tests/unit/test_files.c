@@ -20,11 +20,6 @@
 
 #include <cmocka.h>
 
-#define OK(call)                                                                                             \
-  do {                                                                                                       \
-    if ((call) != DT_OK) fail_msg("%s", error_message());                                                    \
-  } while (0)
-
 enum { SEEDS = 12, MOST_VALUES = 200000 };
 
 static char folder[] = "/tmp/dtrain-test-XXXXXX";

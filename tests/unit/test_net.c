@@ -89,8 +89,8 @@ static void test_limits(void **state) {
   assert_refused(text, flat, "limit of 256");
 }
 
-/* `expected` has "operation input>output" for each stage, then +activation, then ~ and its dropout's layer.
- */
+/* `expected` has "operation input>output" for each stage, then +activation, then ~ and its
+ * dropout's layer. */
 static void assert_lowered(const char *text, shape input, const char *expected) {
   static const char *const operations[] = {"dense", "conv", "avg", "max", "stoch", "copy"};
   static const char *const activations[] = {"", "+sigmoid", "+tanh", "+relu"};

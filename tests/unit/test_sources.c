@@ -6,6 +6,7 @@
 #include "src/data/statistics.h"
 #include "src/data/stream.h"
 #include "src/data/walk.h"
+#include "tests/unit/support.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -17,11 +18,6 @@
 #include <cmocka.h>
 
 enum { WIDTH = 5, SENTENCES = 60, MOST_FRAMES = SENTENCES * 120 };
-
-#define OK(call)                                                                                             \
-  do {                                                                                                       \
-    if ((call) != DT_OK) fail_msg("%s", error_message());                                                    \
-  } while (0)
 
 typedef struct {
   char path[64];
