@@ -48,11 +48,11 @@ const config_key config_keys[] = {
 
     /* ---- Data ---- */
     {KEY(train_x, PATHS), NULL, TRAINING, INPUT,
-     .help = "Training inputs: pfile, IDX (plain or gzip) or .npy. One file, a comma list or a glob."},
+     .help = "Training inputs: pfile, IDX (plain or gzip), .npy or HTK. One file, a comma list or a glob."},
     {KEY(train_y, PATHS), NULL, TRAINING, INPUT, .help = "Their targets: class labels or values."},
     {KEY(valid_x, PATHS), NULL, TRAINING, INPUT, .help = "Validation inputs."},
     {KEY(valid_y, PATHS), NULL, TRAINING, INPUT, .help = "Their targets."},
-    {KEY(x, PATHS), NULL, COMMAND_EVAL, .help = "Inputs: pfile, IDX (plain or gzip) or .npy."},
+    {KEY(x, PATHS), NULL, COMMAND_EVAL, .help = "Inputs: pfile, IDX (plain or gzip), .npy or HTK."},
     {KEY(y, PATHS), NULL, COMMAND_EVAL, .help = "Their targets: class labels or values."},
     {KEY(range, RANGE), NULL, READS_ROWS | COMMAND_CONVERT,
      .help = "Use only these sentences of a pfile, or rows of another file: from 0, inclusive."},
