@@ -132,7 +132,7 @@ void cpu_draw(const pass *p, uint32_t tag, size_t row, span units, uint16_t draw
 void cpu_dropout(const pass *p, const dropout *d, size_t row, span units, float *values);
 void cpu_activate(activation kind, float *values, size_t count);
 /* Multiplies errors by the activation's slope, which follows from its outputs. Those are `outputs`
- * * `scale`. */
+ * times `scale`. */
 void cpu_activation_slope(activation kind, const float *outputs, float scale, float *errors, size_t count);
 /* Turns the operation's result, in n->output, into the stage's: activation, then dropout. */
 void cpu_finish_output(const pass *p, const node *n, size_t row, span units);
