@@ -1,17 +1,17 @@
 #include "src/data/loader.h"
 
+#include "base/failure.h"
 #include "base/memory.h"
+#include "base/thread.h"
 
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 typedef struct {
   slab_memory memory;
   int epoch;
-  int64_t index; /* the slab that it holds or is being filled with; -1 for none */
-  dt_status status;
+  int64_t index;        /* the slab that it holds or is being filled with; -1 for none */
+  kept_failure failure; /* of filling it */
 } buffer;
 
 struct loader {
@@ -20,7 +20,6 @@ struct loader {
   slab_memory staging; /* pinned; unused where the device is_host */
   buffer buffers[2];
   buffer *front, *back; /* the one handed out, and the one to fill: the same if only one slab ever exists */
-  char message[DT_MESSAGE_BYTES]; /* of the back buffer's failure */
 
   pthread_t thread;
   bool has_thread;
@@ -71,8 +70,7 @@ static void wait_until_filled(loader *self) {
 static void *fill_on_demand(void *argument) {
   loader *self = argument;
   while (wait_for_work(self)) {
-    self->back->status = fill(self, self->back);
-    if (self->back->status != DT_OK) snprintf(self->message, sizeof self->message, "%s", error_message());
+    failure_keep(&self->back->failure, fill(self, self->back));
     set_flag(self, &self->filling, false);
   }
   return NULL;
@@ -109,8 +107,7 @@ static dt_status start(loader *self) {
   DT_TRY(allocate(spec->device, spec->capacity, false, &self->back->memory));
   if (!one_slab) DT_TRY(allocate(spec->device, spec->capacity, false, &self->front->memory));
   if (!spec->device->is_host) DT_TRY(allocate(spec->device, spec->staging, true, &self->staging));
-  int error = pthread_create(&self->thread, NULL, fill_on_demand, self);
-  if (error) return DT_FAIL(DT_FAILED, "Cannot start a thread to load data: %s.", strerror(error));
+  DT_TRY(thread_start(&self->thread, fill_on_demand, self, "to load data"));
   self->has_thread = true;
   return DT_OK;
 }
@@ -136,7 +133,8 @@ static bool holds(const loader *self, const buffer *candidate, int epoch, int64_
   return candidate->index == index && (self->spec.repeats || candidate->epoch == epoch);
 }
 
-dt_status loader_prepare(loader *self, int epoch, int64_t index) {
+/* Starts on a slab that will be asked for next, and returns at once. */
+static dt_status prepare(loader *self, int epoch, int64_t index) {
   if (holds(self, self->front, epoch, index) || holds(self, self->back, epoch, index)) return DT_OK;
   wait_until_filled(self);
   DT_TRY(self->spec.device->ops->stream_follow_steps(self->spec.device, self->stream));
@@ -150,15 +148,15 @@ dt_status loader_prepare(loader *self, int epoch, int64_t index) {
 static dt_status advance(loader *self, int epoch, int64_t index) {
   wait_until_filled(self);
   buffer *full = self->back;
-  if (full->status != DT_OK) return DT_FAIL(full->status, "%s", self->message);
+  DT_TRY(failure_raise(&full->failure));
   self->back = self->front;
   self->front = full;
-  if (index + 1 < self->spec.slabs) return loader_prepare(self, epoch, index + 1);
-  return epoch + 1 < self->spec.epochs ? loader_prepare(self, epoch + 1, 0) : DT_OK;
+  if (index + 1 < self->spec.slabs) return prepare(self, epoch, index + 1);
+  return epoch + 1 < self->spec.epochs ? prepare(self, epoch + 1, 0) : DT_OK;
 }
 
 dt_status loader_get(loader *self, int epoch, int64_t index, slab *out) {
-  DT_TRY(loader_prepare(self, epoch, index));
+  DT_TRY(prepare(self, epoch, index));
   if (holds(self, self->back, epoch, index)) DT_TRY(advance(self, epoch, index));
   slab_memory memory = self->front->memory;
   *out = self->spec.fixed;

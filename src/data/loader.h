@@ -44,9 +44,6 @@ typedef struct loader loader;
 
 dt_status loader_open(const loader_spec *spec, loader **out);
 
-/* Starts on a slab that will be asked for next, and returns at once. */
-dt_status loader_prepare(loader *self, int epoch, int64_t index);
-
 /* Waits for a slab, in any order, and starts on the one after it. The slab got before is overwritten once the
  * steps launched so far have run. From the thread that drives the plan. */
 dt_status loader_get(loader *self, int epoch, int64_t index, slab *out);

@@ -2,31 +2,15 @@
 
 #include "base/cgroup.h"
 #include "base/integer.h"
+#include "base/proc.h"
 
 #include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-/* The number after `label` on the first line that starts with it, or `otherwise`. */
-static int64_t read_figure(const char *path, const char *label, int64_t otherwise) {
-  FILE *file = fopen(path, "re");
-  if (!file) return otherwise;
-  int64_t figure = otherwise;
-  for (char line[256]; fgets(line, sizeof line, file);) {
-    if (strncmp(line, label, strlen(label)) != 0) continue;
-    figure = strtoll(line + strlen(label), NULL, 10);
-    break;
-  }
-  fclose(file);
-  return figure;
-}
 
 /* A cgroup's own usage counts the page cache, which gives way. So the ranks' resident sets are taken off
  * instead. */
 static int64_t host_room(int node_ranks) {
-  int64_t available = 1024 * read_figure("/proc/meminfo", "MemAvailable:", INT64_MAX / 1024);
-  int64_t taken = 1024 * read_figure("/proc/self/status", "VmRSS:", 0);
+  int64_t available = 1024 * proc_figure("/proc/meminfo", "MemAvailable:", INT64_MAX / 1024);
+  int64_t taken = 1024 * proc_figure("/proc/self/status", "VmRSS:", 0);
   int64_t limit = (int64_t)fmin(cgroup_memory_bytes(), 0x1p62);
   return max64(min64(available / node_ranks, limit / node_ranks - taken), 0);
 }

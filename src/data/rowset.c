@@ -87,14 +87,6 @@ dt_status rowset_select(dataset *data, row_rule rule, data_range range, rowset *
   return DT_OK;
 }
 
-dt_status rowset_open(named_files inputs, named_files targets, row_rule rule, rowset **out) {
-  dataset *data = NULL;
-  DT_TRY(dataset_open(inputs, targets, &data));
-  dt_status status = rowset_select(data, rule, (data_range){0, unit_count(data->inputs)}, out);
-  dataset_release(data);
-  return status;
-}
-
 /* A range cut into `count` groups, of which those with a place below `held` are held out. */
 typedef struct {
   data_range range;

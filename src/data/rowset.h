@@ -38,9 +38,6 @@ dt_status data_range_parse(const dataset *data, const char *key, const char *tex
 /* The rows of a range. There may be none. */
 dt_status rowset_select(dataset *data, row_rule rule, data_range range, rowset **out);
 
-/* Every row of the files: what `eval` and `predict` walk. */
-dt_status rowset_open(named_files inputs, named_files targets, row_rule rule, rowset **out);
-
 /* Divides a range at random into `fraction` of its sentences (or rows), `held`, and the rest, `kept`. */
 dt_status rowset_split(dataset *data, row_rule rule, data_range range, double fraction, uint64_t seed,
                        rowset **kept, rowset **held);

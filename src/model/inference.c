@@ -6,8 +6,7 @@
 
 /* Enough rows for efficient products, and few enough that a wide net's activations stay near 128 MB. */
 static int choose_block_rows(const net *n) {
-  int64_t units = shape_units(n->input);
-  for (int i = 0; i < n->count; i++) units += shape_units(n->layers[i].out);
+  int64_t units = net_row_units(n);
   int rows = 1024;
   while (rows > 1 && rows * units > 32 << 20) rows /= 2;
   return rows;

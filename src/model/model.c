@@ -22,7 +22,8 @@ static shape shape_of(const row_form *frame, layout_choice layout) {
   return layout == LAYOUT_HWC ? (shape){d[2], d[0], d[1]} : (shape){d[0], d[1], d[2]};
 }
 
-shape model_frame_shape(const model *m) { return shape_of(&m->frame, m->layout); }
+/* A frame's shape as (channels, height, width), whatever its layout. */
+static shape frame_shape(const model *m) { return shape_of(&m->frame, m->layout); }
 
 dt_status model_set_input(model *m, const row_form *frame, const config *settings, const char *name) {
   const int *d = frame->dims;
@@ -42,7 +43,7 @@ dt_status model_set_input(model *m, const row_form *frame, const config *setting
 
 /* Reorders the input statistics for frames in the other layout. */
 static dt_status change_norm_layout(model *m) {
-  shape s = model_frame_shape(m);
+  shape s = frame_shape(m);
   int pixels = s.height * s.width, rows = m->layout == LAYOUT_CHW ? s.channels : pixels;
   norm changed;
   DT_TRY(norm_copy(&m->input_norm, m->frame.width, &changed));
@@ -58,7 +59,7 @@ static dt_status change_norm_layout(model *m) {
 /* Images must agree in shape. Where either side is flat, the values are taken in the order they come. */
 static dt_status accept_form(model *m, const row_form *frame, const config *settings, const char *name) {
   layout_choice layout = CONFIG_GIVEN(settings, layout) ? settings->layout : m->layout;
-  shape wanted = model_frame_shape(m), found = shape_of(frame, layout);
+  shape wanted = frame_shape(m), found = shape_of(frame, layout);
   bool images = m->frame.rank >= 2 && frame->rank >= 2;
   if (frame->width != m->frame.width || (images && memcmp(&wanted, &found, sizeof found) != 0)) {
     char found_text[SHAPE_TEXT_BYTES], wanted_text[SHAPE_TEXT_BYTES];
@@ -101,7 +102,7 @@ dt_status model_read_norm(model *m, const char *path) {
 }
 
 dt_status model_infer_shapes(model *m) {
-  shape input = model_frame_shape(m);
+  shape input = frame_shape(m);
   int64_t frames = (int64_t)m->rule.context + m->rule.noise_estimate;
   if (frames > 1) {
     if (input.height * input.width > 1)

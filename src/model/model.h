@@ -48,9 +48,6 @@ dt_status model_accept_input(model *m, const row_form *frame, const config *sett
 /* Takes `input_norm` from a norm file, whose values are in the data's own units, before input_scale. */
 dt_status model_read_norm(model *m, const char *path);
 
-/* A frame's shape as (channels, height, width), whatever its layout. */
-shape model_frame_shape(const model *m);
-
 /* Infers the net's shapes from `frame` and `rule`. */
 dt_status model_infer_shapes(model *m);
 
