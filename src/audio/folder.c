@@ -1,10 +1,9 @@
 #include "src/audio/folder.h"
 
 #include "base/memory.h"
+#include "base/tree.h"
 #include "src/formats/sound.h"
 
-#include <errno.h>
-#include <fts.h>
 #include <libgen.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -43,38 +42,17 @@ static dt_status add_entry(folder *list, const FTSENT *found) {
   return DT_OK;
 }
 
-static dt_status visit(FTS *walk, FTSENT *found, folder *list) {
-  bool is_root = found->fts_level == 0;
-  if (!is_root && found->fts_name[0] == '.') {
-    fts_set(walk, found, FTS_SKIP);
-    return DT_OK;
-  }
-  switch (found->fts_info) {
-  case FTS_D:
-  case FTS_DP:
-  case FTS_DC: return DT_OK;
-  case FTS_DNR:
-  case FTS_ERR:
-    return DT_FAIL(DT_BAD_INPUT, "cannot search %s: %s. Check its permissions.", found->fts_path,
-                   strerror(found->fts_errno));
-  default:
-    /* A broken file or link with an audio name is listed, so that whoever reads it can name it. */
-    if (is_root || sound_has_known_suffix(found->fts_name) || sound_is_readable(found->fts_path))
-      return add_entry(list, found);
-    return DT_OK;
-  }
+/* A broken file or link with an audio name is listed, so that whoever reads it can name it. */
+static dt_status add_if_audio(void *list, const FTSENT *found) {
+  bool is_wanted =
+      found->fts_level == 0 || sound_has_known_suffix(found->fts_name) || sound_is_readable(found->fts_path);
+  return is_wanted ? add_entry(list, found) : DT_OK;
 }
 
 dt_status folder_search(const char *path, folder *list) {
   *list = (folder){0};
   if (!file_exists(path)) return DT_FAIL(DT_BAD_INPUT, "%s does not exist. Check the path.", path);
-  char *roots[] = {(char *)path, NULL};
-  FTS *walk = fts_open(roots, FTS_LOGICAL | FTS_NOCHDIR, NULL);
-  if (!walk) return DT_FAIL(DT_BAD_INPUT, "cannot search %s: %s. Check the path.", path, strerror(errno));
-  dt_status status = DT_OK;
-  for (FTSENT *found; status == DT_OK && (found = fts_read(walk));) status = visit(walk, found, list);
-  fts_close(walk);
-  DT_TRY(status);
+  DT_TRY(tree_search(path, add_if_audio, list));
   if (!list->count)
     return DT_FAIL(DT_BAD_INPUT, "%s holds no audio. Give a folder of WAV, FLAC, Ogg, MP3 or SPHERE files.",
                    path);
@@ -92,16 +70,6 @@ dt_status folder_make_above(const char *path) {
   char copy[PATH_MAX];
   snprintf(copy, sizeof copy, "%s", path);
   return file_make_folders(dirname(copy));
-}
-
-bool folder_holds(const char *outer, const char *inner) {
-  char real_outer[PATH_MAX], real_inner[PATH_MAX], copy[PATH_MAX];
-  if (!realpath(outer, real_outer)) return false;
-  snprintf(copy, sizeof copy, "%s", inner);
-  for (char *above = copy; !realpath(above, real_inner); above = dirname(above))
-    if (strcmp(above, ".") == 0) return false;
-  size_t length = strlen(real_outer);
-  return strncmp(real_inner, real_outer, length) == 0 && (real_inner[length] == '/' || !real_inner[length]);
 }
 
 void folder_free(folder *list) {

@@ -30,7 +30,4 @@ size_t folder_stem_length(const char *name);
 /* Makes the folders above a file, where missing. */
 dt_status folder_make_above(const char *path);
 
-/* Whether `inner`, which need not exist yet, is `outer` or lies within it. */
-bool folder_holds(const char *outer, const char *inner);
-
 void folder_free(folder *list);

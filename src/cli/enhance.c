@@ -1,5 +1,6 @@
 /* dtrain enhance MODEL IN OUT */
 #include "src/model/enhance.h"
+#include "base/tree.h"
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -32,12 +33,12 @@ static dt_status name_output(const char *out, bool is_tree, const folder_entry *
 /* Refuses the whole batch before any work if one file is in the way. */
 static dt_status plan_outputs(batch *b, const char *in, const char *out) {
   bool is_tree = file_is_folder(in) || file_is_folder(out) || (*out && out[strlen(out) - 1] == '/');
-  bool nested = folder_holds(in, out) && !folder_holds(out, in);
+  bool nested = tree_holds(in, out) && !tree_holds(out, in);
   if (is_tree && file_exists(out) && !file_is_folder(out))
     return DT_FAIL(DT_BAD_INPUT, "%s is a folder but %s is a file. Give a folder to write into.", in, out);
   DT_TRY(DT_NEW(b->outputs, (size_t)b->inputs.count));
   for (int64_t i = 0; i < b->inputs.count; i++) {
-    if (nested && folder_holds(out, b->inputs.entries[i].path)) continue; /* an earlier result */
+    if (nested && tree_holds(out, b->inputs.entries[i].path)) continue; /* an earlier result */
     DT_TRY(name_output(out, is_tree, &b->inputs.entries[i], &b->outputs[i]));
     if (!is_tree || file_exists(b->outputs[i]))
       DT_TRY(file_check_output(b->outputs[i], b->settings->overwrite));

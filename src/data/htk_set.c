@@ -3,10 +3,9 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "base/tree.h"
 #include "src/formats/format.h"
 
-#include <errno.h>
-#include <fts.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,8 +21,6 @@ static dt_status add(htk_set *set, const char *folder, int folder_length, const 
   return DT_OK;
 }
 
-static int by_name(const FTSENT **a, const FTSENT **b) { return strcmp((*a)->fts_name, (*b)->fts_name); }
-
 /* A damaged file with an HTK name counts, so that reading it fails: leaving a sentence out would shift the
  * rest against those of its partner corpus. */
 static bool is_htk(const char *path) {
@@ -32,27 +29,23 @@ static bool is_htk(const char *path) {
          (format_detect(path, &format) == DT_OK && format == FORMAT_HTK);
 }
 
+typedef struct {
+  htk_set *set;
+  size_t others; /* files that were passed over */
+} htk_search;
+
+static dt_status add_if_htk(void *context, const FTSENT *found) {
+  htk_search *search = context;
+  if (is_htk(found->fts_path)) return add(search->set, "", 0, found->fts_path);
+  search->others++;
+  return DT_OK;
+}
+
 static dt_status search_folder(const char *folder, htk_set *set) {
-  FTS *search = fts_open((char *[]){(char *)folder, NULL}, FTS_LOGICAL | FTS_NOCHDIR, by_name);
-  if (!search) return DT_FAIL(DT_BAD_INPUT, "cannot search %s: %s. Check the path.", folder, strerror(errno));
-  dt_status status = DT_OK;
-  size_t others = 0;
-  for (FTSENT *found; status == DT_OK && (found = fts_read(search));) {
-    int kind = found->fts_info;
-    if (found->fts_level > 0 && found->fts_name[0] == '.')
-      fts_set(search, found, FTS_SKIP);
-    else if (kind == FTS_DNR || kind == FTS_ERR)
-      status = DT_FAIL(DT_BAD_INPUT, "cannot search %s: %s. Check its permissions.", found->fts_path,
-                       strerror(found->fts_errno));
-    else if (kind == FTS_D || kind == FTS_DP || kind == FTS_DC)
-      continue;
-    else if (is_htk(found->fts_path))
-      status = add(set, "", 0, found->fts_path);
-    else
-      others++;
-  }
-  fts_close(search);
-  if (others && set->count) log_info("Passed over %zu files in %s that are not HTK.", others, folder);
+  htk_search search = {.set = set};
+  dt_status status = tree_search(folder, add_if_htk, &search);
+  if (search.others && set->count)
+    log_info("Passed over %zu files in %s that are not HTK.", search.others, folder);
   return status;
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/tree.h"
 #include "src/audio/stft.h"
 #include "src/data/conditions.h"
 #include "src/data/recordings.h"
@@ -153,7 +154,7 @@ static dt_status make_mixture(preparation *p, int64_t sentence) {
 
 /* ---- The whole folder ---- */
 
-static bool overlap(const char *a, const char *b) { return folder_holds(a, b) || folder_holds(b, a); }
+static bool overlap(const char *a, const char *b) { return tree_holds(a, b) || tree_holds(b, a); }
 
 static dt_status check_outputs(preparation *p) {
   const config *s = p->settings;

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/tree.h"
 #include "src/model/model_file.h"
 
 #include <errno.h>
@@ -54,14 +55,6 @@ static dt_status take_lock(run_folder *folder) {
   return DT_OK;
 }
 
-static bool lies_in(const char *path, const char *folder) {
-  char *file = realpath(path, NULL), *top = realpath(folder, NULL);
-  bool inside = file && top && strncmp(file, top, strlen(top)) == 0 && file[strlen(top)] == '/';
-  free(file);
-  free(top);
-  return inside;
-}
-
 static dt_status decide_overwrite(run_folder *folder) {
   const config *settings = folder->settings;
   const char *restarts = getenv("SLURM_RESTART_COUNT");
@@ -70,7 +63,7 @@ static dt_status decide_overwrite(run_folder *folder) {
     log_info("overwrite=true has no effect in a requeued job");
     return DT_OK;
   }
-  if (settings->init && lies_in(settings->init, settings->out))
+  if (settings->init && file_exists(settings->init) && tree_holds(settings->out, settings->init))
     return DT_FAIL(DT_BAD_INPUT,
                    "overwrite=true would clear %s, where init=%s lies. Choose another folder with "
                    "out=, or copy the file elsewhere.",
