@@ -113,7 +113,7 @@ dt_status allreduce_open(comm *ranks, allreduce *sums) {
   sums->size = ranks->size;
   sums->group = MPI_COMM_NULL;
   sums->add_bf16 = MPI_OP_NULL;
-  DT_TRY(DT_NEW(sums->requests, 2 * size));
+  DT_TRY(DT_NEW(sums->requests, 2 * size)); /* NOLINT(bugprone-sizeof-expression): a request is a pointer */
   DT_TRY(DT_NEW(sums->arrivals, ALLREDUCE_PIECE_BYTES + size * sizeof(float))); /* slices round up */
   MPI_TRY(MPI_Op_create(add_bf16, 1, &sums->add_bf16));
   return job_copy_world(ranks, &sums->group);

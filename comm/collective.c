@@ -129,9 +129,10 @@ dt_status job_copy_world(comm *ranks, MPI_Comm *copy) {
 /* ---- Text ---- */
 
 dt_status comm_broadcast_text(comm *ranks, char **text) {
-  size_t bytes = ranks->rank == 0 ? strlen(*text) + 1 : 0;
+  bool sends = ranks->rank == 0;
+  size_t bytes = sends ? strlen(*text) + 1 : 0;
   DT_TRY(comm_broadcast(ranks, &bytes, sizeof bytes));
-  if (ranks->rank != 0) DT_TRY(DT_NEW(*text, bytes));
+  if (!sends) DT_TRY(DT_NEW(*text, bytes));
   return comm_broadcast(ranks, *text, bytes);
 }
 

@@ -26,7 +26,8 @@ static dt_status fetch_targets(measurement *all, const slab *data, int64_t first
   for (int64_t start = 0, end = 1; start < count; start = end++) {
     while (end < count && all->rows[end].target == all->rows[end - 1].target + 1) end++;
     const float *from = (const float *)data->targets + (size_t)all->rows[start].target * width;
-    DT_TRY(ops->copy(all->device, all->targets + (size_t)start * width, from, (size_t)(end - start) * width * sizeof *from, NULL));
+    DT_TRY(ops->copy(all->device, all->targets + (size_t)start * width, from,
+                     (size_t)(end - start) * width * sizeof *from, NULL));
   }
   return DT_OK;
 }

@@ -6,6 +6,6 @@
 #include "src/data/walk.h"
 #include "src/model/model.h"
 
-/* Sets m->audio.variance_gain from the plan's outputs for validation rows. It does nothing unless the model gives
- * a normalised spectrum. `rows` is this rank's share, or NULL. Collective. */
+/* Sets m->audio.variance_gain from the plan's outputs for validation rows. It does nothing unless the model
+ * gives a normalised spectrum. `rows` is this rank's share, or NULL. Collective. */
 dt_status variance_measure(model *m, comm *ranks, backend_device *device, backend_plan *plan, walk *rows);
