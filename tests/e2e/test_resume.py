@@ -6,6 +6,7 @@ import re
 import resource
 import shutil
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -180,7 +181,8 @@ def test_a_run_stops_before_its_slurm_job_ends(dtrain, tmp_path):
 
 
 def test_checkpoints_come_by_the_clock(dtrain, tmp_path):
-    dtrain.start(out="run", **stateful_problem(tmp_path, epochs=FOREVER, checkpoint_every="0.1s", **CPU))
+    keys = stateful_problem(tmp_path, epochs=FOREVER, checkpoint_every="0.1s", **CPU)
+    dtrain.spawn(command_line(out="run", **keys), stderr=subprocess.DEVNULL)  # its log would fill an unread pipe
     wait_until((tmp_path / "run/checkpoint.prev.safetensors").exists, 60, "two checkpoints")
 
 
