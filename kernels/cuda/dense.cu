@@ -10,6 +10,8 @@
 #include "kernels/cuda/hopper/tiling.cuh"
 #include "kernels/cuda/plan.cuh"
 
+#include <algorithm>
+
 namespace {
 struct Dense : Layer {
   int stage;
@@ -42,16 +44,23 @@ struct Dense : Layer {
 
 struct BlasDense : Dense {
   float *bias_scratch = nullptr;
+  float *sums = nullptr; /* in bf16, so that a value is rounded once, after its sink */
 
-  BlasDense(Plan &plan, int index) : Dense(plan, index) {
+  BlasDense(Plan &plan, int index, bool only_gradient = false) : Dense(plan, index) {
+    const placement &place = plan.places[stage];
     if (plan.training.rows)
       bias_scratch = plan.allocate<float>(bias_scratch_floats(plan.training.errors[stage]));
+    if (plan.type == DT_F32 || only_gradient) return;
+    const size_t forward = size_t(std::max(plan.training.rows, plan.evaluation.rows)) * place.rows;
+    sums = plan.allocate<float>(
+        std::max(forward, stage > plan.first_weighted ? size_t(plan.training.rows) * place.pitch : 0));
   }
 
   template <class Sink>
-  static dt_status multiply(const Work &work, const Product &product, const Sink &sink) {
-    DT_TRY(blas_multiply(work.lane, work.plan.spec.precision, product, {sink.out, sink.out.pitch()}));
-    return pointwise(work.lane, sink.out, sink);
+  dt_status multiply(const Work &work, const Product &product, const Sink &sink) const {
+    const Array result = {sums ? sums : sink.out.data, DT_F32};
+    DT_TRY(blas_multiply(work.lane, work.plan.spec.precision, product, {result, sink.out.pitch()}));
+    return pointwise(work.lane, result, sink);
   }
 
   dt_status forward(const Work &work) override {
@@ -77,7 +86,7 @@ struct BlasDense : Dense {
 struct HopperDense : BlasDense {
   bool own_gradient = false;
 
-  HopperDense(Plan &plan, int index) : BlasDense(plan, index) {
+  HopperDense(Plan &plan, int index) : BlasDense(plan, index, true) {
     const Device &device = *plan.device;
     const int rows = plan.training.rows, in = plan.places[stage].pitch, out = plan.places[stage].rows;
     if (rows == 0) return;

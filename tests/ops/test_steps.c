@@ -105,8 +105,8 @@ static bool compare_run(const trial *t, const host_state *got, const float *loss
 }
 
 static bool plan_has_word(const trial *t) {
-  const char *word = t->of.net->words[t->of.precision], *gpu = t->of.device->name;
-  bool hopper = strstr(gpu, "H100") || strstr(gpu, "H200");
+  const char *word = t->of.net->words[t->of.precision];
+  bool hopper = strstr(t->of.device->libraries, "code for sm_90a");
   if (!word || !hopper || t->spec.update != UPDATE_FUSED) return true;
   if (strstr(t->of.device->ops->plan_describe(t->plan), word)) return true;
   print_error("  the plan does not use %s\n", word);

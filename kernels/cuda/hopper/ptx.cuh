@@ -82,7 +82,7 @@ __device__ void give_up_registers() {
 /* Makes this thread's writes to shared memory visible to the copy engine. */
 __device__ inline void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-/* Copies from this block's shared memory to that of a block of the cluster, where `to` and `landed` are
+/* Copies from this block's shared memory to that of another block of the cluster, where `to` and `landed` are
  * meant. */
 __device__ inline void copy_to_block(unsigned block, void *to, const void *from, unsigned bytes,
                                      Barrier &landed) {

@@ -50,7 +50,7 @@ struct Tile : Tiling {
       barriers.used[stage].init((MULTIPLYING_WARPS + other_readers) * (paired() ? 2 : 1));
     }
     barriers.inbox.init(1);
-    if (splits()) barriers.inbox.arrive_expecting(SUMS_BYTES);
+    if (splits()) barriers.inbox.arrive_expecting(SUMS_BYTES - (SUMS_BYTES >> split_bits()));
     publish_barriers();
   }
 
@@ -184,20 +184,24 @@ struct Tile : Tiling {
     asm volatile("bar.sync 2, %0;" ::"n"(int(WORKERS)) : "memory");
     if (!splits()) return;
     const unsigned band_bytes = SUMS_BYTES >> split_bits(), block = threadIdx.x / 32;
-    if (block < unsigned(job.split) && elected())
+    if (block < unsigned(job.split) && block != blockIdx.z && elected())
       copy_to_block(block, ring + Tiling::inbox_offset(job) + blockIdx.z * band_bytes,
                     ring + block * band_bytes, band_bytes, barriers.inbox);
     barriers.inbox.wait(0);
     cluster_arrive();
   }
 
-  /* An octet of the band's row `r`. A split's parts are added in the order of k. */
+  /* An octet of the band's row `r`. A split's parts are added in the order of k; this block's own stayed put.
+   */
   __device__ Octet sums_at(int r, int offset) const {
-    const Array sums = {ring + (splits() ? Tiling::inbox_offset(job) : 0), DT_F32};
-    Octet total = sums.load(r * PITCH + offset);
+    auto of_part = [&](int part) {
+      const bool is_own = !splits() || part == int(blockIdx.z);
+      return Array{ring + (is_own ? 0 : Tiling::inbox_offset(job)), DT_F32}.load(
+          (part * band_rows() + r) * PITCH + offset);
+    };
+    Octet total = of_part(0);
 #pragma unroll 1
-    for (int part = 1; splits() && part < job.split; part++)
-      total += sums.load((part * band_rows() + r) * PITCH + offset);
+    for (int part = 1; splits() && part < job.split; part++) total += of_part(part);
     return total;
   }
 
