@@ -1,7 +1,7 @@
 """Times dtrain's real loop beside PyTorch and JAX, one process at a time, and prints Markdown tables.
 
-    python3 bench/compare.py                  the six main workloads on the GPU
-    python3 bench/compare.py --device cpu mlp lenet
+python3 bench/compare.py                  the six main workloads on the GPU
+python3 bench/compare.py --device cpu mlp lenet
 """
 
 import argparse

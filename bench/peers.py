@@ -151,7 +151,9 @@ def jax_stepper(work: Workload, precision: str) -> Stepper:
 
         return jax.lax.scan(step, state, bunches, unroll=steps if work.bunch in range(101, 1025) else 4)[0]
 
-    start = [(0.02 * jax.random.normal(seed, pair), jnp.zeros(pair[1])) for pair in zip(widths, widths[1:], strict=False)]
+    start = [
+        (0.02 * jax.random.normal(seed, pair), jnp.zeros(pair[1])) for pair in zip(widths, widths[1:], strict=False)
+    ]
     moment_count = 2 if work.optimizer == "adamw" else int(work.momentum > 0)
     zeros = [jax.tree.map(jnp.zeros_like, start) for _ in range(moment_count)]
     state = (start, zeros, jnp.float32(1), jax.random.key(1, impl="rbg"))
