@@ -88,8 +88,7 @@ dt_status device_open(int index, int, backend_device **opened) {
   return status;
 }
 
-/* Here and in every release: a failure has been reported by the work that met it, and nothing is left to do.
- */
+/* Releases go unchecked: a failure has been reported by the work that met it. */
 void device_close(backend_device *head) {
   Device *device = static_cast<Device *>(head);
   if (!device) return;

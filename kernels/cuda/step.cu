@@ -160,8 +160,7 @@ static dt_status finish_exchange(const Work &work) {
 static dt_status enqueue_step(const Work &work, Stamps *stamps) {
   const Plan &plan = work.plan;
   const bool exchanges = !plan.buckets.empty();
-  /* A kernel that follows the exchange does not start early: it would hold a multiprocessor while it waits.
-   */
+  /* After the exchange no kernel starts early: it would hold a multiprocessor while it waits. */
   const Work after_exchange = on_lane(work, {plan.device, work.lane.stream, work.lane.workspace, !exchanges});
 
   if (exchanges) DT_TRY(launch(work.lane, {1, 1}, write_time, &stamps->start));

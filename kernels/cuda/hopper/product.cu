@@ -15,8 +15,7 @@
 #include <cudaTypedefs.h>
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-/* A worker keeps its column and goes down the rows of the block's band, with the sink's loads two rows ahead.
- */
+/* A worker keeps its column and goes down the block's band, with the sink's loads two rows ahead. */
 template <class Tile, class Output>
 static __device__ void hand_over(const Tile &tile, const Output &output) {
   constexpr int OCTETS = Tile::WIDTH / OCTET, STRIDE = WORKERS / OCTETS,

@@ -9,8 +9,7 @@ __device__ inline uint32_t shared_address(const void *pointer) {
   return uint32_t(__cvta_generic_to_shared(pointer));
 }
 
-/* ---- A barrier whose phase ends when its threads have arrived and the bytes they announced have landed ----
- */
+/* ---- A barrier: a phase ends when its threads have arrived and their announced bytes have landed ---- */
 
 struct Barrier {
   uint64_t state;
@@ -121,8 +120,7 @@ __device__ inline void prefetch_map(const CUtensorMap &map) {
 
 /* ---- Warpgroup products: sums[64][n] += a[64][16] b[16][n], by four warps, from boxes ---- */
 
-/* Describes the `slice`-th 16 of k in consecutive boxes. k runs along a box's rows, or down them if TURNED.
- */
+/* Describes the `slice`-th 16 of k in consecutive boxes. k runs along their rows, or down if TURNED. */
 template <bool TURNED>
 __device__ uint64_t describe_operand(const void *boxes, int slice) {
   const uint32_t start = shared_address(boxes) & 0x3FFFF, to_next_slice = TURNED ? 16 * BOX * 2 : 16 * 2;

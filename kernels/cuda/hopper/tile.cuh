@@ -191,8 +191,8 @@ struct Tile : Tiling {
     cluster_arrive();
   }
 
-  /* An octet of the band's row `r`. A split's parts are added in the order of k; this block's own stayed put.
-   */
+  /* An octet of the band's row `r`. A split's parts are added in the order of k: the
+   * others' from the inbox, and this block's own from where it wrote them. */
   __device__ Octet sums_at(int r, int offset) const {
     auto of_part = [&](int part) {
       const bool is_own = !splits() || part == int(blockIdx.z);

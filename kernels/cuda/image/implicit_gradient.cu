@@ -79,8 +79,7 @@ __device__ Strip strip_of_warp(const Job &job, const Shared &shared, int which) 
   return {tap, channel, job.reach.tap(tap / sweep.x.size, tap % sweep.x.size), shared_address(shared.zeros)};
 }
 
-/* Adds the products over one box of pixels. The other warpgroups keep the tensor cores busy while it loads.
- */
+/* Adds the products over one box of pixels. Other warpgroups fill the time in which it loads. */
 __device__ void multiply_box(const Strip (&strips)[STRIPS], const Anchor *anchors, uint32_t patch,
                              const char *errors, float (&sums)[STRIPS][32]) {
   const int lane = threadIdx.x % 32;

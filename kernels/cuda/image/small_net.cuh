@@ -72,8 +72,8 @@ struct SmallNet {
   int stages;
   SmallTensor input; /* only its planes are stored */
   int targets;
-  int homes; /* a table with an int2 for each octet of the parameters: where it lies, and its values' distance
-              */
+  /* A table with an int2 for each octet of the parameters: where it lies, and its values' distance. */
+  int homes;
   int to_gradient; /* from a parameter to its gradient */
   Loss loss;
   bool precise; /* else products are tf32 */

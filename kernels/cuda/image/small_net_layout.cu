@@ -174,8 +174,8 @@ private:
     return {rows, terms, BYTES * n_step, m, n, steps, 0, splits, tiles, n / OCTET};
   }
 
-  /* Forward and the gradient, for `pixels` windows of `count` values. Value k meets the weights' column(k).
-   */
+  /* Forward and the gradient, for `pixels` windows of `count` values. Value k meets
+   * the weights' column(k). */
   void add_weighted(int index, SmallStage &small, int pixels, int count, const Operand &windows,
                     const Offsets &column) {
     const placement &place = plan.places[index];
