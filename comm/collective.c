@@ -129,10 +129,9 @@ dt_status job_copy_world(comm *ranks, MPI_Comm *copy) {
 /* ---- Text ---- */
 
 dt_status comm_broadcast_text(comm *ranks, char **text) {
-  bool sends = ranks->rank == 0;
-  size_t bytes = sends ? strlen(*text) + 1 : 0;
+  size_t bytes = ranks->rank == 0 ? strlen(*text) + 1 : 0;
   DT_TRY(comm_broadcast(ranks, &bytes, sizeof bytes));
-  if (!sends) DT_TRY(DT_NEW(*text, bytes));
+  if (ranks->rank != 0) DT_TRY(DT_NEW(*text, bytes));
   return comm_broadcast(ranks, *text, bytes);
 }
 
@@ -177,6 +176,7 @@ static dt_status describe_difference(const char *what, const char *first, const 
 dt_status comm_compare(comm *ranks, const char *what, const char *text) {
   char *first = ranks->rank == 0 ? (char *)text : NULL; /* rank 0's is only read */
   dt_status status = comm_broadcast_text(ranks, &first);
+  /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): it takes the rank to change in a broadcast */
   if (status == DT_OK && strcmp(first, text) != 0) status = describe_difference(what, first, text);
   if (first != text) free(first);
   return comm_agree(ranks, status);
