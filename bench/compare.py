@@ -1,6 +1,7 @@
 """Times dtrain's real loop beside PyTorch and JAX, one process at a time, and prints Markdown tables.
 
-python3 bench/compare.py                  the six main workloads on the GPU
+python3 bench/compare.py                      the six main workloads on the GPU
+python3 bench/compare.py --compile-together   the same in a fraction of the time, without start-up and memory
 python3 bench/compare.py --device cpu mlp lenet
 """
 
@@ -16,13 +17,14 @@ from workloads import MAIN, WORKLOADS
 
 HERE = Path(__file__).resolve().parent
 TITLES = {"dtrain": "dtrain", "eager": "PyTorch eager", "compiled": "PyTorch compiled", "jax": "JAX"}
+ENVIRONMENT = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # or JAX takes most of the card
 
 
 @dataclass
 class Result:
     times: dict[str, float]  # microseconds a step, by precision
-    first_step_seconds: float
-    peak_megabytes: int
+    first_step_seconds: float = 0
+    peak_megabytes: int = 0
 
     def best(self) -> float:
         return min(self.times.values())
@@ -35,11 +37,10 @@ def run(commands: list[list[str]], device: str) -> Result:
     """Runs programs that print JSON lines. Start-up and memory are the first precision's, as the driver sees them."""
     watch = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits", "--loop-ms=100"]
     watcher = subprocess.Popen(watch, stdout=subprocess.PIPE, text=True) if device == "cuda" else None
-    environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # or JAX takes most of the card
     lines, used = [], [0]
     try:
         for command in commands:
-            with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as child:
+            with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=ENVIRONMENT) as child:
                 for line in child.stdout or ():
                     lines.append(json.loads(line))
                     if watcher:
@@ -54,18 +55,48 @@ def run(commands: list[list[str]], device: str) -> Result:
     return Result(times, lines[0]["first_step_seconds"], max(used))
 
 
-def measure(name: str, args: argparse.Namespace) -> dict[str, Result]:
-    work = WORKLOADS[name]
-    precisions = args.precisions or (["bf16", "tf32"] if args.device == "cuda" else ["fp32"])
-    bench = [args.dtrain, "bench", *work.keys(), f"device={args.device}"]
-    commands = {"dtrain": [[*bench, f"precision={precision}"] for precision in precisions]}
-    for peer in args.peers or (["eager", "compiled", "jax"] if args.device == "cuda" else ["eager"]):
-        if peer != "jax" or len(work.shape) == 1:
-            commands[peer] = [[sys.executable, str(HERE / "peers.py"), peer, name, args.device, *precisions]]
-    results = {}
-    for who, its_commands in commands.items():
-        results[who] = run(its_commands, args.device)
-        print(name, who, results[who], file=sys.stderr, flush=True)
+def peers_of(name: str, args: argparse.Namespace) -> list[str]:
+    return [peer for peer in args.peers if peer != "jax" or len(WORKLOADS[name].shape) == 1]
+
+
+def peer_command(peer: str, name: str, device: str, *words: str) -> list[str]:
+    return [sys.executable, str(HERE / "peers.py"), peer, name, device, *words]
+
+
+# Processes that have compiled and await their turn, by workload and peer: one for each precision.
+Waiting = dict[tuple[str, str], list["subprocess.Popen[str]"]]
+
+
+def compile_together(args: argparse.Namespace) -> Waiting:
+    def start(name: str, peer: str, precision: str) -> "subprocess.Popen[str]":
+        command = peer_command(peer, name, args.device, precision, "--await-turn")
+        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=ENVIRONMENT)
+
+    waiting = {
+        (name, peer): [start(name, peer, precision) for precision in args.precisions]
+        for name in args.workloads
+        for peer in peers_of(name, args)
+    }
+    for (name, peer), children in waiting.items():
+        if not all(child.stdout and child.stdout.readline() for child in children):
+            raise SystemExit(f"{TITLES[peer]} failed on {name}")
+    return waiting
+
+
+def take_turns(children: list["subprocess.Popen[str]"]) -> Result:
+    lines = [json.loads(child.communicate()[0]) for child in children]
+    return Result({line["precision"]: line["us_per_step"] for line in lines})
+
+
+def measure(name: str, args: argparse.Namespace, waiting: Waiting) -> dict[str, Result]:
+    bench = [args.dtrain, "bench", *WORKLOADS[name].keys(), f"device={args.device}"]
+    results = {"dtrain": run([[*bench, f"precision={precision}"] for precision in args.precisions], args.device)}
+    for peer in peers_of(name, args):
+        if waiting:
+            results[peer] = take_turns(waiting[name, peer])
+        else:
+            results[peer] = run([peer_command(peer, name, args.device, *args.precisions)], args.device)
+    print(name, results, file=sys.stderr, flush=True)
     return results
 
 
@@ -75,7 +106,7 @@ def print_table(header: list[str], rows: list[list[str]]) -> None:
     print()
 
 
-def print_tables(results: dict[str, dict[str, Result]], device: str) -> None:
+def print_tables(results: dict[str, dict[str, Result]], with_starts: bool) -> None:
     columns = [who for who in TITLES if any(who in row for row in results.values())]
     header = ["workload", *(TITLES[who] for who in columns)]
     speeds, starts = [], []
@@ -86,7 +117,7 @@ def print_tables(results: dict[str, dict[str, Result]], device: str) -> None:
         starts.append([name, *(cells.get(who, "") for who in columns)])
     print("Microseconds a step:\n")
     print_table([*header, "times the best peer"], speeds)
-    if device == "cuda":
+    if with_starts:
         print("Time to the first step, and peak GPU memory:\n")
         print_table(header, starts)
 
@@ -98,10 +129,15 @@ def main() -> None:
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--peer", dest="peers", action="append", choices=["eager", "compiled", "jax"])
     parser.add_argument("--precision", dest="precisions", action="append", choices=["fp32", "tf32", "bf16"])
+    parser.add_argument("--compile-together", action="store_true", help="needs about 2 GB of GPU memory a process")
     args = parser.parse_args()
     if unknown := [name for name in args.workloads if name not in WORKLOADS]:
         parser.error(f"no workload is called {unknown[0]}")
-    print_tables({name: measure(name, args) for name in args.workloads}, args.device)
+    on_gpu = args.device == "cuda"
+    args.peers = args.peers or (["eager", "compiled", "jax"] if on_gpu else ["eager"])
+    args.precisions = args.precisions or (["bf16", "tf32"] if on_gpu else ["fp32"])
+    waiting = compile_together(args) if args.compile_together else {}
+    print_tables({name: measure(name, args, waiting) for name in args.workloads}, on_gpu and not waiting)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ master weights. Prints a JSON line for each precision, in the fields of `dtrain 
 import argparse
 import json
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -177,6 +178,7 @@ def main() -> None:
     parser.add_argument("workload", choices=list(WORKLOADS))
     parser.add_argument("device", choices=["cuda", "cpu"])
     parser.add_argument("precisions", nargs="+", choices=["fp32", "tf32", "bf16"])
+    parser.add_argument("--await-turn", action="store_true", help="once compiled, print a line and wait for input")
     args = parser.parse_args()
     work = WORKLOADS[args.workload]
     for precision in args.precisions:
@@ -187,6 +189,9 @@ def main() -> None:
         stepper.run()
         stepper.wait()
         first = time.perf_counter() - STARTED
+        if args.await_turn:
+            print(flush=True)
+            sys.stdin.read()
         result = {"precision": precision, "first_step_seconds": first, "us_per_step": microseconds_a_step(stepper)}
         print(json.dumps(result), flush=True)
 

@@ -25,17 +25,18 @@ class Case:
     workload: str
     exchange: str
     epoch_steps: int  # under block, an epoch of 50 steps ends in one sync
+    untimed_epochs: int  # where a run is so short that its first touch of memory would show. DDP has two such steps
     epochs: int
     peer_steps: int
 
     def dtrain_rate(self, ranks: int, folder: Path) -> float:
-        """Rows a second over the whole run, its first step included."""
+        """Rows a second."""
         work = WORKLOADS[self.workload]
         bunch, rows = ranks * work.bunch, ranks * work.bunch * self.epoch_steps
         keys = [f"net={work.net}", f"bunch={bunch}", "loss=sse", f"lr={LR}", f"momentum={work.momentum}"]
         keys += [f"train_x={folder}/x.npy", f"train_y={folder}/y.npy", f"train_range=0-{rows - 1}"]
-        epochs = train(ranks, [*keys, f"exchange={self.exchange}", f"epochs={self.epochs}"])
-        return statistics.harmonic_mean(epoch["samples_per_s"] for epoch in epochs)
+        epochs = train(ranks, [*keys, f"exchange={self.exchange}", f"epochs={self.untimed_epochs + self.epochs}"])
+        return statistics.harmonic_mean(epoch["samples_per_s"] for epoch in epochs[self.untimed_epochs :])
 
     def ddp_rate(self, ranks: int, folder: Path) -> float:
         meeting_file = folder / "meeting"
@@ -45,8 +46,8 @@ class Case:
 
 
 CASES = {
-    "allreduce": Case("speech-1024", "allreduce", epoch_steps=3, epochs=2, peer_steps=3),
-    "block": Case("speech-128", "block", epoch_steps=50, epochs=2, peer_steps=10),
+    "allreduce": Case("speech-1024", "allreduce", epoch_steps=2, untimed_epochs=1, epochs=2, peer_steps=4),
+    "block": Case("speech-128", "block", epoch_steps=50, untimed_epochs=0, epochs=2, peer_steps=10),
 }
 
 

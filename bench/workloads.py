@@ -55,7 +55,7 @@ MAIN = {
     "zeiler": Workload(ZEILER, (1, 28, 28), 128, 0.9),
 }
 
-# Other widths, depths, activations, bunches and optimisers: nothing was tuned on these.
+# Other widths, depths, activations, bunches and optimisers.
 OTHERS = {
     "deep-adamw": Workload(6 * "dense:700 tanh " + "dense:129", (903,), 300, optimizer="adamw"),
     "wide-relu": Workload(2 * "dense:3000 relu dropout:0.3 " + "dense:1000", (1500,), 3000, 0.9),
@@ -64,6 +64,12 @@ OTHERS = {
         (3, 32, 32),
         256,
         optimizer="adamw",
+    ),
+    "many-maps": Workload(
+        2 * "conv:128,k=3,pad=1 relu " + "maxpool:2 " + 2 * "conv:256,k=3,pad=1 relu " + "maxpool:2 flatten dense:10",
+        (3, 32, 32),
+        128,
+        0.9,
     ),
 }
 
