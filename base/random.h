@@ -25,22 +25,32 @@ typedef struct {
 /* The counter's last word. */
 #define RANDOM_TAG(purpose, layer) ((uint32_t)(purpose) << 16 | (uint32_t)(layer))
 
+#define RANDOM_ROUNDS 10
+#define RANDOM_FACTOR_0 0xD2511F53u
+#define RANDOM_FACTOR_1 0xCD9E8D57u
+#define RANDOM_KEY_STEP_0 0x9E3779B9u
+#define RANDOM_KEY_STEP_1 0xBB67AE85u
+
 static inline random_block random_philox(uint64_t seed, uint32_t group, uint32_t row, uint32_t step,
                                          uint32_t tag) {
   uint32_t key0 = (uint32_t)seed, key1 = (uint32_t)(seed >> 32);
   uint32_t c0 = group, c1 = row, c2 = step, c3 = tag;
-  for (int round = 0; round < 10; round++) {
-    uint64_t first = (uint64_t)0xD2511F53u * c0, second = (uint64_t)0xCD9E8D57u * c2;
+  for (int round = 0; round < RANDOM_ROUNDS; round++) {
+    uint64_t first = (uint64_t)RANDOM_FACTOR_0 * c0, second = (uint64_t)RANDOM_FACTOR_1 * c2;
     c0 = (uint32_t)(second >> 32) ^ c1 ^ key0;
     c1 = (uint32_t)second;
     c2 = (uint32_t)(first >> 32) ^ c3 ^ key1;
     c3 = (uint32_t)first;
-    key0 += 0x9E3779B9u;
-    key1 += 0xBB67AE85u;
+    key0 += RANDOM_KEY_STEP_0;
+    key1 += RANDOM_KEY_STEP_1;
   }
   random_block block = {{c0, c1, c2, c3}};
   return block;
 }
+
+/* The blocks of `count` groups from `group` on, several times as fast as one by one. Host code only. */
+void random_philox_run(uint64_t seed, uint32_t group, uint32_t row, uint32_t step, uint32_t tag,
+                       uint32_t count, random_block *blocks);
 
 /* The 16 bits of `unit`, from the block drawn for unit / 8. A word's low half comes first. */
 static inline uint32_t random_half(random_block block, uint32_t unit) {

@@ -5,20 +5,15 @@
 
 enum { UNITS_IN_GROUP = 8 };
 
-/* A vector lane for each group. */
-VECTORIZED static void draw_groups(uint64_t seed, uint32_t first, uint32_t count, uint32_t row, uint32_t step,
-                                   uint32_t tag, uint16_t *restrict draws) {
-  for (size_t group = 0; group < count; group++) {
-    random_block block = random_philox(seed, first + (uint32_t)group, row, step, tag);
-    for (uint32_t unit = 0; unit < UNITS_IN_GROUP; unit++)
-      draws[group * UNITS_IN_GROUP + unit] = (uint16_t)random_half(block, unit);
-  }
-}
-
 void cpu_draw(const pass *p, uint32_t tag, size_t row, span units, uint16_t draws[DRAW_BATCH]) {
-  draw_groups(p->plan->spec.seed, (uint32_t)(units.first / UNITS_IN_GROUP),
-              (uint32_t)((units.count + UNITS_IN_GROUP - 1) / UNITS_IN_GROUP),
-              (uint32_t)p->step->global_row + (uint32_t)row, p->step->step, tag, draws);
+  random_block blocks[DRAW_BATCH / UNITS_IN_GROUP];
+  size_t groups = (units.count + UNITS_IN_GROUP - 1) / UNITS_IN_GROUP;
+  random_philox_run(p->plan->spec.seed, (uint32_t)(units.first / UNITS_IN_GROUP),
+                    (uint32_t)p->step->global_row + (uint32_t)row, p->step->step, tag, (uint32_t)groups,
+                    blocks);
+  for (size_t group = 0; group < groups; group++)
+    for (uint32_t unit = 0; unit < UNITS_IN_GROUP; unit++)
+      draws[group * UNITS_IN_GROUP + unit] = (uint16_t)random_half(blocks[group], unit);
 }
 
 VECTORIZED static void drop(const uint16_t *draws, uint32_t threshold, float scale, float *values,
@@ -29,10 +24,14 @@ VECTORIZED static void drop(const uint16_t *draws, uint32_t threshold, float sca
   }
 }
 
+VECTORIZED static void multiply(float *values, float scale, size_t count) {
+  for (size_t i = 0; i < count; i++) values[i] *= scale;
+}
+
 void cpu_dropout(const pass *p, const dropout *d, size_t row, span units, float *values) {
   if (d->threshold == 0) return;
   if (!p->step) {
-    for (size_t i = units.first; i < span_end(units); i++) values[i] *= d->eval_scale;
+    multiply(values + units.first, d->eval_scale, units.count);
     return;
   }
   uint16_t draws[DRAW_BATCH] = {0};
@@ -88,14 +87,18 @@ void cpu_finish_output(const pass *p, const node *n, size_t row, span units) {
   cpu_dropout(p, &n->stage.dropout, row, units, output);
 }
 
-/* The mask is drawn again, not stored. A dropped unit has lost its activation, but its error is
- * zero anyway. */
+/* The mask is not stored. A dropped unit's output is 0, where a sigmoid and a ReLU have no slope; any other
+ * activation draws it again. */
 void cpu_finish_error(const pass *p, const node *n, size_t row, span units) {
   const dropout *d = &n->stage.dropout;
-  size_t first = row * n->units + units.first;
-  cpu_dropout(p, d, row, units, n->error + row * n->units);
-  slope(n->stage.activation, n->output + first, d->threshold ? 1.0f / d->train_scale : 1.0f, n->error + first,
-        units.count);
+  activation kind = n->stage.activation;
+  float *errors = n->error + row * n->units;
+  if (d->threshold && (kind == ACTIVATION_SIGMOID || kind == ACTIVATION_RELU))
+    multiply(errors + units.first, d->train_scale, units.count);
+  else
+    cpu_dropout(p, d, row, units, errors);
+  slope(kind, n->output + row * n->units + units.first, d->threshold ? 1.0f / d->train_scale : 1.0f,
+        errors + units.first, units.count);
 }
 
 VECTORIZED static void add(float *restrict sums, const float *restrict values, size_t count) {

@@ -61,7 +61,7 @@ static dt_status hold_out(const config *settings, collection *c, int64_t fewest)
   DT_TRY(DT_NEW(order, (size_t)count));
   shuffle_fill(
       order, count,
-      (shuffle_key){(uint64_t)settings->split_seed, .tag = RANDOM_TAG(RANDOM_MIXTURE, DRAWS_HELD_OUT)});
+      (shuffle_key){(uint64_t)settings->split_seed, .tag = RANDOM_TAG(RANDOM_MIXTURE, DRAWS_HELD_OUT)}, 1);
   int64_t held = (int64_t)fmin(fmax(round(settings->valid_split * (double)count), 1), (double)count - 1);
   for (int64_t i = 0; i < held; i++) c->held[order[i]] = true;
   free(order);

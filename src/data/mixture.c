@@ -88,7 +88,7 @@ static void fill_order(const mixer *m, draws_use use, int epoch, int64_t item, i
                        int64_t count) {
   shuffle_key key = {m->seed, (uint32_t)item, (uint32_t)epoch, RANDOM_TAG(RANDOM_MIXTURE, use)};
   if (m->shuffle)
-    shuffle_fill(order, count, key);
+    shuffle_fill(order, count, key, 1);
   else
     for (int32_t i = 0; i < count; i++) order[i] = i;
 }

@@ -118,7 +118,8 @@ dt_status rowset_split(dataset *data, row_rule rule, data_range range, double fr
                    unit_name(data->inputs), data->inputs->name, groups.count);
   groups.held = min64(max64(llround(fraction * (double)groups.count), 1), groups.count - 1);
   DT_TRY(DT_NEW(groups.places, (size_t)groups.count));
-  shuffle_fill(groups.places, groups.count, (shuffle_key){.seed = seed, .tag = RANDOM_TAG(RANDOM_SPLIT, 0)});
+  shuffle_fill(groups.places, groups.count, (shuffle_key){.seed = seed, .tag = RANDOM_TAG(RANDOM_SPLIT, 0)},
+               1);
   dt_status status = select_groups(data, rule, &groups, false, kept);
   if (status == DT_OK) status = select_groups(data, rule, &groups, true, held);
   free(groups.places);

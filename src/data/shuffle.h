@@ -9,5 +9,5 @@ typedef struct {
   uint32_t window, epoch, tag;
 } shuffle_key;
 
-/* Fills `order` with 0 .. count - 1, every order being equally likely. */
-void shuffle_fill(int32_t *order, int64_t count, shuffle_key key);
+/* Fills `order` with 0 .. count - 1, every order being equally likely. It is the same for any `threads`. */
+void shuffle_fill(int32_t *order, int64_t count, shuffle_key key, int threads);

@@ -2,6 +2,7 @@
 
 #include "base/integer.h"
 #include "base/memory.h"
+#include "base/parallel.h"
 
 #include <stdlib.h>
 
@@ -24,16 +25,35 @@ int64_t source_share_rows(const source_options *options, int64_t rows) {
          share_size(options, rows % options->bunch);
 }
 
-int64_t source_deal(const source_options *options, const row_descriptor *rows, const int32_t *order,
-                    int64_t count, row_descriptor *to) {
-  int64_t dealt = 0;
-  for (int64_t first = 0; first < count; first += options->bunch) {
-    int64_t bunch = min64(options->bunch, count - first);
+typedef struct {
+  const source_options *options;
+  const row_descriptor *rows;
+  const int32_t *order;
+  int64_t count, job_rows; /* the latter in whole bunches */
+  row_descriptor *to;
+} dealing;
+
+static dt_status deal_bunches(void *context, int64_t index, int worker) {
+  (void)worker;
+  const dealing *job = context;
+  const source_options *options = job->options;
+  int64_t start = index * job->job_rows, stop = min64(start + job->job_rows, job->count);
+  row_descriptor *to = job->to + source_share_rows(options, start);
+  for (int64_t first = start; first < stop; first += options->bunch) {
+    int64_t bunch = min64(options->bunch, stop - first);
     int64_t end = first + share_start(bunch, options->rank + 1, options->ranks);
     for (int64_t i = first + share_start(bunch, options->rank, options->ranks); i < end; i++)
-      to[dealt++] = rows[order ? order[i] : i];
+      *to++ = job->rows[job->order ? job->order[i] : i];
   }
-  return dealt;
+  return DT_OK;
+}
+
+int64_t source_deal(const source_options *options, const row_descriptor *rows, const int32_t *order,
+                    int64_t count, row_descriptor *to) {
+  enum { JOB_ROWS = 1 << 17 };
+  dealing job = {options, rows, order, count, divide_up(JOB_ROWS, options->bunch) * options->bunch, to};
+  (void)parallel_run(options->threads, divide_up(count, job.job_rows), deal_bunches, &job);
+  return source_share_rows(options, count);
 }
 
 static int64_t first_step(const loaded_source *self, int64_t index) {

@@ -42,7 +42,7 @@ typedef struct {
   int epochs; /* of the whole run: no slab is prepared beyond them */
   uint64_t seed;
   bool shuffle;
-  int threads; /* that may read at once */
+  int threads; /* that may read or shuffle at once */
 } source_options;
 
 /* The descriptors that this rank needs for `rows` rows taken in bunches, the last of which may be short. */

@@ -120,7 +120,7 @@ static void order_blocks(stream *self, int epoch) {
   if (self->ordered_epoch == epoch) return;
   shuffle_key key = {
       .seed = self->options.seed, .epoch = (uint32_t)epoch, .tag = RANDOM_TAG(RANDOM_ORDER, 1)};
-  shuffle_fill(self->block_order, self->blocks, key);
+  shuffle_fill(self->block_order, self->blocks, key, 1);
   for (int64_t place = 0; place < self->blocks; place++)
     if (self->block_order[place] == self->blocks - 1) self->short_place = place;
   self->ordered_epoch = epoch;
@@ -179,7 +179,7 @@ static dt_status fill_shuffled(void *context, slab_job *job) {
     DT_TRY(add_sequence(self, first, end));
     shuffle_key key = {self->options.seed, (uint32_t)job->index, (uint32_t)job->epoch,
                        RANDOM_TAG(RANDOM_ORDER, 2 + lane)};
-    shuffle_fill(self->order + windows[lane], end - first, key);
+    shuffle_fill(self->order + windows[lane], end - first, key, 1);
   }
   DT_TRY(read_slab(self, job, self->rows));
   row_descriptor *to = job->host.rows;

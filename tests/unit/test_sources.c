@@ -3,6 +3,7 @@
 #include "base/random.h"
 #include "src/data/chunks.h"
 #include "src/data/fingerprint.h"
+#include "src/data/shuffle.h"
 #include "src/data/statistics.h"
 #include "src/data/stream.h"
 #include "src/data/walk.h"
@@ -197,6 +198,41 @@ static void a_streamed_order_is_that_of_the_first_release(void **state) {
   rowset_release(set);
 }
 
+/* The shuffle as released checkpoints expect it, a row at a time. */
+static void shuffle_plainly(int32_t *order, int64_t count, shuffle_key key) {
+  for (int64_t i = 0; i < count; i++) {
+    random_block block = random_philox(key.seed, (uint32_t)(i / 2), key.window, key.epoch, key.tag);
+    unsigned __int128 draw = (uint64_t)block.word[i % 2 * 2 + 1] << 32 | block.word[i % 2 * 2];
+    int64_t place = (int64_t)(draw * (uint64_t)(i + 1) >> 64);
+    order[i] = order[place];
+    order[place] = (int32_t)i;
+  }
+}
+
+static void many_rows_are_shuffled_and_dealt_alike_on_any_threads(void **state) {
+  (void)state;
+  enum { ROWS = 400003, BUNCH = 1001 };
+  static int32_t expected[ROWS], order[ROWS];
+  static row_descriptor rows[ROWS], dealt[ROWS];
+  shuffle_key key = {.seed = 7, .window = 2, .epoch = 3, .tag = RANDOM_TAG(RANDOM_ORDER, 0)};
+  shuffle_plainly(expected, ROWS, key);
+  for (int32_t row = 0; row < ROWS; row++) rows[row].target = row;
+  for (int threads = 1; threads <= 3; threads += 2) {
+    shuffle_fill(order, ROWS, key, threads);
+    assert_memory_equal(order, expected, sizeof order);
+
+    source_options options = {.rank = 1, .ranks = 3, .bunch = BUNCH, .threads = threads};
+    memset(dealt, 0xFF, sizeof dealt);
+    int64_t count = source_deal(&options, rows, order, ROWS, dealt), seen = 0;
+    for (int64_t i = 0; i < ROWS; i++) {
+      int64_t bunch = min64(BUNCH, ROWS - i / BUNCH * BUNCH);
+      if (i % BUNCH >= bunch / 3 && i % BUNCH < 2 * bunch / 3)
+        assert_int_equal(dealt[seen++].target, expected[i]);
+    }
+    assert_int_equal(count, seen);
+  }
+}
+
 static void a_walk_gives_whole_blocks_in_file_order(void **state) {
   const fixture *f = *state;
   for (uint32_t trial = 0; trial < 60; trial++) {
@@ -271,6 +307,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_row_comes_once_in_an_order_that_ranks_and_resuming_keep),
       cmocka_unit_test(a_streamed_order_is_that_of_the_first_release),
+      cmocka_unit_test(many_rows_are_shuffled_and_dealt_alike_on_any_threads),
       cmocka_unit_test(a_walk_gives_whole_blocks_in_file_order),
       cmocka_unit_test(a_split_takes_whole_sentences_and_loses_none),
       cmocka_unit_test(statistics_are_the_populations_and_a_constant_column_is_only_centred),
