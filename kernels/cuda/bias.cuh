@@ -3,9 +3,9 @@
 
 #include "kernels/cuda/update.cuh"
 
-/* The sums down `rows` rows of `octets` neighbouring octets, a power of two up to 32, which start at `first`.
- * Called by the block's first BLOCK_THREADS threads, of which thread t < octets gets the t-th sum. Octets at
- * or past `pitch` sum to zero. `scratch` is shared memory for BLOCK_THREADS octets. */
+/* The sums down `rows` rows of `octets` neighbouring octets, a power of two up to BLOCK_THREADS, which start
+ * at `first`. Called by the block's first BLOCK_THREADS threads, of which thread t < octets gets the t-th
+ * sum. Octets at or past `pitch` sum to zero. `scratch` is shared memory for BLOCK_THREADS octets. */
 __device__ inline Octet sum_down_rows(Array values, size_t rows, int pitch, int first, int octets,
                                       Octet *scratch) {
   enum { IN_FLIGHT = 4 };
@@ -26,8 +26,11 @@ __device__ inline Octet sum_down_rows(Array values, size_t rows, int pitch, int 
   }
   scratch[thread] = sum;
   asm volatile("bar.sync 1, %0;" ::"n"(int(BLOCK_THREADS)) : "memory");
-  if (thread < octets)
-    for (int warp = 1; warp < BLOCK_THREADS / 32; warp++) sum += scratch[warp * 32 + thread];
+  if (const int apart = max(octets, 32); thread < octets) {
+#pragma unroll
+    for (int i = 1; i < BLOCK_THREADS / 32; i++)
+      if (i * apart < BLOCK_THREADS) sum += scratch[i * apart + thread];
+  }
   return sum;
 }
 

@@ -3,12 +3,13 @@
  *   forward  x w'      backward  e w      gradient  e' x
  *
  * On Hopper in bf16 each runs as one kernel of ours that ends in its sink. Elsewhere cuBLAS computes it, and
- * a second kernel passes it through the sink. */
+ * a second kernel passes it through the sink, except for a gradient over few rows. */
 #include "kernels/cuda/bias.cuh"
 #include "kernels/cuda/head.cuh"
 #include "kernels/cuda/hopper/product.cuh"
 #include "kernels/cuda/hopper/tiling.cuh"
 #include "kernels/cuda/plan.cuh"
+#include "kernels/cuda/short_gradient.cuh"
 
 #include <algorithm>
 
@@ -43,14 +44,16 @@ struct Dense : Layer {
 };
 
 struct BlasDense : Dense {
+  bool is_short;
   float *bias_scratch = nullptr;
   float *sums = nullptr; /* in bf16, so that a value is rounded once, after its sink */
 
-  BlasDense(Plan &plan, int index, bool only_gradient = false) : Dense(plan, index) {
+  BlasDense(Plan &plan, int index) : Dense(plan, index), is_short(short_gradient_wins(plan)) {
     const placement &place = plan.places[stage];
-    if (plan.training.rows)
+    if (plan.training.rows) plan.note(is_short ? "gradient-short" : "gradient-cublas");
+    if (plan.training.rows && !is_short)
       bias_scratch = plan.allocate<float>(bias_scratch_floats(plan.training.errors[stage]));
-    if (plan.type == DT_F32 || only_gradient) return;
+    if (plan.type == DT_F32) return;
     const size_t forward = size_t(std::max(plan.training.rows, plan.evaluation.rows)) * place.rows;
     sums = plan.allocate<float>(
         std::max(forward, stage > plan.first_weighted ? size_t(plan.training.rows) * place.pitch : 0));
@@ -71,6 +74,7 @@ struct BlasDense : Dense {
   }
 
   dt_status gradient(const Work &work) override {
+    if (is_short) return short_gradient(work, stage);
     const placement &place = work.plan.places[stage];
     const GradientSink sink = work.gradient_sink(stage);
     /* cuBLAS does not round fp32 operands' products to bf16. */
@@ -83,10 +87,10 @@ struct BlasDense : Dense {
   }
 };
 
-struct HopperDense : BlasDense {
-  bool own_gradient = false;
+struct HopperDense : Dense {
+  Parts parts = {};
 
-  HopperDense(Plan &plan, int index) : BlasDense(plan, index, true) {
+  HopperDense(Plan &plan, int index) : Dense(plan, index) {
     const Device &device = *plan.device;
     const int rows = plan.training.rows, in = plan.places[stage].pitch, out = plan.places[stage].rows;
     if (rows == 0) return;
@@ -96,9 +100,12 @@ struct HopperDense : BlasDense {
                                  .name());
     if (!is_head && stage > plan.first_weighted)
       plan.note("backward-" + choose_tiles(device, rows, in, out, ENDS_IN_BF16).name());
-    own_gradient = tiles_suit_gradient(device, out, in, rows);
-    plan.note(own_gradient ? "gradient-" + choose_tiles(device, out, in, rows, ENDS_IN_GRADIENT).name()
-                           : "gradient-cublas");
+    const TileChoice gradient = choose_tiles(device, out, in, rows, ENDS_IN_GRADIENT);
+    plan.note("gradient-" + gradient.name());
+    parts = {nullptr, gradient.parts, 0, plan.places[stage].weights};
+    if (parts.count == 1) return;
+    parts.size = int(plan.end_of(stage) - parts.first);
+    parts.values = plan.allocate<float>(size_t(parts.count) * parts.size);
   }
 
   dt_status forward(const Work &work) override {
@@ -108,9 +115,7 @@ struct HopperDense : BlasDense {
     return hopper_backward(work.lane, backward_product(work), work.backward_sink(stage));
   }
   dt_status gradient(const Work &work) override {
-    if (!own_gradient) return BlasDense::gradient(work);
-    return hopper_gradient(work.lane, gradient_product(work), work.plan.places[stage].weights,
-                           work.gradient_sink(stage));
+    return hopper_gradient(work.lane, gradient_product(work), parts, work.gradient_sink(stage));
   }
 };
 } // namespace

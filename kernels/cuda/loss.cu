@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-enum { ROWS_IN_BLOCK = 4 };
+enum { ROWS_IN_BLOCK = 4, MOST_WARPS = 16 };
 
 static Grid warp_a_row(int rows) {
   return {unsigned(divide_up<int>(rows, ROWS_IN_BLOCK)), 32 * ROWS_IN_BLOCK};
@@ -14,32 +14,38 @@ static __device__ float *floats_of(const Tensor &tensor, int row) {
   return static_cast<float *>(tensor.data) + size_t(row) * tensor.pitch();
 }
 
-/* A block for each row. */
+/* blockDim.x threads for each of blockDim.y rows. */
 static __global__ void start_backward(Loss loss, Tensor z, Tensor targets, const step_args *step,
                                       Tensor errors, float *row_losses) {
-  __shared__ float parts[32];
+  __shared__ float parts[MOST_WARPS];
+  const int row = blockIdx.x * blockDim.y + threadIdx.y, warp = threadIdx.x / 32, warps = blockDim.x / 32;
+  if (threadIdx.x == 0 && row < z.rows)
+    prefetch_to_l2(floats_of(targets, row), targets.pitch() * sizeof(float));
   await_previous_kernel();
-  const int row = blockIdx.x, warp = threadIdx.x / 32, warps = blockDim.x / 32;
   const bool live = row < step->rows;
   const float weight = step->row_weight;
   auto emit = [&](int j, float error) {
     errors.store_one(errors.index({row, 0, j}), live ? error * weight : 0.f);
   };
-  const float part = loss.of_row(floats_of(z, row), floats_of(targets, row), emit, warp, warps);
-  if (threadIdx.x % 32 == 0) parts[warp] = part;
+  const float part =
+      row < z.rows ? loss.of_row(floats_of(z, row), floats_of(targets, row), emit, warp, warps) : 0.f;
+  float *of_row = parts + threadIdx.y * warps;
+  if (threadIdx.x % 32 == 0) of_row[warp] = part;
   __syncthreads();
-  if (warp > 0) return;
-  const float value = warp_sum(int(threadIdx.x) < warps ? parts[threadIdx.x] : 0.f);
+  if (warp > 0 || row >= z.rows) return;
+  const float value = warp_sum(int(threadIdx.x) < warps ? of_row[threadIdx.x] : 0.f);
   if (threadIdx.x == 0) row_losses[row] = live ? value : 0.f;
 }
 
-/* Few rows get a thread for each output, as they wait on latency. Many fill the GPU with fewer. */
+/* Few rows get a thread for each output, as they wait on latency. Many fill the GPU with fewer, and share
+ * blocks, whose starts would take longer than their work. */
 dt_status loss_backward(const Lane &lane, const Loss &loss, const Tensor &z, const Tensor &targets,
                         const step_args *step, const Tensor &errors, float *row_losses) {
-  const int warps =
-      std::min({divide_up(loss.outputs, 32), std::max(2, 48 * lane.device->multiprocessors / z.rows), 16});
-  return launch(lane, {unsigned(z.rows), 32u * warps}, start_backward, loss, z, targets, step, errors,
-                row_losses);
+  const int room = lane.device->multiprocessors;
+  const int warps = std::min({divide_up(loss.outputs, 32), std::max(1, 64 * room / z.rows), int(MOST_WARPS)});
+  const int rows = std::max(1, std::min(z.rows / (4 * room), MOST_WARPS / 2 / warps));
+  return launch(lane, {unsigned(divide_up(z.rows, rows)), dim3(32 * warps, rows)}, start_backward, loss, z,
+                targets, step, errors, row_losses);
 }
 
 static __global__ void judge_rows(Loss loss, Tensor z, Tensor targets, float *row_losses, int32_t *guesses) {

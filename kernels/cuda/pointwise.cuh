@@ -69,6 +69,12 @@ __device__ inline float activation_value(activation kind, float z) {
   }
 }
 
+/* One instruction, and within 2^-11: a quarter of what rounding to bf16 adds. */
+__device__ inline float rough_tanh(float z) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(z));
+  return z;
+}
+
 /* The derivative, from the activation's value y. Rounding to bf16 can carry y just past 1. */
 __device__ inline float activation_slope(activation kind, float y) {
   switch (kind) {
@@ -110,7 +116,12 @@ struct Activate {
 
   __device__ Octet finish(Place place, Octet v, const Raw &bias) const {
     v += weights.decode(bias);
-    for_octet(kind, [&](activation constant, int i) { v[i] = activation_value(constant, v[i]); });
+    if (kind == ACTIVATION_TANH && out.type == DT_BF16) {
+#pragma unroll
+      for (int i = 0; i < OCTET; i++) v[i] = rough_tanh(v[i]);
+    } else {
+      for_octet(kind, [&](activation constant, int i) { v[i] = activation_value(constant, v[i]); });
+    }
     dropout.apply(out, place, v);
     if (place.channel + OCTET > out.channels) {
 #pragma unroll

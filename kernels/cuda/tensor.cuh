@@ -85,6 +85,23 @@ struct Array {
     }
   }
 
+  /* The same, for global memory that has not just been read. A thread stores 16 bytes at a time, half of an
+   * fp32 octet's sector, and L2 takes whole sectors much faster. So two neighbouring lanes that come here
+   * together trade halves, and fill first one's sector and then the other's. */
+  __device__ void store_in_pairs(size_t at, const Octet &v) const {
+    if (type == DT_BF16) return store(at, v);
+    const unsigned lanes = __activemask(), odd = threadIdx.x % 2;
+    auto trade = [&](auto value) { return __shfl_xor_sync(lanes, value, 1); };
+    const Raw raw = encode_f32(v);
+    const uint4 given = odd ? raw.first : raw.second;
+    const uint4 taken = {trade(given.x), trade(given.y), trade(given.z), trade(given.w)};
+    uint4 *mine = static_cast<uint4 *>(address(at));
+    uint4 *theirs = static_cast<uint4 *>(address(trade(at)));
+    if (!(lanes >> (threadIdx.x % 32 ^ 1) & 1)) return store(at, v);
+    *(odd ? theirs + 1 : mine) = odd ? taken : raw.first;
+    *(odd ? mine + 1 : theirs) = odd ? raw.second : taken;
+  }
+
   __device__ float load_one(size_t at) const {
     return type == DT_BF16 ? __bfloat162float(static_cast<const __nv_bfloat16 *>(data)[at])
                            : static_cast<const float *>(data)[at];

@@ -23,7 +23,7 @@ struct GradientSink {
   }
 
   __device__ void put(size_t at, const Octet &gradient, const Fetched &old) const {
-    if (deferred.data) return deferred.store(at, gradient);
+    if (deferred.data) return deferred.store_in_pairs(at, gradient);
 
     float poison = 0.f; /* 0 times a finite value is 0, and else NaN */
 #pragma unroll

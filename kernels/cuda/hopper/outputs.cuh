@@ -18,6 +18,7 @@ struct TensorOutput {
     SUMS_BIASES = false,
     FETCHES_BY_COLUMN = IS_FORWARD
   };
+  static constexpr int FETCHES_AHEAD = IS_FORWARD ? 1 : 4;
   using Fetched = typename Sink::Fetched;
   Sink sink;
 
@@ -42,10 +43,10 @@ struct TensorOutput {
   __device__ void specialised(const step_args &step, Body body) const {
     TensorOutput lean = *this;
     lean.sink.dropout.draws.step = &step;
+    if constexpr (!IS_FORWARD) lean.sink.out.type = lean.sink.values.type = DT_BF16;
     if (sink.out.pixels > 1 || sink.out.type != DT_BF16 || sink.kind == ACTIVATION_NONE) return body(lean);
     lean.sink.out.pixels = 1;
     lean.sink.out.type = DT_BF16;
-    if constexpr (!IS_FORWARD) lean.sink.values.type = DT_BF16;
     auto with = [&](activation kind) {
       lean.sink.kind = kind;
       body(lean);
@@ -64,10 +65,14 @@ using BackwardOutput = TensorOutput<Backpropagate, false>;
 
 struct GradientOutput {
   enum : bool { A_TURNED = true, B_TURNED = true, SUMS_BIASES = true, FETCHES_BY_COLUMN = false };
+  static constexpr int FETCHES_AHEAD = 2;
   using Fetched = GradientSink::Fetched;
   GradientSink sink;
   size_t weights;
   int pitch;
+  int part_size; /* where the sink stores parts */
+
+  __device__ void move_to_part(size_t part) { weights += part * part_size, sink.biases += part * part_size; }
 
   __device__ size_t index(int row, int column) const { return weights + size_t(row) * pitch + column; }
   __device__ Fetched fetch(int row, int column) const { return sink.fetch(index(row, column)); }

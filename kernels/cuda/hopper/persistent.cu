@@ -7,11 +7,19 @@
 #include "kernels/cuda/hopper/tile.cuh"
 
 enum {
-  STAGES = 3,
   WARP_ROWS = 16,
-  PARKED_PITCH = LargeTiles::PITCH * 2, /* bytes */
-  RING_BYTES = STAGES * LargeTiles::STAGE_BYTES,
   THREADS = WORKERS + 128, /* registers are traded by whole warpgroups */
+};
+
+/* Shared memory holds the ring, and then the parked sums in bf16. */
+template <class Tiling>
+struct Room {
+  enum : int {
+    STAGES = (160 << 10) / Tiling::STAGE_BYTES,
+    RING_BYTES = STAGES * Tiling::STAGE_BYTES,
+    PARKED_PITCH = Tiling::PITCH * 2, /* bytes */
+    BYTES = SWIZZLE_BYTES + RING_BYTES + Tiling::HEIGHT * PARKED_PITCH,
+  };
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -29,26 +37,27 @@ static __device__ void for_tiles(Tile &tile, Each each) {
 }
 
 /* A warp's parked rows. A lane has an octet of each. */
-template <class Output>
+template <class Tiling, class Output>
 struct Parked {
+  static constexpr int PARKED_PITCH = Room<Tiling>::PARKED_PITCH;
   const Output &output;
   char *memory;
   int top = 0, column = 0, next = 0, end = 0;
   bool in_row = false;
   typename Output::Fetched fetched = {};
 
-  __device__ void park(const float (&sums)[LargeTiles::WIDTH / 2], const TileJob &job, int first_row,
+  __device__ void park(const float (&sums)[Tiling::WIDTH / 2], const TileJob &job, int first_row,
                        int first_column) {
     const int lane = threadIdx.x % 32;
     char *corner = memory + lane / 4 * PARKED_PITCH + lane % 4 * 4;
     __syncwarp();
 #pragma unroll
-    for (int i = 0; i < LargeTiles::WIDTH / 2; i += 2)
+    for (int i = 0; i < Tiling::WIDTH / 2; i += 2)
       *reinterpret_cast<uint32_t *>(corner + i % 4 / 2 * 8 * PARKED_PITCH + i / 4 * 16) =
           encode_bf16_pair(sums[i], sums[i + 1]);
     __syncwarp();
     top = first_row, column = first_column + lane * OCTET, next = 0, end = min(int(WARP_ROWS), job.m - top);
-    in_row = column < job.n;
+    in_row = column < job.n && lane * OCTET < Tiling::WIDTH;
     if (in_row && end > 0) fetched = output.fetch(top, column);
   }
 
@@ -72,7 +81,8 @@ struct Parked {
 
 template <class Tile, class Output>
 static __device__ void work_through(Tile &tile, const Output &output, int warp) {
-  Parked<Output> parked = {output, tile.ring + RING_BYTES + warp * WARP_ROWS * PARKED_PITCH};
+  Parked<Tile, Output> parked = {output, tile.ring + Room<Tile>::RING_BYTES +
+                                             warp * WARP_ROWS * Room<Tile>::PARKED_PITCH};
   /* Where k is long enough the warpgroups take turns, so that one always has products queued. */
   const int turn_mask = tile.end_box >= 2 * WARP_ROWS ? 1 : 0;
   Cursor at;
@@ -91,15 +101,15 @@ static __device__ void work_through(Tile &tile, const Output &output, int warp) 
 }
 #endif
 
-template <class Output>
+template <class Tiling, class Output>
 static __global__ void __launch_bounds__(THREADS, 1)
     persistent_kernel(const __grid_constant__ CUtensorMap a, const __grid_constant__ CUtensorMap b,
                       TileJob job, Output output) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ char memory[];
   __shared__ TileBarriers barriers;
-  job.stages = STAGES, job.paired = true; /* as constants */
-  Tile<LargeTiles, Output::A_TURNED, Output::B_TURNED> tile(job, barriers, memory);
+  job.stages = Room<Tiling>::STAGES, job.paired = true; /* as constants */
+  Tile<Tiling, Output::A_TURNED, Output::B_TURNED> tile(job, barriers, memory);
   const int warp = uniform_warp();
   if (warp == WORKERS / 32 && elected()) tile.init_barriers(0);
   tile.await_barriers();
@@ -118,22 +128,20 @@ static __global__ void __launch_bounds__(THREADS, 1)
 #endif
 }
 
-template <class Output>
+template <class Tiling, class Output>
 dt_status run_persistent(const Lane &lane, const Product &product, const Output &output) {
-  const int pairs =
-      divide_up(product.m, 2 * LargeTiles::HEIGHT) * divide_up<int>(product.n, LargeTiles::WIDTH);
+  const int pairs = divide_up(product.m, 2 * Tiling::HEIGHT) * divide_up<int>(product.n, Tiling::WIDTH);
   const int rounds = divide_up(pairs, lane.device->multiprocessors / 2);
-  const Grid grid = {dim3(divide_up(pairs, rounds), 2),
-                     THREADS,
-                     SWIZZLE_BYTES + RING_BYTES + LargeTiles::HEIGHT * PARKED_PITCH,
-                     {1, 2, 1}};
+  const Grid grid = {dim3(divide_up(pairs, rounds), 2), THREADS, Room<Tiling>::BYTES, {1, 2, 1}};
 
   CUtensorMap a, b;
   DT_TRY(map_matrix(&a, product.a, product.m, product.k));
   DT_TRY(map_matrix(&b, product.b, product.k, product.n));
-  return launch(lane, grid, persistent_kernel<Output>, a, b,
-                {product.m, product.n, product.k, STAGES, 1, true}, output);
+  return launch(lane, grid, persistent_kernel<Tiling, Output>, a, b,
+                {product.m, product.n, product.k, Room<Tiling>::STAGES, 1, true}, output);
 }
 
-template dt_status run_persistent(const Lane &, const Product &, const ForwardOutput &);
-template dt_status run_persistent(const Lane &, const Product &, const BackwardOutput &);
+template dt_status run_persistent<BroadTiles>(const Lane &, const Product &, const ForwardOutput &);
+template dt_status run_persistent<BroadTiles>(const Lane &, const Product &, const BackwardOutput &);
+template dt_status run_persistent<LargeTiles>(const Lane &, const Product &, const ForwardOutput &);
+template dt_status run_persistent<LargeTiles>(const Lane &, const Product &, const BackwardOutput &);

@@ -5,5 +5,5 @@
 #include "kernels/cuda/hopper/outputs.cuh"
 
 /* For ForwardOutput and BackwardOutput. Sums are rounded to bf16 before the sink. */
-template <class Output>
+template <class Tiling, class Output>
 dt_status run_persistent(const Lane &lane, const Product &product, const Output &output);

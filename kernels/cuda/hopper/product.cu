@@ -15,11 +15,10 @@
 #include <cudaTypedefs.h>
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-/* A worker keeps its column and goes down the block's band, with the sink's loads two rows ahead. */
+/* A worker keeps its column and goes down the block's band, with the sink's loads some rows ahead. */
 template <class Tile, class Output>
 static __device__ void hand_over(const Tile &tile, const Output &output) {
-  constexpr int OCTETS = Tile::WIDTH / OCTET, STRIDE = WORKERS / OCTETS,
-                AHEAD = Output::FETCHES_BY_COLUMN ? 1 : 2;
+  constexpr int OCTETS = Tile::WIDTH / OCTET, STRIDE = WORKERS / OCTETS, AHEAD = Output::FETCHES_AHEAD;
   const int offset = threadIdx.x % OCTETS * OCTET, column = tile.column + offset,
             first = threadIdx.x / OCTETS;
   const int top = tile.band_row(), end = column < tile.job.n ? min(tile.band_rows(), tile.job.m - top) : 0;
@@ -53,6 +52,7 @@ static __global__ void __launch_bounds__(WORKERS + 64, Tiling::BLOCKS)
   __shared__ TileBarriers barriers;
   const Tile<Tiling, Output::A_TURNED, Output::B_TURNED> tile(job, barriers, memory);
   const int warp = uniform_warp();
+  if constexpr (Output::SUMS_BIASES) output.move_to_part(blockIdx.z);
 
   if (warp == WORKERS / 32 && elected()) {
     prefetch_map(a);
@@ -108,12 +108,13 @@ dt_status map_matrix(CUtensorMap *map, const Matrix &matrix, int rows, int colum
 template <class Tiling, class Output>
 static dt_status run_tiles(const Lane &lane, const Product &product, const Output &output,
                            const TileChoice &choice) {
+  const int stretches = choice.split * choice.parts;
   const int stages = std::min({int(MOST_STAGES), choice.ring_bytes / Tiling::STAGE_BYTES,
-                               std::max(2, divide_up(product.k, BOX * choice.split))});
+                               std::max(2, divide_up(product.k, BOX * stretches))});
   const TileJob job = {product.m, product.n, product.k, stages, choice.split, choice.paired};
   const dim3 cluster(1, choice.paired ? 2 : 1, choice.split);
   const dim3 blocks(divide_up<int>(product.n, Tiling::WIDTH),
-                    round_up<int>(divide_up<int>(product.m, Tiling::HEIGHT), cluster.y), choice.split);
+                    round_up<int>(divide_up<int>(product.m, Tiling::HEIGHT), cluster.y), stretches);
 
   CUtensorMap a, b;
   DT_TRY(map_matrix(&a, product.a, product.m, product.k));
@@ -130,7 +131,8 @@ static dt_status run_product(const Lane &lane, const Product &product, const Out
   if constexpr (Output::SUMS_BIASES)
     return run_tiles<LargeTiles>(lane, product, output, choice);
   else
-    return run_persistent(lane, product, output);
+    return choice.size == TileChoice::BROAD ? run_persistent<BroadTiles>(lane, product, output)
+                                            : run_persistent<LargeTiles>(lane, product, output);
 }
 
 dt_status hopper_forward(const Lane &lane, const Product &product, const Activate &sink) {
@@ -142,7 +144,13 @@ dt_status hopper_backward(const Lane &lane, const Product &product, const Backpr
   return run_product(lane, product, BackwardOutput{sink}, ENDS_IN_BF16);
 }
 
-dt_status hopper_gradient(const Lane &lane, const Product &product, size_t weights,
+dt_status hopper_gradient(const Lane &lane, const Product &product, const Parts &parts,
                           const GradientSink &sink) {
-  return run_product(lane, product, GradientOutput{sink, weights, product.n}, ENDS_IN_GRADIENT);
+  if (parts.count == 1)
+    return run_product(lane, product, GradientOutput{sink, parts.first, product.n, 0}, ENDS_IN_GRADIENT);
+  GradientSink store = sink;
+  store.deferred = {parts.values, DT_F32};
+  store.biases -= parts.first;
+  DT_TRY(run_product(lane, product, GradientOutput{store, 0, product.n, parts.size}, ENDS_IN_GRADIENT));
+  return parts_sum(lane, parts, sink);
 }

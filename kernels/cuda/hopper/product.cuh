@@ -3,8 +3,8 @@
 #pragma once
 
 #include "kernels/cuda/blas.cuh"
+#include "kernels/cuda/parts.cuh"
 #include "kernels/cuda/pointwise.cuh"
-#include "kernels/cuda/update.cuh"
 
 #include <cuda.h>
 
@@ -17,6 +17,7 @@ dt_status hopper_forward(const Lane &lane, const Product &product, const Activat
 /* Neither operand is transposed. */
 dt_status hopper_backward(const Lane &lane, const Product &product, const Backpropagate &sink);
 
-/* a, the errors, is transposed. The result is the gradient of the [m][n] weights that start at `weights`; the
- * sink gets that of the m biases too. */
-dt_status hopper_gradient(const Lane &lane, const Product &product, size_t weights, const GradientSink &sink);
+/* a, the errors, is transposed. The result is the gradient of the [m][n] weights that start at parts.first;
+ * the sink gets that of the m biases too. `parts` has choose_tiles' count, and needs no memory for one. */
+dt_status hopper_gradient(const Lane &lane, const Product &product, const Parts &parts,
+                          const GradientSink &sink);

@@ -175,6 +175,22 @@ __device__ void warpgroup_multiply(float (&sums)[64], uint64_t a, uint64_t b) {
 }
 
 template <bool TURN_A, bool TURN_B>
+__device__ void warpgroup_multiply(float (&sums)[96], uint64_t a, uint64_t b) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n192k16.f32.bf16.bf16 "
+               "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, "
+               "%20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, "
+               "%38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, "
+               "%56, %57, %58, %59, %60, %61, %62, %63, %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, "
+               "%74, %75, %76, %77, %78, %79, %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, "
+               "%92, %93, %94, %95}, "
+               "%96, %97, 1, 1, 1, %98, %99;"
+               : EIGHT_SUMS(0), EIGHT_SUMS(8), EIGHT_SUMS(16), EIGHT_SUMS(24), EIGHT_SUMS(32), EIGHT_SUMS(40),
+                 EIGHT_SUMS(48), EIGHT_SUMS(56), EIGHT_SUMS(64), EIGHT_SUMS(72), EIGHT_SUMS(80),
+                 EIGHT_SUMS(88)
+               : "l"(a), "l"(b), "n"(int(TURN_A)), "n"(int(TURN_B)));
+}
+
+template <bool TURN_A, bool TURN_B>
 __device__ void warpgroup_multiply(float (&sums)[128], uint64_t a, uint64_t b) {
   asm volatile("wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16 "
                "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, "
@@ -223,4 +239,25 @@ __device__ void warpgroup_multiply(float (&sums)[32], const Fragment &a, uint64_
                : "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]), "l"(b), "n"(int(TURN_B)));
 }
 
+template <bool TURN_B>
+__device__ void warpgroup_multiply(float (&sums)[64], const Fragment &a, uint64_t b) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 "
+               "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, "
+               "%20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, "
+               "%38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, "
+               "%56, %57, %58, %59, %60, %61, %62, %63}, "
+               "{%64, %65, %66, %67}, %68, 1, 1, 1, %69;"
+               : EIGHT_SUMS(0), EIGHT_SUMS(8), EIGHT_SUMS(16), EIGHT_SUMS(24), EIGHT_SUMS(32), EIGHT_SUMS(40),
+                 EIGHT_SUMS(48), EIGHT_SUMS(56)
+               : "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]), "l"(b), "n"(int(TURN_B)));
+}
+
 #undef EIGHT_SUMS
+
+/* Adds up each row of a turned `a`, into all eight columns. `ones` is 128 published bytes of shared memory:
+ * an operand with no swizzle and no strides, so that they stand for all of it. */
+__device__ inline void warpgroup_sum_rows(float (&sums)[4], uint64_t a, const void *ones) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n8k16.f32.bf16.bf16 {%0, %1, %2, %3}, %4, %5, 1, 1, 1, 1, 0;"
+               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+               : "l"(a), "l"(uint64_t((shared_address(ones) & 0x3FFFF) >> 4)));
+}

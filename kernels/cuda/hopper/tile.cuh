@@ -26,12 +26,13 @@ struct Tile : Tiling {
   __device__ Tile(const TileJob &whole, TileBarriers &its_barriers, char *memory)
       : job(whole), barriers(its_barriers), ring(memory + -shared_address(memory) % SWIZZLE_BYTES),
         row(blockIdx.y * HEIGHT), column(blockIdx.x * WIDTH) {
-    const int boxes = divide_up<unsigned>(job.k, BOX);
-    first_box = splits() ? boxes * blockIdx.z >> split_bits() : 0;
-    end_box = splits() ? boxes * (blockIdx.z + 1) >> split_bits() : boxes;
+    const unsigned boxes = divide_up<unsigned>(job.k, BOX);
+    auto start_of = [&](unsigned z) { return splits() ? boxes * z >> split_bits() : boxes * z / gridDim.z; };
+    first_box = splits() || A_TURNED ? start_of(blockIdx.z) : 0;
+    end_box = splits() || A_TURNED ? start_of(blockIdx.z + 1) : boxes;
   }
 
-  /* Only small tiles split, and only the others pair. */
+  /* Only small tiles split, and only the others pair. Only a gradient, whose a is turned, has parts. */
   __device__ bool splits() const { return HEIGHT == BOX && job.split > 1; }
   __device__ bool paired() const { return HEIGHT > BOX && job.paired; }
   __device__ int split_bits() const { return __ffs(job.split) - 1; }

@@ -9,7 +9,7 @@
 
 enum { WORKERS = 256, MOST_STAGES = 8 };
 
-/* c[m][n] = a[m][k] b[k][n]. The grid is (columns of tiles, rows of tiles, split). */
+/* c[m][n] = a[m][k] b[k][n]. The grid is (columns of tiles, rows of tiles, stretches of k). */
 struct TileJob {
   int m, n, k;
   int stages, split;
@@ -39,22 +39,22 @@ struct Tiling {
 
 using SmallTiles = Tiling<64, 64, 2>;
 using MediumTiles = Tiling<128, 128, 2>;
+using BroadTiles = Tiling<128, 192, 1>;
 using LargeTiles = Tiling<128, 256, 1>;
 
+/* There are two ways to cut k. A split is added up within its cluster, which is quick but has at most eight
+ * blocks. Parts go through memory (parts.cuh), and are for a gradient of few weights over many rows. */
 struct TileChoice {
-  enum { SMALL, MEDIUM, LARGE } size;
-  int split;
-  bool paired;
+  enum Size { SMALL, MEDIUM, BROAD, LARGE } size;
   int ring_bytes;
+  bool paired = false;
+  int split = 1, parts = 1;
 
   /* For plan_describe: "64x64-split". */
   std::string name() const;
 };
 
-/* Large tiles that end in bf16 values run in persistent.cu, and all others in product.cu. */
+/* Broad and large tiles that end in bf16 values run in persistent.cu, and all others in product.cu. */
 enum ProductEnd { ENDS_IN_BF16, ENDS_IN_FP32, ENDS_IN_GRADIENT };
 
 TileChoice choose_tiles(const Device &device, int m, int n, int k, ProductEnd end);
-
-/* False for few weights and many rows: a gradient's tiles do not split k, and would leave the GPU idle. */
-bool tiles_suit_gradient(const Device &device, int m, int n, int k);

@@ -44,7 +44,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
   }
 #pragma unroll
   for (int i = 0; i < UNFOLD_ROWS; i++)
-    if (i < rows) columns.store(columns.index({first_row + i, spot.pixel, spot.channel}), values[i]);
+    if (i < rows) columns.store_in_pairs(columns.index({first_row + i, spot.pixel, spot.channel}), values[i]);
 }
 
 static __global__ void __launch_bounds__(BLOCK_THREADS)

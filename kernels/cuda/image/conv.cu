@@ -129,8 +129,13 @@ public:
     if (plan.spec.update == UPDATE_NONE) return;
     const Pass &pass = plan.training;
     const Tensor images = images_of(index == 0 ? pass.input : pass.values[index - 1]);
-    parts = {nullptr, implicit_gradient_parts(*plan.device, sweep, images, pass.errors[index]),
-             int(plan.end_of(index) - place.weights), place.weights};
+    const Tensor &errors = pass.errors[index];
+    const GradientCut cut = implicit_gradient_cut(*plan.device, sweep, images, errors);
+    plan.note("conv-forward-" + implicit_tiles(*plan.device, sweep, images, errors, false));
+    if (index > plan.first_weighted)
+      plan.note("conv-backward-" + implicit_tiles(*plan.device, sweep, errors, images, true));
+    plan.note("conv-strips-" + std::to_string(cut.strips));
+    parts = {nullptr, cut.parts, int(plan.end_of(index) - place.weights), place.weights};
     parts.values = plan.allocate<float>(size_t(parts.count) * parts.size);
   }
 

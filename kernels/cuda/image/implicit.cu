@@ -1,7 +1,11 @@
 /* Forward and backward, which differ only in their Reach and in which way the weights are read.
  *
- * A block takes tile after tile of 64 channels by 64 target pixels a warpgroup. One thread keeps patches and
- * each tap's box of weights coming, and so starts on the next tile while the sink still takes this one. */
+ * A block takes tile after tile. Each warpgroup has a square of SIDE by SIDE boxes of it, a box being 64
+ * target pixels by 64 channels. One thread keeps patches and each tap's weights coming, and so starts on the
+ * next tile while the sink still takes this one.
+ *
+ * A side of 1 spreads a small layer over the GPU. A side of 2 reads shared memory a quarter less and L2 half
+ * as much for the same products, which is what bounds a layer of many channels. */
 #include "kernels/cuda/image/implicit.cuh"
 
 #include "kernels/cuda/image/patch.cuh"
@@ -15,13 +19,14 @@ enum {
   EXCHANGE_PITCH = BOX + OCTET, /* spreads the pixels that a warp writes together over the banks */
   STATIC_BYTES = 1024 + MOST_WARPGROUPS * 4 * SLICE / 2 * EXCHANGE_PITCH * sizeof(float),
   LEAST_WEIGHTS_BYTES = 6 * BOX_BYTES,
+  WIDE_WARPGROUPS = 2, /* that multiply, with a side of 2 */
 };
 
 template <bool BACKWARD>
 struct Job {
   Reach<BACKWARD> reach;
   int source_channels, tap_pitch;
-  int tiles, tile_pixels;
+  int side, tiles, tile_pixels;
   Divisor tiles_across; /* the target's channels */
   int patch_slots, patch_bytes, weight_slots;
 };
@@ -36,7 +41,7 @@ struct Tile {
   __device__ Tile(const Job<BACKWARD> &job, int index) {
     const auto [down, across] = job.tiles_across.split(index);
     pixel = down * job.tile_pixels;
-    channel = across * BOX;
+    channel = across * job.side * BOX;
     patch = job.reach.patch(pixel, min(pixel + job.tile_pixels, job.reach.targets) - 1);
   }
 };
@@ -55,41 +60,61 @@ struct Queue {
   __device__ void advance() { at.advance(count); }
 };
 
-template <bool BACKWARD>
+template <int SIDE, bool BACKWARD>
 __device__ void copy_tile(const Job<BACKWARD> &job, const Tile &tile, const CUtensorMap &source_map,
                           const CUtensorMap &weight_map, Queue &patches, Queue &weights) {
   for (int channel = 0; channel < job.source_channels; channel += BOX, patches.advance()) {
     patches.await_free();
     copy_patch(patches.slot(), source_map, channel, tile.patch, patches.landed());
-    const int in = BACKWARD ? tile.channel : channel, out = BACKWARD ? channel : tile.channel;
     for (int tap = 0; tap < job.reach.sweep.taps(); tap++, weights.advance()) {
       weights.await_free();
-      weights.landed().arrive_expecting(BOX_BYTES);
-      copy_box(weights.slot(), weight_map, tap * job.tap_pitch + in, out, weights.landed());
+      weights.landed().arrive_expecting(SIDE * BOX_BYTES);
+#pragma unroll
+      for (int box = 0; box < SIDE; box++) {
+        const int target = tile.channel + box * BOX;
+        const int in = BACKWARD ? target : channel, out = BACKWARD ? channel : target;
+        copy_box(weights.slot() + box * BOX_BYTES, weight_map, tap * job.tap_pitch + in, out,
+                 weights.landed());
+      }
     }
   }
 }
 
-/* Adds the products of every tap over the first SLICES of a patch's channels. One tap's operand is loaded
- * while the one before is multiplied. */
-template <int SLICES, bool BACKWARD>
-__device__ void multiply_patch(const Reach<BACKWARD> &reach, Anchor anchor, uint32_t patch, uint32_t zeros,
-                               Queue &weights, float (&sums)[32]) {
+/* A thread's part of its warpgroup's square, for each box of pixels. */
+template <int SIDE>
+struct Square {
+  Anchor anchors[SIDE];
+  float sums[SIDE][SIDE * 32];
+
+  __device__ void pin() {
+#pragma unroll
+    for (int box = 0; box < SIDE; box++) pin_sums(sums[box]);
+  }
+};
+
+/* Adds the products of every tap over the first SLICES of a patch's channels. One operand is loaded while the
+ * one before is multiplied. */
+template <int SLICES, int SIDE, bool BACKWARD>
+__device__ void multiply_patch(const Reach<BACKWARD> &reach, uint32_t patch, uint32_t zeros, Queue &weights,
+                               Square<SIDE> &square) {
   int down = 0, across = 0, running = -1;
-  auto multiply_tap = [&](Fragment(&operand)[SLICES]) {
+  auto multiply = [&](Fragment(&operand)[SLICES], int box) {
     const uint32_t address =
-        patch_address(patch, zeros, anchor, reach.tap(down, across), threadIdx.x / 16 % 2);
+        patch_address(patch, zeros, square.anchors[box], reach.tap(down, across), threadIdx.x / 16 % 2);
 #pragma unroll
     for (int slice = 0; slice < SLICES; slice++)
       operand[slice] = load_fragment<false>(address ^ slice * SLICE * 2);
-    weights.await_full();
+    if (box == 0) weights.await_full();
     warpgroup_begin();
 #pragma unroll
     for (int slice = 0; slice < SLICES; slice++)
-      warpgroup_multiply<BACKWARD>(sums, operand[slice], describe_operand<BACKWARD>(weights.slot(), slice));
+      warpgroup_multiply<BACKWARD>(square.sums[box], operand[slice],
+                                   describe_operand<BACKWARD>(weights.slot(), slice));
     warpgroup_commit();
     warpgroup_wait<1>();
-    if (running >= 0) weights.slots.release(running);
+    if (box == 0 && running >= 0) weights.slots.release(running);
+    if (box < SIDE - 1) return true;
+
     running = weights.at.stage;
     weights.advance();
     if (++across == reach.sweep.x.size) across = 0, down++;
@@ -97,23 +122,31 @@ __device__ void multiply_patch(const Reach<BACKWARD> &reach, Anchor anchor, uint
   };
 
   Fragment even[SLICES], odd[SLICES];
-  while (multiply_tap(even) && multiply_tap(odd)) {
+  while (multiply(even, 0) && multiply(odd, SIDE - 1)) {
   }
   warpgroup_wait<0>();
   weights.slots.release(running);
 }
 
-/* The i-th of a thread's four octets of a tile: the same channels of every fourth pixel of its warp's. */
-__device__ int pixel_in_tile(int i) { return threadIdx.x / 32 * SLICE + threadIdx.x % 32 / 8 + 4 * i; }
+/* A warp's 16 pixels by 64 channels of one box. A lane ends up with four octets of it: the same channels of
+ * every fourth pixel. */
+struct Piece {
+  int first_pixel, channel;
 
-template <bool BACKWARD>
-__device__ Place place_in_tile(const Reach<BACKWARD> &reach, const Tile &tile, int i) {
-  const auto [row, pixel] = reach.pixels.split(tile.pixel + pixel_in_tile(i));
-  return {row, pixel, tile.channel + int(threadIdx.x % 8 * OCTET)};
-}
+  template <int SIDE>
+  __device__ static Piece of(const Tile &tile, int box) {
+    return {tile.pixel + int(threadIdx.x / 32 * SIDE + box / SIDE) * SLICE,
+            tile.channel + box % SIDE * BOX + int(threadIdx.x % 8 * OCTET)};
+  }
+  __device__ int pixel(int i) const { return first_pixel + threadIdx.x % 32 / 8 + 4 * i; }
+  __device__ Place place(Divisor image_pixels, int i) const {
+    const auto [row, within] = image_pixels.split(pixel(i));
+    return {row, within, channel};
+  }
+};
 
-/* Turns the tensor cores' layout into those octets, half of a warp's pixels at a time. */
-__device__ void collect_octets(const float (&sums)[32], Octet (&octets)[4]) {
+/* Turns a box's 32 sums from the tensor cores' layout into those octets, half of the pixels at a time. */
+__device__ void collect_octets(const float *sums, Octet (&octets)[4]) {
   __shared__ alignas(16) float exchange[MOST_WARPGROUPS * 4][SLICE / 2][EXCHANGE_PITCH];
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
 #pragma unroll
@@ -134,54 +167,83 @@ __device__ bool holds(const Tensor &tensor, Place place) {
   return place.row < tensor.rows && place.channel < tensor.channel_pitch;
 }
 
+/* What the sink needs for a piece. Forward that is biases, the same for all pixels. */
+template <bool BACKWARD>
+using Fetched = Raw[BACKWARD ? 4 : 1];
+
 template <bool BACKWARD, class Sink>
+__device__ void fetch_piece(const Reach<BACKWARD> &reach, Piece piece, const Sink &sink,
+                            Fetched<BACKWARD> &fetched) {
+#pragma unroll
+  for (int i = 0; i < (BACKWARD ? 4 : 1); i++)
+    if (const Place place = piece.place(reach.pixels, i); holds(sink.out, place))
+      fetched[i] = sink.fetch(place);
+}
+
+template <bool BACKWARD, class Sink>
+__device__ void put_piece(const Reach<BACKWARD> &reach, Piece piece, const float *sums, Sink sink,
+                          Fetched<BACKWARD> &fetched) {
+  Octet octets[4];
+  collect_octets(sums, octets);
+  if constexpr (!BACKWARD) { /* decodes the biases once */
+    fetched[0] = encode_f32(sink.weights.decode(fetched[0]));
+    sink.weights = {};
+  }
+#pragma unroll
+  for (int i = 0; i < 4; i++) {
+    const Place place = piece.place(reach.pixels, i);
+    const Octet finished = sink.finish(place, octets[i], fetched[BACKWARD ? i : 0]);
+    const size_t pixel = unsigned(piece.pixel(i));
+    if (holds(sink.out, place)) sink.out.store(pixel * sink.out.channel_pitch + place.channel, finished);
+  }
+}
+
+template <int SIDE, bool BACKWARD, class Sink>
 __device__ void compute_tile(const Job<BACKWARD> &job, const Tile &tile, uint32_t zeros, Queue &patches,
                              Queue &weights, const Sink &sink) {
-  Anchor anchor = job.reach.anchor(tile.pixel + threadIdx.x / 32 * SLICE + threadIdx.x % SLICE);
-  anchor.pixel -= tile.patch.first;
-  /* What the sink needs arrives during the products. Forward that is biases, the same for all pixels. */
-  constexpr int FETCHES = BACKWARD ? 4 : 1;
-  Raw fetched[FETCHES] = {};
+  Square<SIDE> square = {};
 #pragma unroll
-  for (int i = 0; i < FETCHES; i++)
-    if (const Place place = place_in_tile(job.reach, tile, i); holds(sink.out, place))
-      fetched[i] = sink.fetch(place);
+  for (int box = 0; box < SIDE; box++) {
+    square.anchors[box] =
+        job.reach.anchor(Piece::of<SIDE>(tile, box * SIDE).first_pixel + threadIdx.x % SLICE);
+    square.anchors[box].pixel -= tile.patch.first;
+  }
+  /* The first piece's fetch arrives during the products. The others' have no registers until these end, and
+   * come as far as L2. */
+  if constexpr (BACKWARD && SIDE > 1)
+    if (const int pixel = tile.pixel + threadIdx.x; pixel < job.reach.targets && sink.kind != ACTIVATION_NONE)
+      prefetch_to_l2(sink.values.address(size_t(pixel) * sink.out.channel_pitch + tile.channel),
+                     2 * min(SIDE * BOX, sink.out.channel_pitch - tile.channel));
+  Fetched<BACKWARD> fetched[SIDE * SIDE] = {};
+  fetch_piece(job.reach, Piece::of<SIDE>(tile, 0), sink, fetched[0]);
 
-  float sums[32] = {};
   for (int left = job.source_channels; left > 0; left -= BOX, patches.advance()) {
     const uint32_t patch = shared_address(patches.slot());
     patches.await_full();
-    pin_sums(sums);
+    square.pin();
     if (left > 2 * SLICE)
-      multiply_patch<4>(job.reach, anchor, patch, zeros, weights, sums);
+      multiply_patch<4>(job.reach, patch, zeros, weights, square);
     else
-      multiply_patch<2>(job.reach, anchor, patch, zeros, weights, sums);
-    pin_sums(sums);
+      multiply_patch<2>(job.reach, patch, zeros, weights, square);
+    square.pin();
     patches.slots.release(patches.at.stage);
   }
 
-  Octet octets[4];
-  collect_octets(sums, octets);
-  Sink last = sink;
-  if constexpr (!BACKWARD) { /* decodes the biases once */
-    fetched[0] = encode_f32(sink.weights.decode(fetched[0]));
-    last.weights = {};
-  }
-  with_plain_sink(last, [&](const Sink &plain) {
+  with_plain_sink(sink, [&](const Sink &plain) {
 #pragma unroll
-    for (int i = 0; i < 4; i++) {
-      const Place place = place_in_tile(job.reach, tile, i);
-      const Octet finished = plain.finish(place, octets[i], fetched[i % FETCHES]);
-      const size_t pixel = unsigned(tile.pixel + pixel_in_tile(i));
-      if (holds(plain.out, place)) plain.out.store(pixel * plain.out.channel_pitch + place.channel, finished);
+    for (int box = 0; box < SIDE * SIDE; box++) {
+      if (box + 1 < SIDE * SIDE)
+        fetch_piece(job.reach, Piece::of<SIDE>(tile, box + 1), plain, fetched[box + 1]);
+      put_piece(job.reach, Piece::of<SIDE>(tile, box), square.sums[box / SIDE] + box % SIDE * 32, plain,
+                fetched[box]);
     }
   });
 }
 
 #endif
 
-template <bool BACKWARD, class Sink>
-__global__ void __launch_bounds__(MOST_THREADS, 1)
+template <int SIDE, bool BACKWARD, class Sink>
+__global__ void __launch_bounds__(SIDE == 1 ? MOST_THREADS : (WIDE_WARPGROUPS + 1) * WARPGROUP_THREADS, 1)
     convolve(const __grid_constant__ CUtensorMap source_map, const __grid_constant__ CUtensorMap weight_map,
              Job<BACKWARD> job, Sink sink) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -189,37 +251,41 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
   __shared__ Slots patch_slots, weight_slots;
   __shared__ alignas(PIXEL_BYTES) uint32_t zeros[32];
   char *boxes = unaligned + -shared_address(unaligned) % SWIZZLE_BYTES;
-  Queue weights = {weight_slots, boxes, job.weight_slots, BOX_BYTES};
-  Queue patches = {patch_slots, boxes + job.weight_slots * BOX_BYTES, job.patch_slots, job.patch_bytes};
+  Queue weights = {weight_slots, boxes, job.weight_slots, SIDE * BOX_BYTES};
+  Queue patches = {patch_slots, boxes + weights.count * weights.slot_bytes, job.patch_slots, job.patch_bytes};
 
+  job.side = SIDE;                                                    /* as a constant */
   if constexpr (BACKWARD) sink.out.type = sink.values.type = DT_BF16; /* known, it halves what is fetched */
 
-  const bool copies = uniform_warp() == int(blockDim.x / 32 - 1);
-  if (copies) {
+  const int warp = uniform_warp(), multiplying_warps = job.tile_pixels / (SIDE * SLICE);
+  if (warp == multiplying_warps) {
     prefetch_map(source_map);
     prefetch_map(weight_map);
     zeros[threadIdx.x % 32] = 0;
-    patch_slots.init(1, blockDim.x / 32 - 1);
-    weight_slots.init(1, blockDim.x / 32 - 1);
+    patch_slots.init(1, multiplying_warps);
+    weight_slots.init(1, multiplying_warps);
   }
   __syncthreads();
   await_previous_kernel();
 
-  if (!copies) {
+  if (warp < multiplying_warps) {
+    if constexpr (SIDE > 1) take_registers<232>();
     for (int tile = blockIdx.x; tile < job.tiles; tile += gridDim.x)
-      compute_tile(job, Tile(job, tile), shared_address(zeros), patches, weights, sink);
-  } else if (threadIdx.x % 32 == 0) {
+      compute_tile<SIDE>(job, Tile(job, tile), shared_address(zeros), patches, weights, sink);
+  } else {
+    if constexpr (SIDE > 1) give_up_registers<40>();
+    if (int(threadIdx.x) > multiplying_warps * 32) return;
     for (int tile = blockIdx.x; tile < job.tiles; tile += gridDim.x)
-      copy_tile(job, Tile(job, tile), source_map, weight_map, patches, weights);
+      copy_tile<SIDE>(job, Tile(job, tile), source_map, weight_map, patches, weights);
   }
 #endif
 }
 
 template <bool BACKWARD>
 Job<BACKWARD> job_for(const Device &device, const Sweep &sweep, const Tensor &source, const Tensor &target,
-                      int warpgroups) {
+                      int warpgroups, int side) {
   const Reach<BACKWARD> reach(sweep, target.rows);
-  const int tile_pixels = warpgroups * BOX, tiles_across = divide_up<int>(target.channel_pitch, BOX);
+  const int tile_pixels = warpgroups * side * BOX, tiles_across = divide_up(target.channel_pitch, side * BOX);
   const size_t patch_bytes = reach.patch_bytes(tile_pixels);
   const size_t room = room_for_boxes(device, STATIC_BYTES);
   const size_t patches =
@@ -227,26 +293,31 @@ Job<BACKWARD> job_for(const Device &device, const Sweep &sweep, const Tensor &so
   return {reach,
           source.channel_pitch,
           (BACKWARD ? target : source).channel_pitch,
+          side,
           divide_up(reach.targets, tile_pixels) * tiles_across,
           tile_pixels,
           tiles_across,
           int(patches),
           int(patch_bytes),
-          int(std::min<size_t>((room - patches * patch_bytes) / BOX_BYTES, MOST_SLOTS))};
+          int(std::min<size_t>((room - patches * patch_bytes) / (side * BOX_BYTES), MOST_SLOTS))};
 }
 
-/* Tall tiles read the weights least and keep the tensor cores busiest; short ones fill a GPU sooner. */
+/* Large tiles read the weights least and keep the tensor cores busiest; small ones fill a GPU sooner. A short
+ * product is nearly all sink, which runs faster with the narrow tiles' three warpgroups. */
 template <bool BACKWARD>
 Job<BACKWARD> choose_job(const Device &device, const Sweep &sweep, const Tensor &source,
                          const Tensor &target) {
   auto cost = [&](const Job<BACKWARD> &job) {
-    return size_t(divide_up(job.tiles, device.multiprocessors)) * (job.tile_pixels + BOX);
+    const int of_tile = job.side == 1 ? job.tile_pixels + BOX : job.side * job.tile_pixels;
+    return size_t(divide_up(job.tiles, device.multiprocessors)) * of_tile;
   };
-  Job<BACKWARD> best = job_for<BACKWARD>(device, sweep, source, target, 1);
-  for (int warpgroups = 2; warpgroups <= MOST_WARPGROUPS; warpgroups++) {
-    const Job<BACKWARD> job = job_for<BACKWARD>(device, sweep, source, target, warpgroups);
-    if (job.patch_slots > 0 && cost(job) <= cost(best)) best = job;
-  }
+  Job<BACKWARD> best = job_for<BACKWARD>(device, sweep, source, target, 1, 1);
+  auto consider = [&](int warpgroups, int side) {
+    const Job<BACKWARD> job = job_for<BACKWARD>(device, sweep, source, target, warpgroups, side);
+    if (job.patch_slots >= side && cost(job) <= cost(best)) best = job;
+  };
+  for (int warpgroups = 2; warpgroups <= MOST_WARPGROUPS; warpgroups++) consider(warpgroups, 1);
+  if (sweep.taps() * source.channel_pitch >= 4 * BOX) consider(WIDE_WARPGROUPS, 2);
   return best;
 }
 
@@ -257,10 +328,12 @@ dt_status run(const Lane &lane, const Sweep &sweep, const Tensor &source, Array 
   CUtensorMap source_map, weight_map;
   DT_TRY(map_pixels(&source_map, source));
   DT_TRY(map_matrix(&weight_map, {weights, pitch}, (BACKWARD ? source : sink.out).channel_pitch, pitch));
+  const int copying_threads = job.side == 1 ? 32 : WARPGROUP_THREADS; /* which trade registers as a whole */
   const Grid grid = {
-      unsigned(blocks), unsigned(job.tile_pixels / BOX * WARPGROUP_THREADS + 32),
-      size_t(SWIZZLE_BYTES + job.weight_slots * BOX_BYTES + job.patch_slots * job.patch_bytes)};
-  return launch(lane, grid, convolve<BACKWARD, Sink>, source_map, weight_map, job, sink);
+      unsigned(blocks), unsigned(job.tile_pixels / (job.side * BOX) * WARPGROUP_THREADS + copying_threads),
+      size_t(SWIZZLE_BYTES + job.weight_slots * job.side * BOX_BYTES + job.patch_slots * job.patch_bytes)};
+  return launch(lane, grid, job.side == 1 ? convolve<1, BACKWARD, Sink> : convolve<2, BACKWARD, Sink>,
+                source_map, weight_map, job, sink);
 }
 
 } // namespace
@@ -273,6 +346,15 @@ bool implicit_fits(const Device &device, const Sweep &sweep, int rows) {
   return std::max(Reach<false>(sweep, rows).patch_bytes(2 * BOX),
                   Reach<true>(sweep, rows).patch_bytes(BOX)) <=
          room_for_boxes(device, STATIC_BYTES) - LEAST_WEIGHTS_BYTES;
+}
+
+std::string implicit_tiles(const Device &device, const Sweep &sweep, const Tensor &source,
+                           const Tensor &target, bool backward) {
+  auto name = [](const auto &job) {
+    return std::to_string(job.tile_pixels) + "x" + std::to_string(job.side * BOX);
+  };
+  return backward ? name(choose_job<true>(device, sweep, source, target))
+                  : name(choose_job<false>(device, sweep, source, target));
 }
 
 dt_status implicit_forward(const Lane &lane, const Sweep &sweep, const Tensor &images, Array weights,

@@ -5,13 +5,19 @@
  * a matrix to ldmatrix, so the operand for each tap is read from the patch in place. */
 #pragma once
 
-#include "kernels/cuda/image/parts.cuh"
 #include "kernels/cuda/image/window.cuh"
+#include "kernels/cuda/parts.cuh"
 #include "kernels/cuda/pointwise.cuh"
+
+#include <string>
 
 /* Whether the three products below can run: the window is at most 15 cells a side and its patches fit in
  * shared memory. Neither image may have 2^30 pixels over `rows` rows. */
 bool implicit_fits(const Device &device, const Sweep &sweep, int rows);
+
+/* For plan_describe: a tile's pixels by its channels, such as "256x128". */
+std::string implicit_tiles(const Device &device, const Sweep &sweep, const Tensor &source,
+                           const Tensor &target, bool backward);
 
 /* `weights` has a row for each of the output's channel_pitch, and the input's channel_pitch for each tap. */
 dt_status implicit_forward(const Lane &lane, const Sweep &sweep, const Tensor &images, Array weights,
@@ -19,9 +25,12 @@ dt_status implicit_forward(const Lane &lane, const Sweep &sweep, const Tensor &i
 dt_status implicit_backward(const Lane &lane, const Sweep &sweep, const Tensor &errors, Array weights,
                             const Backpropagate &sink);
 
-/* Into how many parts implicit_gradient should cut the pixels. */
-int implicit_gradient_parts(const Device &device, const Sweep &sweep, const Tensor &images,
-                            const Tensor &errors);
+/* How implicit_gradient cuts its work: the pixels into parts, and the weights into strips for each warp. */
+struct GradientCut {
+  int parts, strips;
+};
+GradientCut implicit_gradient_cut(const Device &device, const Sweep &sweep, const Tensor &images,
+                                  const Tensor &errors);
 
 /* Writes the gradient of the weights and the biases after them, in parts. */
 dt_status implicit_gradient(const Lane &lane, const Sweep &sweep, const Tensor &images, const Tensor &errors,

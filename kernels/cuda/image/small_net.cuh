@@ -5,10 +5,10 @@
  * nor convolutions: only products and pools. Offsets count 4-byte words from the memory's start. */
 #pragma once
 
-#include "kernels/cuda/image/parts.cuh"
 #include "kernels/cuda/image/pool.cuh"
 #include "kernels/cuda/image/window.cuh"
 #include "kernels/cuda/loss.cuh"
+#include "kernels/cuda/parts.cuh"
 
 enum { SMALL_NET_WARPS = 20, SMALL_NET_THREADS = 32 * SMALL_NET_WARPS, SMALL_NET_STAGES = 16 };
 

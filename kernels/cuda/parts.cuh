@@ -21,7 +21,7 @@ struct Parts {
 
   /* The octets for each block of sum(): as many as leave every thread a single round of loads. */
   int octets_per_block() const {
-    int octets = 32;
+    int octets = BLOCK_THREADS;
     while (octets > 2 && BLOCK_THREADS / octets * 4 < count) octets /= 2;
     return octets;
   }

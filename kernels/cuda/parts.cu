@@ -1,4 +1,4 @@
-#include "kernels/cuda/image/parts.cuh"
+#include "kernels/cuda/parts.cuh"
 
 static __global__ void __launch_bounds__(BLOCK_THREADS)
     sum_parts(Parts parts, int octets, GradientSink sink) {

@@ -1,0 +1,171 @@
+#include "kernels/cuda/short_gradient.cuh"
+
+#include "kernels/cuda/bias.cuh"
+
+namespace {
+
+/* A block has OUTS by INS weights and takes ROWS rows at a time. A warp has a square of the weights. */
+enum { OUTS = 64, INS = 128, ROWS = 32, WARP_SIDE = 32, RESIDENT_BLOCKS = 3 };
+
+#if __CUDA_ARCH__ >= 800
+__device__ float round_to_tf32(float value) {
+  uint32_t bits;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+  return __uint_as_float(bits);
+}
+
+/* sums[16][8] += a[16][8] b[8][8], by a warp. With g = lane / 4 and t = lane % 4, a lane holds a[g + 8 (i %
+ * 2)] [t + 4 (i / 2)] as a[i], b[t + 4 i][g] as b[i], and sums[g + 8 (i / 2)][2 t + i % 2] as sums[i]. */
+__device__ void warp_multiply(float (&sums)[4], const float (&a)[4], const float (&b)[2]) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+      "{%0, %1, %2, %3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])),
+        "r"(__float_as_uint(a[3])), "r"(__float_as_uint(b[0])), "r"(__float_as_uint(b[1])));
+}
+
+/* Shared memory for a matrix, of which each thread moves EACH octets. */
+template <int HEIGHT, int WIDTH>
+struct alignas(16) Panel {
+  enum : int {
+    PITCH = WIDTH + OCTET, /* spreads a warp's operand over the banks */
+    EACH = HEIGHT * WIDTH / OCTET / BLOCK_THREADS,
+  };
+  float values[HEIGHT][PITCH];
+
+  __device__ static int row(int i) { return (i * BLOCK_THREADS + threadIdx.x) / (WIDTH / OCTET); }
+  __device__ static int column() { return threadIdx.x % (WIDTH / OCTET) * OCTET; }
+  __device__ Array octet(int i) { return {&values[row(i)][column()], DT_F32}; }
+
+  __device__ static void fetch(const Tensor &from, int top, int left, Raw (&raw)[EACH]) {
+#pragma unroll
+    for (int i = 0; i < EACH; i++) {
+      const bool inside = top + row(i) < from.rows && left + column() < from.pitch();
+      raw[i] = inside ? from.fetch(size_t(top + row(i)) * from.pitch() + left + column()) : Raw{};
+    }
+  }
+
+  /* tf32 holds any bf16 exactly. */
+  __device__ void fill(const Tensor &from, const Raw (&raw)[EACH]) {
+#pragma unroll
+    for (int i = 0; i < EACH; i++) {
+      Octet v = from.decode(raw[i]);
+#pragma unroll
+      for (int j = 0; j < OCTET; j++) v[j] = round_to_tf32(v[j]);
+      octet(i).store(0, v);
+    }
+  }
+};
+
+using Errors = Panel<ROWS, OUTS>;
+using Inputs = Panel<ROWS, INS>;
+using Gradients = Panel<OUTS, INS>;
+
+union Shared {
+  struct {
+    Errors errors;
+    Inputs inputs;
+  } operands;
+  Gradients gradients;
+  Octet bias_scratch[BLOCK_THREADS];
+};
+
+/* The next rows are on their way while these are multiplied. Leaves the block's sums in shared.gradients. */
+__device__ void multiply(const Tensor &errors, const Tensor &inputs, Shared &shared) {
+  const int out = threadIdx.x / 32 % 2 * WARP_SIDE, in = threadIdx.x / 64 * WARP_SIDE;
+  const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+  float sums[WARP_SIDE / 16][WARP_SIDE / 8][4] = {};
+  Raw next_errors[Errors::EACH], next_inputs[Inputs::EACH];
+  auto fetch = [&](int top) {
+    Errors::fetch(errors, top, blockIdx.y * OUTS, next_errors);
+    Inputs::fetch(inputs, top, blockIdx.x * INS, next_inputs);
+  };
+
+  fetch(0);
+  for (int top = 0; top < errors.rows; top += ROWS) {
+    shared.operands.errors.fill(errors, next_errors);
+    shared.operands.inputs.fill(inputs, next_inputs);
+    __syncthreads();
+    fetch(top + ROWS);
+#pragma unroll 1
+    for (int row = t; row < ROWS; row += 8) {
+      const auto &e = shared.operands.errors.values;
+      const auto &x = shared.operands.inputs.values;
+#pragma unroll
+      for (int i = 0; i < WARP_SIDE / 16; i++)
+#pragma unroll
+        for (int j = 0; j < WARP_SIDE / 8; j++) {
+          const int m = out + 16 * i + g, n = in + 8 * j + g;
+          warp_multiply(sums[i][j], {e[row][m], e[row][m + 8], e[row + 4][m], e[row + 4][m + 8]},
+                        {x[row][n], x[row + 4][n]});
+        }
+    }
+    __syncthreads();
+  }
+#pragma unroll
+  for (int i = 0; i < WARP_SIDE / 8; i++)
+#pragma unroll
+    for (int j = 0; j < WARP_SIDE / 8; j++) {
+      const float *pair = sums[i / 2][j] + i % 2 * 2;
+      reinterpret_cast<float2 &>(shared.gradients.values[out + 8 * i + g][in + 8 * j + 2 * t]) = {pair[0],
+                                                                                                  pair[1]};
+    }
+  __syncthreads();
+}
+
+/* Two octets' fetches are in flight at a time. */
+__device__ void hand_over(Gradients &gradients, const placement &place, const GradientSink &sink) {
+  const int top = blockIdx.y * OUTS, in = blockIdx.x * INS + Gradients::column();
+  auto inside = [&](int i) { return top + Gradients::row(i) < place.rows && in < place.pitch; };
+  auto index = [&](int i) { return place.weights + size_t(top + Gradients::row(i)) * place.pitch + in; };
+#pragma unroll 1
+  for (int first = 0; first < Gradients::EACH; first += 2) {
+    GradientSink::Fetched old[2] = {};
+#pragma unroll
+    for (int i = 0; i < 2; i++)
+      if (inside(first + i)) old[i] = sink.fetch(index(first + i));
+#pragma unroll
+    for (int i = 0; i < 2; i++)
+      if (inside(first + i)) sink.put(index(first + i), gradients.octet(first + i).load(0), old[i]);
+  }
+}
+#endif
+
+/* The grid's last column has the biases. */
+__global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
+    sum_few_rows(Tensor errors, Tensor inputs, placement place, GradientSink sink) {
+#if __CUDA_ARCH__ >= 800
+  __shared__ Shared shared;
+  await_previous_kernel();
+  if (blockIdx.x < gridDim.x - 1) {
+    multiply(errors, inputs, shared);
+    hand_over(shared.gradients, place, sink);
+  } else {
+    const int first = blockIdx.y * OUTS, out = first + threadIdx.x * OCTET;
+    const Octet sum =
+        sum_down_rows(errors, errors.rows, place.rows, first, OUTS / OCTET, shared.bias_scratch);
+    if (threadIdx.x < OUTS / OCTET && out < place.rows) sink.put(place.biases + out, sum);
+  }
+#endif
+}
+
+} // namespace
+
+/* The rows are the whole bunch's, so that the number of ranks does not choose the arithmetic. */
+bool short_gradient_wins(const Plan &plan) {
+  const size_t MOST_ROWS = 256;
+  const int ranks = plan.buckets.empty() ? 1 : plan.exchange.ranks;
+  return plan.spec.precision != PRECISION_FP32 && size_t(plan.training.rows) * ranks <= MOST_ROWS;
+}
+
+dt_status short_gradient(const Work &work, int stage) {
+  const placement &place = work.plan.places[stage];
+  const dim3 blocks(divide_up<int>(place.pitch, INS) + 1, divide_up<int>(place.rows, OUTS));
+  /* Few blocks claim memory that they do not use, or the scheduler would pack them onto a few
+   * multiprocessors. */
+  const size_t neighbours = divide_up<size_t>(size_t(blocks.x) * blocks.y, work.lane.device->multiprocessors);
+  const size_t claim =
+      neighbours < RESIDENT_BLOCKS ? work.lane.device->shared_bytes / (neighbours + 1) / 4 * 3 : 0;
+  return launch(work.lane, {blocks, BLOCK_THREADS, claim}, sum_few_rows, work.pass.errors[stage],
+                work.input_of(stage), place, work.gradient_sink(stage));
+}
