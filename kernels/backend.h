@@ -61,6 +61,7 @@ typedef struct {
   update_mode update;
   precision precision;
   uint64_t seed;
+  int bunch;     /* the rows behind an update, over all its ranks */
   int rows;      /* the most rows that any rank has in a step */
   int eval_rows; /* evaluation works in blocks of this many rows; 0 if the plan never evaluates */
   const backend_exchange *exchange; /* NULL for one rank */

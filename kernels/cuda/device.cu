@@ -163,7 +163,7 @@ dt_status stream_follow_steps(backend_device *head, backend_stream *stream) {
 }
 
 dt_status launch_untyped(const Lane &lane, const Grid &grid, const void *kernel, void **arguments) {
-  if (grid.shared_bytes > 32 << 10) /* beyond 48 KB, static memory included, a kernel has to ask */
+  if (grid.shared_bytes > 0) /* beyond 48 KB, static memory included, a kernel has to ask */
     CUDA_TRY(
         cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, int(grid.shared_bytes)));
 

@@ -117,7 +117,8 @@ struct backend_plan {
   } snapshots[SNAPSHOT_COUNT];
 
   /* Launches. */
-  Lane main, side; /* `main` is on the device's stream of steps */
+  Lane main, side;   /* `main` is on the device's stream of steps */
+  bool side_is_busy; /* with work that `main` has not been told to wait for */
   cudaStream_t capture, exports;
   cudaEvent_t handover;        /* see stream_after */
   std::vector<Bucket> buckets; /* highest stages first; none unless gradients are exchanged */

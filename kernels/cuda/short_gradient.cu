@@ -6,6 +6,7 @@ namespace {
 
 /* A block has OUTS by INS weights and takes ROWS rows at a time. A warp has a square of the weights. */
 enum { OUTS = 64, INS = 128, ROWS = 32, WARP_SIDE = 32, RESIDENT_BLOCKS = 3 };
+enum : size_t { STATIC_BYTES = OUTS * (INS + OCTET) * sizeof(float) };
 
 #if __CUDA_ARCH__ >= 800
 __device__ float round_to_tf32(float value) {
@@ -14,8 +15,9 @@ __device__ float round_to_tf32(float value) {
   return __uint_as_float(bits);
 }
 
-/* sums[16][8] += a[16][8] b[8][8], by a warp. With g = lane / 4 and t = lane % 4, a lane holds a[g + 8 (i %
- * 2)] [t + 4 (i / 2)] as a[i], b[t + 4 i][g] as b[i], and sums[g + 8 (i / 2)][2 t + i % 2] as sums[i]. */
+/* sums[16][8] += a[16][8] b[8][8], by a warp. With g = lane / 4 and t = lane % 4, a lane's i-th values are
+ *
+ *   a[g + 8 (i % 2)][t + 4 (i / 2)]      b[t + 4 i][g]      sums[g + 8 (i / 2)][2 t + i % 2] */
 __device__ void warp_multiply(float (&sums)[4], const float (&a)[4], const float (&b)[2]) {
   asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
       "{%0, %1, %2, %3};"
@@ -136,6 +138,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
     sum_few_rows(Tensor errors, Tensor inputs, placement place, GradientSink sink) {
 #if __CUDA_ARCH__ >= 800
   __shared__ Shared shared;
+  static_assert(sizeof shared == STATIC_BYTES);
   await_previous_kernel();
   if (blockIdx.x < gridDim.x - 1) {
     multiply(errors, inputs, shared);
@@ -153,19 +156,19 @@ __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
 
 /* The rows are the whole bunch's, so that the number of ranks does not choose the arithmetic. */
 bool short_gradient_wins(const Plan &plan) {
-  const size_t MOST_ROWS = 256;
-  const int ranks = plan.buckets.empty() ? 1 : plan.exchange.ranks;
-  return plan.spec.precision != PRECISION_FP32 && size_t(plan.training.rows) * ranks <= MOST_ROWS;
+  const int MOST_ROWS = 256;
+  return plan.spec.precision != PRECISION_FP32 && plan.spec.bunch <= MOST_ROWS;
 }
 
 dt_status short_gradient(const Work &work, int stage) {
   const placement &place = work.plan.places[stage];
   const dim3 blocks(divide_up<int>(place.pitch, INS) + 1, divide_up<int>(place.rows, OUTS));
-  /* Few blocks claim memory that they do not use, or the scheduler would pack them onto a few
-   * multiprocessors. */
-  const size_t neighbours = divide_up<size_t>(size_t(blocks.x) * blocks.y, work.lane.device->multiprocessors);
-  const size_t claim =
-      neighbours < RESIDENT_BLOCKS ? work.lane.device->shared_bytes / (neighbours + 1) / 4 * 3 : 0;
+  /* Few blocks claim so much shared memory that one neighbour more does not fit, or the scheduler would pack
+   * them onto a few multiprocessors. */
+  const Device &device = *work.lane.device;
+  const size_t neighbours = divide_up<size_t>(size_t(blocks.x) * blocks.y, device.multiprocessors);
+  const size_t share = neighbours < RESIDENT_BLOCKS ? device.shared_bytes / (neighbours + 1) + 1024 : 0;
+  const size_t claim = share > STATIC_BYTES ? share - STATIC_BYTES : 0;
   return launch(work.lane, {blocks, BLOCK_THREADS, claim}, sum_few_rows, work.pass.errors[stage],
                 work.input_of(stage), place, work.gradient_sink(stage));
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <nvtx3/nvToolsExt.h>
+#include <utility>
 
 /* ---- The sinks ---- */
 
@@ -102,21 +103,26 @@ static dt_status update_clipped(const Work &work) {
 }
 
 /* Errors go down the main lane. A gradient is needed by nothing below it, so it runs beside them: it is bound
- * by memory, and they by latency or arithmetic. The lowest has nothing left to hide behind. */
+ * by memory, and they by latency or arithmetic. The lowest has nothing left to hide behind.
+ *
+ * The side lane ends last, on a part of the GPU. It is left running, and the next gather takes the rest. */
 static dt_status backward_alone(const Work &work) {
   Phase phase("backward");
   Plan &plan = work.plan;
-  bool forked = false;
   for (int i = plan.spec.stage_count - 1; i > plan.first_weighted; i--) {
     DT_TRY(pass_back(work, i));
     if (!stage_has_weights(&plan.stages[i])) continue;
 
     DT_TRY(stream_after(plan, plan.side.stream, work.lane.stream));
     DT_TRY(plan.layers[i]->gradient(on_lane(work, plan.side)));
-    forked = true;
+    plan.side_is_busy = true;
   }
-  DT_TRY(plan.layers[plan.first_weighted]->gradient(work));
-  return forked ? stream_after(plan, work.lane.stream, plan.side.stream) : DT_OK;
+  return plan.layers[plan.first_weighted]->gradient(work);
+}
+
+/* Before anything but a gather follows backward_alone. */
+static dt_status await_side_lane(Plan &plan, const Lane &lane) {
+  return std::exchange(plan.side_is_busy, false) ? stream_after(plan, lane.stream, plan.side.stream) : DT_OK;
 }
 
 /* Each bucket leaves on its own stream as soon as backward has passed it. */
@@ -158,11 +164,12 @@ static dt_status finish_exchange(const Work &work) {
 }
 
 static dt_status enqueue_step(const Work &work, Stamps *stamps) {
-  const Plan &plan = work.plan;
+  Plan &plan = work.plan;
   const bool exchanges = !plan.buckets.empty();
   /* After the exchange no kernel starts early: it would hold a multiprocessor while it waits. */
   const Work after_exchange = on_lane(work, {plan.device, work.lane.stream, work.lane.workspace, !exchanges});
 
+  DT_TRY(await_side_lane(plan, work.lane));
   if (exchanges) DT_TRY(launch(work.lane, {1, 1}, write_time, &stamps->start));
   if (plan.whole_step) {
     DT_TRY(plan.whole_step->gradients(work));
@@ -176,8 +183,10 @@ static dt_status enqueue_step(const Work &work, Stamps *stamps) {
   } else if (!plan.whole_step) {
     DT_TRY(backward_alone(work));
   }
-  if (plan.spec.update == UPDATE_DEFERRED || (plan.spec.update == UPDATE_BY_BUCKET && !exchanges))
+  if (plan.spec.update == UPDATE_DEFERRED || (plan.spec.update == UPDATE_BY_BUCKET && !exchanges)) {
+    DT_TRY(await_side_lane(plan, work.lane));
     DT_TRY(update_clipped(after_exchange));
+  }
   return exchanges ? launch(after_exchange.lane, {1, 1}, write_time, &stamps->end) : DT_OK;
 }
 
@@ -202,5 +211,5 @@ dt_status enqueue_steps(Plan &plan, const Lane &lane, int count) {
                        &plan.record->faults[k]};
     DT_TRY(enqueue_step(work, &plan.stamps[k]));
   }
-  return DT_OK;
+  return await_side_lane(plan, lane);
 }

@@ -131,7 +131,9 @@ static dt_status fill_epoch(void *context, slab_job *job) {
   const source_options *options = &self->options;
   shuffle_key key = {
       .seed = options->seed, .epoch = (uint32_t)job->epoch, .tag = RANDOM_TAG(RANDOM_ORDER, 0)};
-  if (options->shuffle) shuffle_fill(self->order, self->data->rows, key, options->threads);
+  if (options->shuffle)
+    shuffle_fill(self->order, self->data->rows, key,
+                 reading_background_threads(options->device, options->threads));
   int64_t dealt = source_deal(options, self->data->memory.rows, options->shuffle ? self->order : NULL,
                               self->data->rows, job->host.rows);
   job->upload.rows = (size_t)dealt * sizeof(row_descriptor);

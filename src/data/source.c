@@ -3,6 +3,7 @@
 #include "base/integer.h"
 #include "base/memory.h"
 #include "base/parallel.h"
+#include "src/data/reading.h"
 
 #include <stdlib.h>
 
@@ -52,7 +53,8 @@ int64_t source_deal(const source_options *options, const row_descriptor *rows, c
                     int64_t count, row_descriptor *to) {
   enum { JOB_ROWS = 1 << 17 };
   dealing job = {options, rows, order, count, divide_up(JOB_ROWS, options->bunch) * options->bunch, to};
-  (void)parallel_run(options->threads, divide_up(count, job.job_rows), deal_bunches, &job);
+  (void)parallel_run(reading_background_threads(options->device, options->threads),
+                     divide_up(count, job.job_rows), deal_bunches, &job);
   return source_share_rows(options, count);
 }
 

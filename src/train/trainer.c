@@ -67,6 +67,7 @@ dt_status trainer_create(const train_job *job, trainer **out) {
       .update = choose_update(t),
       .precision = hw->precision,
       .seed = (uint64_t)settings->seed,
+      .bunch = (int)divide_up(settings->bunch, t->sync_every > 0 ? hw->size : 1),
       .rows = (int)divide_up(settings->bunch, hw->size),
       .eval_rows = t->eval_rows,
       .exchange = hw->exchange,

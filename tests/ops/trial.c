@@ -218,7 +218,7 @@ static void make_spec(trial *t) {
                                                            : UPDATE_FUSED;
   spec->precision = t->of.precision;
   spec->seed = 0x9E3779B97F4A7C15u;
-  spec->rows = t->of.net->rows;
+  spec->bunch = spec->rows = t->of.net->rows;
   spec->eval_rows = t->of.net->rows + 3;
   spec->exchange = mode->exchange ? &t->fake.exchange : NULL;
   spec->wire = mode->wire_bf16 ? DT_BF16 : DT_F32;

@@ -210,7 +210,7 @@ static void shuffle_plainly(int32_t *order, int64_t count, shuffle_key key) {
 }
 
 static void many_rows_are_shuffled_and_dealt_alike_on_any_threads(void **state) {
-  (void)state;
+  const fixture *f = *state;
   enum { ROWS = 400003, BUNCH = 1001 };
   static int32_t expected[ROWS], order[ROWS];
   static row_descriptor rows[ROWS], dealt[ROWS];
@@ -221,7 +221,7 @@ static void many_rows_are_shuffled_and_dealt_alike_on_any_threads(void **state) 
     shuffle_fill(order, ROWS, key, threads);
     assert_memory_equal(order, expected, sizeof order);
 
-    source_options options = {.rank = 1, .ranks = 3, .bunch = BUNCH, .threads = threads};
+    source_options options = {.device = f->staged, .rank = 1, .ranks = 3, .bunch = BUNCH, .threads = threads};
     memset(dealt, 0xFF, sizeof dealt);
     int64_t count = source_deal(&options, rows, order, ROWS, dealt), seen = 0;
     for (int64_t i = 0; i < ROWS; i++) {

@@ -15,7 +15,7 @@ enum {
 template <class Tiling>
 struct Room {
   enum : int {
-    STAGES = (160 << 10) / Tiling::STAGE_BYTES,
+    STAGES = (160 << 10) / Tiling::STAGE_BYTES, /* what the widest parked sums leave of 227 KB */
     RING_BYTES = STAGES * Tiling::STAGE_BYTES,
     PARKED_PITCH = Tiling::PITCH * 2, /* bytes */
     BYTES = SWIZZLE_BYTES + RING_BYTES + Tiling::HEIGHT * PARKED_PITCH,
@@ -36,7 +36,7 @@ static __device__ void for_tiles(Tile &tile, Each each) {
   }
 }
 
-/* A warp's parked rows. A lane has an octet of each. */
+/* A warp's parked rows. A lane has an octet of each, as far as the tile is wide. */
 template <class Tiling, class Output>
 struct Parked {
   static constexpr int PARKED_PITCH = Room<Tiling>::PARKED_PITCH;

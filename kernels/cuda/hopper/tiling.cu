@@ -55,7 +55,7 @@ TileChoice choose_tiles(const Device &device, int m, int n, int k, ProductEnd en
   const size_t room = device.multiprocessors, small = count<SmallTiles>(m, n);
   const bool is_long = k >= LONG_K;
   if (const int parts = end == ENDS_IN_GRADIENT ? choose_parts(small, room, k) : 1; parts > 1)
-    return {TileChoice::SMALL, SHARED_RING, false, 1, parts};
+    return {TileChoice::SMALL, SHARED_RING, false, 1, parts}; /* they wait on memory, so let others in */
   if (small <= room)
     return {TileChoice::SMALL, SMALL_RING, false, end == ENDS_IN_GRADIENT ? 1 : choose_split(small, room, k)};
   if (small <= 2 * room) return {TileChoice::SMALL, SHARED_RING};

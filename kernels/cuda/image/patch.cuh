@@ -10,7 +10,7 @@ enum {
   SLICE = 16,            /* of k in one product, and of rows in one warp */
   PIXEL_BYTES = BOX * 2, /* a line of a box */
   WARPGROUP_THREADS = 128,
-  MOST_WARPGROUPS = 3, /* that multiply. With one more to copy, each thread has 128 registers */
+  MOST_WARPGROUPS = 3, /* that multiply. With one more to copy, each thread starts with 128 registers */
   MOST_THREADS = (MOST_WARPGROUPS + 1) * WARPGROUP_THREADS,
   MOST_SLOTS = 16,
   ACROSS_BITS = 16, /* a set of taps has a bit for each line of the window and, from here, for each column */

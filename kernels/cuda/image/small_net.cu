@@ -67,8 +67,7 @@ bool might_fit(const Plan &plan, size_t room_words) {
  * which convolutions have most, and then for each round of rows, in tiles that so few channels hardly fill.
  * The rounds are the whole bunch's, so that the number of ranks does not choose the arithmetic. */
 bool wins(const Plan &plan, const SmallLayout &layout) {
-  const size_t bunch = size_t(plan.spec.rows) * (plan.spec.exchange ? plan.spec.exchange->ranks : 1);
-  const size_t rounds = divide_up<size_t>(bunch, plan.device->multiprocessors);
+  const size_t rounds = divide_up<size_t>(plan.spec.bunch, plan.device->multiprocessors);
   const size_t PER_STAGE = 150, LAYERS_PER_CONV = 1600, LAYERS_PER_ROUND = 2000;
   const size_t convs = std::count_if(plan.stages.begin(), plan.stages.end(),
                                      [](const stage &s) { return s.kind == STAGE_CONV; });
