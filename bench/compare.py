@@ -1,7 +1,7 @@
 """Times dtrain's real loop beside PyTorch and JAX, one process at a time, and prints Markdown tables.
 
 python3 bench/compare.py                      the six main workloads on the GPU
-python3 bench/compare.py --compile-together   the same in a fraction of the time, without start-up and memory
+python3 bench/compare.py --compile-together   in a fraction of the time, but the peers tune themselves on a shared GPU
 python3 bench/compare.py --device cpu mlp lenet
 """
 
@@ -10,6 +10,8 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +19,6 @@ from workloads import MAIN, WORKLOADS
 
 HERE = Path(__file__).resolve().parent
 TITLES = {"dtrain": "dtrain", "eager": "PyTorch eager", "compiled": "PyTorch compiled", "jax": "JAX"}
-ENVIRONMENT = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # or JAX takes most of the card
 
 
 @dataclass
@@ -40,7 +41,7 @@ def run(commands: list[list[str]], device: str) -> Result:
     lines, used = [], [0]
     try:
         for command in commands:
-            with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=ENVIRONMENT) as child:
+            with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
                 for line in child.stdout or ():
                     lines.append(json.loads(line))
                     if watcher:
@@ -67,10 +68,13 @@ def peer_command(peer: str, name: str, device: str, *words: str) -> list[str]:
 Waiting = dict[tuple[str, str], list["subprocess.Popen[str]"]]
 
 
-def compile_together(args: argparse.Namespace) -> Waiting:
+def compile_together(args: argparse.Namespace, cleanup: ExitStack) -> Waiting:
     def start(name: str, peer: str, precision: str) -> "subprocess.Popen[str]":
         command = peer_command(peer, name, args.device, precision, "--await-turn")
-        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=ENVIRONMENT)
+        child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        cleanup.enter_context(child)
+        cleanup.callback(child.kill)
+        return child
 
     waiting = {
         (name, peer): [start(name, peer, precision) for precision in args.precisions]
@@ -84,7 +88,12 @@ def compile_together(args: argparse.Namespace) -> Waiting:
 
 
 def take_turns(children: list["subprocess.Popen[str]"]) -> Result:
-    lines = [json.loads(child.communicate()[0]) for child in children]
+    lines = []
+    for child in children:
+        output = child.communicate("go\n")[0]
+        if child.returncode:
+            raise SystemExit(f"{child.args!r} exited with {child.returncode}")
+        lines.append(json.loads(output))
     return Result({line["precision"]: line["us_per_step"] for line in lines})
 
 
@@ -136,8 +145,11 @@ def main() -> None:
     on_gpu = args.device == "cuda"
     args.peers = args.peers or (["eager", "compiled", "jax"] if on_gpu else ["eager"])
     args.precisions = args.precisions or (["bf16", "tf32"] if on_gpu else ["fp32"])
-    waiting = compile_together(args) if args.compile_together else {}
-    print_tables({name: measure(name, args, waiting) for name in args.workloads}, on_gpu and not waiting)
+    with ExitStack() as cleanup:
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or JAX takes most of the card
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = cleanup.enter_context(tempfile.TemporaryDirectory())
+        waiting = compile_together(args, cleanup) if args.compile_together else {}
+        print_tables({name: measure(name, args, waiting) for name in args.workloads}, on_gpu and not waiting)
 
 
 if __name__ == "__main__":

@@ -178,7 +178,7 @@ def main() -> None:
     parser.add_argument("workload", choices=list(WORKLOADS))
     parser.add_argument("device", choices=["cuda", "cpu"])
     parser.add_argument("precisions", nargs="+", choices=["fp32", "tf32", "bf16"])
-    parser.add_argument("--await-turn", action="store_true", help="once compiled, print a line and wait for input")
+    parser.add_argument("--await-turn", action="store_true", help="once compiled, print a line and wait for one")
     args = parser.parse_args()
     work = WORKLOADS[args.workload]
     for precision in args.precisions:
@@ -191,7 +191,8 @@ def main() -> None:
         first = time.perf_counter() - STARTED
         if args.await_turn:
             print(flush=True)
-            sys.stdin.read()
+            if not sys.stdin.readline():
+                return
         result = {"precision": precision, "first_step_seconds": first, "us_per_step": microseconds_a_step(stepper)}
         print(json.dumps(result), flush=True)
 

@@ -59,6 +59,8 @@ MAIN = {
 OTHERS = {
     "deep-adamw": Workload(6 * "dense:700 tanh " + "dense:129", (903,), 300, optimizer="adamw"),
     "wide-relu": Workload(2 * "dense:3000 relu dropout:0.3 " + "dense:1000", (1500,), 3000, 0.9),
+    "huge-relu": Workload(3 * "dense:4096 relu " + "dense:1000", (4096,), 8192, 0.9),
+    "narrow-tanh": Workload(3 * "dense:256 tanh " + "dense:40", (128,), 16384, 0.9),
     "colour-adamw": Workload(
         "conv:32,k=3,pad=1 relu maxpool:2 conv:96,k=3,pad=1 relu maxpool:2 flatten dense:256 relu dense:10",
         (3, 32, 32),
