@@ -24,6 +24,7 @@ typedef struct {
 typedef struct {
   const hardware *hardware;
   backend_plan *plan;
+  double seconds;      /* that a launch should take at most */
   int length;          /* the most steps in the next launch */
   launch_votes agreed; /* what any rank has voted for, in the records read so far */
 
@@ -33,7 +34,7 @@ typedef struct {
   double timed_from;
 } launcher;
 
-launcher launcher_create(const hardware *hw, backend_plan *plan);
+launcher launcher_create(const hardware *hw, backend_plan *plan, bool in_blocks, double rank_timeout);
 
 /* How many of `most` steps to launch next: a power of two, since a GPU builds a graph for each length. */
 int launcher_length(const launcher *self, int64_t most);

@@ -78,7 +78,7 @@ dt_status trainer_create(const train_job *job, trainer **out) {
   /* Making a plan may exchange values, which a rank that has failed would leave the others waiting for. */
   if (hw->size > 1) DT_TRY(comm_agree(hw->ranks, DT_OK));
   DT_TRY(model_plan_create(job->model, hw->device, spec, &t->plan));
-  t->launcher = launcher_create(hw, t->plan);
+  t->launcher = launcher_create(hw, t->plan, t->sync_every > 0, settings->rank_timeout);
   return DT_OK;
 }
 
