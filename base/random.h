@@ -48,7 +48,7 @@ static inline random_block random_philox(uint64_t seed, uint32_t group, uint32_t
   return block;
 }
 
-/* The blocks of `count` groups from `group` on, several times as fast as one by one. Host code only. */
+/* The blocks of `count` groups from `group` on, faster than one by one. Host code only. */
 void random_philox_run(uint64_t seed, uint32_t group, uint32_t row, uint32_t step, uint32_t tag,
                        uint32_t count, random_block *blocks);
 
