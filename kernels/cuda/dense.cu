@@ -2,12 +2,14 @@
  *
  *   forward  x w'      backward  e w      gradient  e' x
  *
- * On Hopper in bf16 each runs as one kernel of ours that ends in its sink. Elsewhere cuBLAS computes it, and
- * a second kernel passes it through the sink, except for a gradient over few rows. */
+ * On Hopper in bf16 and tf32 each is a kernel of ours that ends in its sink; tf32's gradient first transposes
+ * e. Elsewhere cuBLAS computes it, and a second kernel passes it through the sink. A gradient over few rows
+ * has a kernel of its own (short_gradient.cuh). */
 #include "kernels/cuda/bias.cuh"
 #include "kernels/cuda/head.cuh"
 #include "kernels/cuda/hopper/product.cuh"
 #include "kernels/cuda/hopper/tiling.cuh"
+#include "kernels/cuda/hopper/transpose.cuh"
 #include "kernels/cuda/plan.cuh"
 #include "kernels/cuda/short_gradient.cuh"
 
@@ -89,19 +91,24 @@ struct BlasDense : Dense {
 
 struct HopperDense : Dense {
   Parts parts = {};
+  bool is_short = false;
 
   HopperDense(Plan &plan, int index) : Dense(plan, index) {
-    const Device &device = *plan.device;
     const int rows = plan.training.rows, in = plan.places[stage].pitch, out = plan.places[stage].rows;
     if (rows == 0) return;
+    auto choose = [&](int m, int n, int k, ProductEnd end) {
+      return choose_tiles(*plan.device, plan.type, m, n, k, end);
+    };
     if (!is_head)
-      plan.note("forward-" + choose_tiles(device, rows, out, in,
-                                          stage == plan.spec.stage_count - 1 ? ENDS_IN_FP32 : ENDS_IN_BF16)
-                                 .name());
+      plan.note("forward-" + choose(rows, out, in, ends_in(plan.training.values[stage].type)).name());
     if (!is_head && stage > plan.first_weighted)
-      plan.note("backward-" + choose_tiles(device, rows, in, out, ENDS_IN_BF16).name());
-    const TileChoice gradient = choose_tiles(device, out, in, rows, ENDS_IN_GRADIENT);
-    plan.note("gradient-" + gradient.name());
+      plan.note("backward-" + choose(rows, in, out, ends_in(plan.type)).name());
+
+    /* A large layer's time is its update's traffic, and there the short kernel beats transposing. */
+    const TileChoice gradient = choose(out, in, rows, ENDS_IN_GRADIENT);
+    is_short = plan.type == DT_F32 && short_gradient_wins(plan) && gradient.size != TileChoice::SMALL;
+    plan.note(is_short ? "gradient-short" : "gradient-" + gradient.name());
+    if (plan.type == DT_F32 && !is_short) plan.reserve_for_gradient(stage, transposed_bytes(rows, out));
     parts = {nullptr, gradient.parts, 0, plan.places[stage].weights};
     if (parts.count == 1) return;
     parts.size = int(plan.end_of(stage) - parts.first);
@@ -115,14 +122,17 @@ struct HopperDense : Dense {
     return hopper_backward(work.lane, backward_product(work), work.backward_sink(stage));
   }
   dt_status gradient(const Work &work) override {
-    return hopper_gradient(work.lane, gradient_product(work), parts, work.gradient_sink(stage));
+    if (is_short) return short_gradient(work, stage);
+    Product product = gradient_product(work);
+    if (work.plan.type == DT_F32) DT_TRY(store_transposed(work.lane, product.a, product.m, product.k));
+    return hopper_gradient(work.lane, product, parts, work.gradient_sink(stage));
   }
 };
 } // namespace
 
 std::unique_ptr<Layer> make_dense(Plan &plan, int stage) {
   const bool grid_holds_rows = plan.training.rows <= 65534 * MediumTiles::HEIGHT;
-  if (plan.device->has_warpgroup_mma && grid_holds_rows && plan.type == DT_BF16) {
+  if (plan.device->has_warpgroup_mma && grid_holds_rows && plan.spec.precision != PRECISION_FP32) {
     plan.note("dense-wgmma");
     return std::make_unique<HopperDense>(plan, stage);
   }

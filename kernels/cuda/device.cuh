@@ -37,7 +37,7 @@ enum : size_t { BLAS_WORKSPACE_BYTES = 32 << 20 };
 struct Lane {
   const Device *device;
   cudaStream_t stream;
-  void *workspace;     /* BLAS_WORKSPACE_BYTES; NULL where no cuBLAS product runs */
+  void *workspace;     /* BLAS_WORKSPACE_BYTES or more, for one product at a time; NULL where none runs */
   bool chained = true; /* kernels may start early; see await_previous_kernel */
 };
 

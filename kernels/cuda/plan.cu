@@ -14,6 +14,16 @@ void *Plan::allocate_bytes(size_t bytes) {
   return memory;
 }
 
+void Plan::reserve_for_backward(size_t bytes) {
+  main_workspace_bytes = std::max(main_workspace_bytes, bytes);
+}
+
+/* The lanes are those of backward_alone and backward_exchanging, in step.cu. */
+void Plan::reserve_for_gradient(int stage, size_t bytes) {
+  size_t &reserved = buckets.empty() && stage > first_weighted ? side_workspace_bytes : main_workspace_bytes;
+  reserved = std::max(reserved, bytes);
+}
+
 void Plan::note(const std::string &word) {
   if ((" " + description + " ").find(" " + word + " ") == std::string::npos)
     description += (description.empty() ? "" : " ") + word;
@@ -85,10 +95,6 @@ static void allocate_exchange(Plan &plan) {
 }
 
 /* ---- Tensors ---- */
-
-static Tensor shaped(shape s, int rows, dt_type type) {
-  return {{nullptr, type}, rows, s.height * s.width, s.channels, padded_channels(s)};
-}
 
 static Tensor allocated(Plan &plan, Tensor tensor, int copies = 1) {
   tensor.data = allocate_array(plan, tensor.size() * copies, tensor.type).data;
@@ -193,8 +199,8 @@ static dt_status lay_out(Plan &plan, const plan_spec &spec) {
 
   const Pass &either = trains ? plan.training : plan.evaluation;
   void *tables = plan.allocate<int32_t>(gather_table_words(either.input, either.targets));
-  plan.main = {plan.device, plan.device->steps, plan.allocate_bytes(BLAS_WORKSPACE_BYTES)};
-  plan.side = {plan.device, nullptr, trains ? plan.allocate_bytes(BLAS_WORKSPACE_BYTES) : nullptr};
+  plan.main = {plan.device, plan.device->steps, plan.allocate_bytes(plan.main_workspace_bytes)};
+  plan.side = {plan.device, nullptr, trains ? plan.allocate_bytes(plan.side_workspace_bytes) : nullptr};
   plan.orders = plan.allocate<Orders>(1);
   plan.stamps = plan.allocate<Stamps>(LAUNCH_MAX_STEPS);
   plan.record = plan.allocate<launch_record>(1);

@@ -145,6 +145,11 @@ struct backend_plan {
   size_t bytes_needed;
   cudaError_t allocation_error;
 
+  /* Makes the workspace large enough on the lane that runs a stage's backward, or its gradient. */
+  void reserve_for_backward(size_t bytes);
+  void reserve_for_gradient(int stage, size_t bytes);
+  size_t main_workspace_bytes = BLAS_WORKSPACE_BYTES, side_workspace_bytes = BLAS_WORKSPACE_BYTES;
+
   /* Adds a word to plan_describe's, once. */
   void note(const std::string &word);
   std::string description;

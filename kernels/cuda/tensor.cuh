@@ -56,13 +56,16 @@ __device__ inline uint4 encode_bf16(const Octet &v) {
           encode_bf16_pair(v[6], v[7])};
 }
 
+/* type_bytes, for the two types that kernels compute in. */
+__host__ __device__ constexpr int value_bytes(dt_type type) { return type == DT_BF16 ? 2 : 4; }
+
 /* DT_F32 or DT_BF16 values. An octet's index `at` is a multiple of OCTET. */
 struct Array {
   void *data;
   dt_type type;
 
   __host__ __device__ void *address(size_t at) const {
-    return static_cast<char *>(data) + at * (type == DT_BF16 ? 2 : 4);
+    return static_cast<char *>(data) + at * value_bytes(type);
   }
   __host__ __device__ Array from(size_t at) const { return {address(at), type}; }
 
@@ -151,6 +154,11 @@ struct Tensor : Array {
     return {from(size_t(first) * pitch()), count, pixels, channels, channel_pitch};
   }
 };
+
+/* `rows` rows of a shape, without memory. */
+inline Tensor shaped(shape s, int rows, dt_type type) {
+  return {{nullptr, type}, rows, s.height * s.width, s.channels, padded_channels(s)};
+}
 
 /* Asks for `bytes` (a multiple of 16) to be brought into L2. A hint: safe before await_previous_kernel. */
 __device__ inline void prefetch_to_l2(const void *address, unsigned bytes) {

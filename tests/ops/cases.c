@@ -11,8 +11,10 @@
 /* A GPU takes a small net through one kernel if it starts with a convolution. This keeps one on
  * the layers'. */
 #define BY_LAYERS "avgpool:1 "
-#define CONV_PATH(in_bf16) .words = {"conv-unfolded", "conv-unfolded", in_bf16}, .gpu_only = true
-#define DENSE_PATH(in_bf16) .words = {"dense-cublas", "dense-cublas", in_bf16}, .gpu_only = true
+#define PATHS(in_fp32, in_tf32, in_bf16) .words = {in_fp32, in_tf32, in_bf16}, .gpu_only = true
+#define CONV_PATH(word) PATHS("conv-unfolded", word, word)
+#define DENSE_PATHS(in_tf32, in_bf16) PATHS("dense-cublas", in_tf32, in_bf16)
+#define DENSE_PATH(word) DENSE_PATHS(word, word)
 #define SMALL_NET_PATH .words = {"small-net", "small-net", "small-net"}
 
 /* clang-format off */
@@ -96,7 +98,14 @@ const net_case net_cases[] = {
      CONV_PATH("conv-strips-2")},
     {"conv-layer-three-strips", "conv:70,k=1 tanh conv:70,k=5 tanh avgpool:8 dense:3", {2, 29, 27}, .rows = 37,
      CONV_PATH("conv-strips-3")},
+    {"conv-layer-last", BY_LAYERS "conv:40,k=3 conv:24,k=3 flatten", {3, 12, 11}, .rows = 9, .many_outputs = true,
+     CONV_PATH("conv-implicit")},
     {"conv-layer-long-lines", BY_LAYERS "conv:8,k=1 conv:8,k=3 tanh avgpool:2x16 dense:3", {1, 4, 150}, .rows = 3,
+     CONV_PATH("conv-implicit")},
+    {"conv-layer-one-slot", BY_LAYERS "conv:40,k=1 conv:8,k=3 tanh avgpool:2x16 dense:3", {1, 9, 100}, .rows = 3,
+     CONV_PATH("conv-backward")},
+    /* In tf32, the transposed errors outgrow the usual workspace of both lanes. */
+    {"conv-layer-workspaces", "conv:136,k=1 tanh conv:152,k=1 tanh avgpool:8 dense:3", {2, 29, 27}, .rows = 85,
      CONV_PATH("conv-implicit")},
     {"conv-layer-batches", "conv:8,k=1 conv:2,k=16,pad=8 tanh avgpool:8 dense:3", {1, 63, 63}, .rows = 17,
      CONV_PATH("conv-unfolded")},
@@ -125,24 +134,27 @@ const net_case net_cases[] = {
     {"large-300", "dense:700 relu dropout:0.5 dense:459 relu dense:130", {613}, .rows = 300, .exact = true,
      .gpu_only = true},
     {"large-1100", "dense:777 tanh dropout:0.2 dense:650 sigmoid dense:257", {555}, .rows = 1100,
-     .rule = RULE_ADAMW, DENSE_PATH("forward-64x64")},
+     .rule = RULE_ADAMW, .many_outputs = true, DENSE_PATH("forward-64x64")},
     {"large-short-sums", "dense:1100 tanh dropout:0.2 dense:1090 sigmoid dense:40", {70}, .rows = 1030,
      DENSE_PATH("forward-128x128-paired")},
     {"large-broad", "dense:1030 sigmoid dense:1990 tanh dropout:0.2 dense:1030", {9}, .rows = 1030,
-     DENSE_PATH("backward-128x192-paired")},
+     DENSE_PATHS("backward-128x128-paired", "backward-128x192-paired")},
     {"large-broad-in-rounds", "dense:1790 tanh dropout:0.2 dense:70 sigmoid dense:40", {1030}, .rows = 2310,
-     DENSE_PATH("forward-128x192-paired")},
-    {"large-tiles", "dense:2520 tanh dropout:0.2 dense:1030", {9}, .rows = 1030, DENSE_PATH("backward-128x256-paired")},
+     DENSE_PATHS("forward-128x128-paired", "forward-128x192-paired")},
+    {"large-tiles", "dense:2520 tanh dropout:0.2 dense:1030", {9}, .rows = 1030,
+     DENSE_PATHS("backward-128x128-paired", "backward-128x256-paired")},
     {"large-tiles-in-rounds", "dense:3700 tanh dropout:0.2 dense:70 sigmoid dense:40", {1030}, .rows = 1540,
-     DENSE_PATH("forward-128x256-paired")},
+     DENSE_PATHS("forward-128x128-paired", "forward-128x256-paired")},
     {"large-tiles-back-in-rounds", "dense:3700 sigmoid dropout:0.2 dense:1030", {9}, .rows = 1540,
-     DENSE_PATH("backward-128x256-paired")},
+     DENSE_PATHS("backward-128x128-paired", "backward-128x256-paired")},
     {"large-medium-in-rounds", "dense:3470 tanh dropout:0.2 dense:40", {1030}, .rows = 1540,
      DENSE_PATH("forward-128x128-paired")},
     {"large-tiles-few-rows", "dense:1100 tanh dense:1100 sigmoid dense:33", {1030}, .rows = 70, .rule = RULE_ADAMW,
-     DENSE_PATH("gradient-128x128")},
-    {"large-short-gradient", "dense:333 tanh dense:70 sigmoid dense:40", {290}, .rows = 203, .every_mode = true,
-     .words = {"gradient-cublas", "gradient-short", "gradient-64x64"}, .gpu_only = true},
+     DENSE_PATHS("gradient-short", "gradient-128x128")},
+    {"large-tiles-more-rows", "dense:1100 tanh dense:33", {1030}, .rows = 301, DENSE_PATH("gradient-128x128")},
+    {"large-short-gradient", "dense:1333 tanh dense:70 sigmoid dense:40", {790}, .rows = 203, .every_mode = true,
+     PATHS("gradient-cublas", "gradient-short", "gradient-64x64")},
+    {"large-short-thin", "dense:9 tanh dense:3", {17001}, .rows = 5, DENSE_PATHS("gradient-short", "gradient-128x128")},
     {"large-many-rows", "dense:200 tanh dropout:0.1 dense:40", {30}, .rows = 4300, .every_mode = true,
      DENSE_PATH("gradient-64x64-parts")},
     {"large-conv", "conv:64,k=5,pad=2 tanh avgpool:3,stride=2 conv:64,k=5,pad=2 tanh conv:72,k=3 tanh dense:10",

@@ -30,8 +30,9 @@ typedef struct {
   /* Inputs and weights are small multiples of a power of two. Sums are then exact in any order, so that ties
    * are common, and in fp32 and bf16 a ReLU or a max pool has no excuse for deciding otherwise. */
   bool exact;
-  bool every_mode; /* it also runs under each optimiser, exchange and clip, and through the longer tests */
-  bool gpu_only;   /* too large to be worth a CPU's time */
+  bool every_mode;   /* it also runs under each optimiser, exchange and clip, and through the longer tests */
+  bool many_outputs; /* of a smooth net: enough for test_rounding */
+  bool gpu_only;     /* too large to be worth a CPU's time */
   const char *words[PRECISION_COUNT]; /* what plan_describe must contain on Hopper, with a fused update */
 } net_case;
 
@@ -175,6 +176,7 @@ void test_copies(void **state);
 void test_mix(void **state);
 void test_training(void **state);
 void test_evaluation(void **state);
+void test_rounding(void **state);
 void test_repeats(void **state);
 void test_snapshots(void **state);
 void test_faults(void **state);

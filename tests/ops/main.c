@@ -60,6 +60,8 @@ static void add_case(suite *s, subject of) {
   if (of.device->is_host && of.net->loss != LOSS_BPTRAIN && !of.net->exact)
     add_in_mode(s, "differences", test_finite_differences, of, "gradient");
   add_in_mode(s, "evaluation", test_evaluation, of, "gradient");
+  if (of.net->many_outputs && of.precision == PRECISION_TF32)
+    add_in_mode(s, "rounding", test_rounding, of, "gradient");
   for (of.mode = training_modes; of.mode < training_modes + training_mode_count; of.mode++)
     if (of.mode->every_case || of.net->every_mode) add(s, "", of.mode->name, test_training, of);
   add_in_mode(s, "repeats", test_repeats, of, "fused");

@@ -151,24 +151,31 @@ static evaluation evaluate(trial *t, const slab *data, int first_row, int rows) 
 
 static void evaluation_free(evaluation *result) { free(result->outputs), free(result->guesses); }
 
-static bool compare_evaluation(const trial *t, const evaluation *got, int first_row, int rows) {
+/* The reference's outputs, for the caller to free. Adds their loss to *loss. */
+static double *reference_outputs(const trial *t, int first_row, int rows, double *loss) {
   reference *r = trial_reference(t, &t->start, (arithmetic){t->of.precision == PRECISION_BF16, 0});
   size_t width = (size_t)t->net.outputs;
-  double loss = 0, *outputs;
+  double *outputs;
   TEST_NEW(outputs, (size_t)rows * width);
   for (int done = 0; done < rows; done += r->rows) {
-    loss += reference_forward(r, &t->host, first_row + done,
-                              rows - done < t->spec.rows ? rows - done : t->spec.rows, NULL);
+    *loss += reference_forward(r, &t->host, first_row + done,
+                               rows - done < t->spec.rows ? rows - done : t->spec.rows, NULL);
     memcpy(outputs + (size_t)done * width, r->stages[t->spec.stage_count - 1].outputs,
            (size_t)r->rows * width * sizeof *outputs);
   }
+  reference_destroy(r);
+  return outputs;
+}
+
+static bool compare_evaluation(const trial *t, const evaluation *got, int first_row, int rows) {
+  size_t width = (size_t)t->net.outputs;
+  double loss = 0, *outputs = reference_outputs(t, first_row, rows, &loss);
   double tolerance = tolerance_of(t);
   bool well = compare_tensor(&(comparison){got->outputs, outputs, .tolerance = tolerance},
                              &(tensor){"the outputs", 0, (size_t)rows * width, width});
   well &= compare_tensor(&(comparison){&(float){(float)got->loss}, &loss, .tolerance = tolerance},
                          &(tensor){"the loss", 0, 1, 1});
   free(outputs);
-  reference_destroy(r);
   return well;
 }
 
@@ -227,4 +234,21 @@ void test_evaluation(void **state) {
   check_without_targets(t, &got, first_row, rows);
   evaluation_free(&got);
   trial_destroy(t);
+}
+
+/* Operands that are cut to tf32, and not rounded, shrink a product by 7e-4. That is within the other tests'
+ * tolerance, but it does not average out over the outputs as rounding does. */
+void test_rounding(void **state) {
+  trial *t = trial_create(*state);
+  trial_plan(t);
+  evaluation got = evaluate(t, &t->data, 0, t->row_count);
+  double loss = 0, *want = reference_outputs(t, 0, t->row_count, &loss), along = 0, square = 0;
+  for (int i = 0; i < t->row_count * t->net.outputs; i++) {
+    along += got.outputs[i] * want[i];
+    square += want[i] * want[i];
+  }
+  free(want);
+  evaluation_free(&got);
+  trial_destroy(t);
+  if (!(fabs(along / square - 1) < 1e-4)) fail_msg("the outputs are scaled by %.6f", along / square);
 }

@@ -6,10 +6,7 @@
 #include "kernels/cuda/hopper/product.cuh"
 #include "kernels/cuda/hopper/tile.cuh"
 
-enum {
-  WARP_ROWS = 16,
-  THREADS = WORKERS + 128, /* registers are traded by whole warpgroups */
-};
+enum { THREADS = WORKERS + WARPGROUP_THREADS }; /* registers are traded by whole warpgroups */
 
 /* Shared memory holds the ring, and then the parked sums in bf16. */
 template <class Tiling>
@@ -109,7 +106,7 @@ static __global__ void __launch_bounds__(THREADS, 1)
   extern __shared__ char memory[];
   __shared__ TileBarriers barriers;
   job.stages = Room<Tiling>::STAGES, job.paired = true; /* as constants */
-  Tile<Tiling, Output::A_TURNED, Output::B_TURNED> tile(job, barriers, memory);
+  Tile<Tiling, Output> tile(job, barriers, memory);
   const int warp = uniform_warp();
   if (warp == WORKERS / 32 && elected()) tile.init_barriers(0);
   tile.await_barriers();
@@ -141,7 +138,7 @@ dt_status run_persistent(const Lane &lane, const Product &product, const Output 
                 {product.m, product.n, product.k, Room<Tiling>::STAGES, 1, true}, output);
 }
 
-template dt_status run_persistent<BroadTiles>(const Lane &, const Product &, const ForwardOutput &);
-template dt_status run_persistent<BroadTiles>(const Lane &, const Product &, const BackwardOutput &);
-template dt_status run_persistent<LargeTiles>(const Lane &, const Product &, const ForwardOutput &);
-template dt_status run_persistent<LargeTiles>(const Lane &, const Product &, const BackwardOutput &);
+template dt_status run_persistent<BroadTiles>(const Lane &, const Product &, const ForwardOutput<DT_BF16> &);
+template dt_status run_persistent<BroadTiles>(const Lane &, const Product &, const BackwardOutput<DT_BF16> &);
+template dt_status run_persistent<LargeTiles>(const Lane &, const Product &, const ForwardOutput<DT_BF16> &);
+template dt_status run_persistent<LargeTiles>(const Lane &, const Product &, const BackwardOutput<DT_BF16> &);

@@ -4,6 +4,6 @@
 #include "kernels/cuda/blas.cuh"
 #include "kernels/cuda/hopper/outputs.cuh"
 
-/* For ForwardOutput and BackwardOutput. Sums are rounded to bf16 before the sink. */
+/* For ForwardOutput and BackwardOutput in bf16. Sums are rounded to bf16 before the sink. */
 template <class Tiling, class Output>
 dt_status run_persistent(const Lane &lane, const Product &product, const Output &output);

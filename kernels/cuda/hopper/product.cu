@@ -50,14 +50,14 @@ static __global__ void __launch_bounds__(WORKERS + 64, Tiling::BLOCKS)
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ char memory[];
   __shared__ TileBarriers barriers;
-  const Tile<Tiling, Output::A_TURNED, Output::B_TURNED> tile(job, barriers, memory);
+  const Tile<Tiling, Output> tile(job, barriers, memory);
   const int warp = uniform_warp();
-  if constexpr (Output::SUMS_BIASES) output.move_to_part(blockIdx.z);
+  if constexpr (Output::IS_GRADIENT) output.move_to_part(blockIdx.z);
 
   if (warp == WORKERS / 32 && elected()) {
     prefetch_map(a);
     prefetch_map(b);
-    tile.init_barriers(Output::SUMS_BIASES ? 1 : 0);
+    tile.init_barriers(Output::IS_GRADIENT ? 1 : 0);
   }
   tile.await_barriers();
   await_previous_kernel();
@@ -66,14 +66,14 @@ static __global__ void __launch_bounds__(WORKERS + 64, Tiling::BLOCKS)
     const step_args step = output.read_step(); /* arrives during the products */
     if (const int row = tile.band_row() + threadIdx.x; int(threadIdx.x) < tile.band_rows() && row < job.m)
       output.prefetch(row, tile.column, min(int(Tiling::WIDTH), job.n - tile.column));
-    tile.multiply(warp, Output::SUMS_BIASES ? 32 : 0);
+    tile.multiply(warp, Output::IS_GRADIENT ? 32 : 0);
     output.specialised(step, [&](const Output &lean) { hand_over(tile, lean); });
   } else if (warp == WORKERS / 32) {
     if (!elected()) return;
     Cursor at;
     tile.copy_operands(a, b, at);
     tile.await_pair(at);
-  } else if constexpr (Output::SUMS_BIASES) {
+  } else if constexpr (Output::IS_GRADIENT) {
     tile.sum_rows_of_a([&](int row, const Octet &sum) { output.sink.put(output.sink.biases + row, sum); });
   }
 #endif
@@ -82,7 +82,7 @@ static __global__ void __launch_bounds__(WORKERS + 64, Tiling::BLOCKS)
 /* ---- The host's side ---- */
 
 /* The module does not link the driver, so it asks for the call. */
-dt_status map_matrix(CUtensorMap *map, const Matrix &matrix, int rows, int columns) {
+dt_status map_matrix(CUtensorMap *map, const Matrix &matrix, int rows, int columns, int box_lines) {
   static PFN_cuTensorMapEncodeTiled_v12000 encode;
   void **address = reinterpret_cast<void **>(&encode);
 #if CUDART_VERSION >= 13000
@@ -92,13 +92,15 @@ dt_status map_matrix(CUtensorMap *map, const Matrix &matrix, int rows, int colum
   if (!encode) CUDA_TRY(cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", address, cudaEnableDefault));
 #endif
   if (matrix.transposed) std::swap(rows, columns);
+  const dt_type type = matrix.values.type;
   const cuuint64_t extent[] = {cuuint64_t(columns), cuuint64_t(rows)},
-                   pitch_bytes[] = {cuuint64_t(matrix.pitch) * 2};
-  const cuuint32_t box[] = {BOX, BOX}, steps[] = {1, 1};
-  const CUresult result =
-      encode(map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, matrix.values.data, extent, pitch_bytes, box, steps,
-             CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+                   pitch_bytes[] = {cuuint64_t(matrix.pitch) * value_bytes(type)};
+  const cuuint32_t box[] = {cuuint32_t(line_values(type)), cuuint32_t(box_lines)}, steps[] = {1, 1};
+  /* The copy engine rounds to the nearest tf32. The tensor cores would cut the last bits off. */
+  const auto format = type == DT_BF16 ? CU_TENSOR_MAP_DATA_TYPE_BFLOAT16 : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
+  const CUresult result = encode(map, format, 2, matrix.values.data, extent, pitch_bytes, box, steps,
+                                 CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                                 CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return result == CUDA_SUCCESS
              ? DT_OK
              : DT_FAIL(DT_FAILED, "CUDA: error %d, in cuTensorMapEncodeTiled for a %d x %d matrix.", result,
@@ -110,7 +112,7 @@ static dt_status run_tiles(const Lane &lane, const Product &product, const Outpu
                            const TileChoice &choice) {
   const int stretches = choice.split * choice.parts;
   const int stages = std::min({int(MOST_STAGES), choice.ring_bytes / Tiling::STAGE_BYTES,
-                               std::max(2, divide_up(product.k, BOX * stretches))});
+                               std::max(2, divide_up(product.k, line_values(Output::TYPE) * stretches))});
   const TileJob job = {product.m, product.n, product.k, stages, choice.split, choice.paired};
   const dim3 cluster(1, choice.paired ? 2 : 1, choice.split);
   const dim3 blocks(divide_up<int>(product.n, Tiling::WIDTH),
@@ -118,39 +120,50 @@ static dt_status run_tiles(const Lane &lane, const Product &product, const Outpu
 
   CUtensorMap a, b;
   DT_TRY(map_matrix(&a, product.a, product.m, product.k));
-  DT_TRY(map_matrix(&b, product.b, product.k, product.n));
-  return launch(lane, {blocks, WORKERS + (Output::SUMS_BIASES ? 64 : 32), Tiling::shared_bytes(job), cluster},
+  DT_TRY(
+      map_matrix(&b, product.b, product.k, product.n, Output::B_TURNED ? line_values(Output::TYPE) : +BOX));
+  return launch(lane, {blocks, WORKERS + (Output::IS_GRADIENT ? 64 : 32), Tiling::shared_bytes(job), cluster},
                 product_kernel<Tiling, Output>, a, b, job, output);
 }
 
 template <class Output>
 static dt_status run_product(const Lane &lane, const Product &product, const Output &output, ProductEnd end) {
-  const TileChoice choice = choose_tiles(*lane.device, product.m, product.n, product.k, end);
-  if (choice.size == TileChoice::SMALL) return run_tiles<SmallTiles>(lane, product, output, choice);
-  if (choice.size == TileChoice::MEDIUM) return run_tiles<MediumTiles>(lane, product, output, choice);
-  if constexpr (Output::SUMS_BIASES)
-    return run_tiles<LargeTiles>(lane, product, output, choice);
-  else
-    return choice.size == TileChoice::BROAD ? run_persistent<BroadTiles>(lane, product, output)
-                                            : run_persistent<LargeTiles>(lane, product, output);
+  const TileChoice choice = choose_tiles(*lane.device, Output::TYPE, product.m, product.n, product.k, end);
+
+  if constexpr (Output::TYPE == DT_BF16) {
+    if constexpr (Output::IS_GRADIENT) {
+      if (choice.size == TileChoice::LARGE) return run_tiles<LargeTiles>(lane, product, output, choice);
+    } else {
+      if (choice.size == TileChoice::BROAD) return run_persistent<BroadTiles>(lane, product, output);
+      if (choice.size == TileChoice::LARGE) return run_persistent<LargeTiles>(lane, product, output);
+    }
+  }
+  return choice.size == TileChoice::SMALL ? run_tiles<SmallTiles>(lane, product, output, choice)
+                                          : run_tiles<MediumTiles>(lane, product, output, choice);
+}
+
+/* Makes the output for the operands' type from `fields`. */
+template <template <dt_type> class Output, class... Fields>
+static dt_status run_typed(const Lane &lane, const Product &product, ProductEnd end, Fields... fields) {
+  return product.a.values.type == DT_BF16 ? run_product(lane, product, Output<DT_BF16>{fields...}, end)
+                                          : run_product(lane, product, Output<DT_F32>{fields...}, end);
 }
 
 dt_status hopper_forward(const Lane &lane, const Product &product, const Activate &sink) {
-  return run_product(lane, product, ForwardOutput{sink},
-                     sink.out.type == DT_BF16 ? ENDS_IN_BF16 : ENDS_IN_FP32);
+  return run_typed<ForwardOutput>(lane, product, ends_in(sink.out.type), sink);
 }
 
 dt_status hopper_backward(const Lane &lane, const Product &product, const Backpropagate &sink) {
-  return run_product(lane, product, BackwardOutput{sink}, ENDS_IN_BF16);
+  return run_typed<BackwardOutput>(lane, product, ends_in(sink.out.type), sink);
 }
 
 dt_status hopper_gradient(const Lane &lane, const Product &product, const Parts &parts,
                           const GradientSink &sink) {
   if (parts.count == 1)
-    return run_product(lane, product, GradientOutput{sink, parts.first, product.n, 0}, ENDS_IN_GRADIENT);
+    return run_typed<GradientOutput>(lane, product, ENDS_IN_GRADIENT, sink, parts.first, product.n, 0);
   GradientSink store = sink;
   store.deferred = {parts.values, DT_F32};
   store.biases -= parts.first;
-  DT_TRY(run_product(lane, product, GradientOutput{store, 0, product.n, parts.size}, ENDS_IN_GRADIENT));
+  DT_TRY(run_typed<GradientOutput>(lane, product, ENDS_IN_GRADIENT, store, size_t(0), product.n, parts.size));
   return parts_sum(lane, parts, sink);
 }

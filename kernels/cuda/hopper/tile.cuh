@@ -1,4 +1,4 @@
-/* A block's tile of a bf16 product on Hopper: from the operands in global memory to fp32 sums in shared
+/* A block's tile of a product on Hopper: from the operands in global memory to fp32 sums in shared
  * memory.
  *
  * Blocks of a cluster can work together in one of two ways. Where tiles are too few to fill the GPU they
@@ -13,10 +13,21 @@ struct TileBarriers {
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-template <class Tiling, bool A_TURNED, bool B_TURNED>
+/* Form is an output of outputs.cuh, which says how the operands are stored. */
+template <class Tiling, class Form>
 struct Tile : Tiling {
   using Tiling::HEIGHT, Tiling::WIDTH, Tiling::STAGE_BYTES, Tiling::PITCH, Tiling::SUMS_BYTES;
-  enum : int { MULTIPLYING_WARPS = HEIGHT / 16 };
+  static constexpr dt_type TYPE = Form::TYPE;
+  enum : bool {
+    A_TURNED = Form::A_TURNED,
+    B_TURNED = Form::B_TURNED,
+    SWAPS = B_TURNED && TYPE == DT_F32, /* see accumulate_swapped */
+  };
+  enum : int {
+    MULTIPLYING_WARPS = HEIGHT / WARP_ROWS,
+    DEPTH = line_values(TYPE),        /* of k, in a stage */
+    B_STEP = B_TURNED ? DEPTH : +BOX, /* the columns in a box of b. A turned box is square */
+  };
 
   const TileJob &job;
   TileBarriers &barriers;
@@ -26,13 +37,13 @@ struct Tile : Tiling {
   __device__ Tile(const TileJob &whole, TileBarriers &its_barriers, char *memory)
       : job(whole), barriers(its_barriers), ring(memory + -shared_address(memory) % SWIZZLE_BYTES),
         row(blockIdx.y * HEIGHT), column(blockIdx.x * WIDTH) {
-    const unsigned boxes = divide_up<unsigned>(job.k, BOX);
+    const unsigned boxes = divide_up<unsigned>(job.k, DEPTH);
     auto start_of = [&](unsigned z) { return splits() ? boxes * z >> split_bits() : boxes * z / gridDim.z; };
-    first_box = splits() || A_TURNED ? start_of(blockIdx.z) : 0;
-    end_box = splits() || A_TURNED ? start_of(blockIdx.z + 1) : boxes;
+    first_box = splits() || Form::IS_GRADIENT ? start_of(blockIdx.z) : 0;
+    end_box = splits() || Form::IS_GRADIENT ? start_of(blockIdx.z + 1) : boxes;
   }
 
-  /* Only small tiles split, and only the others pair. Only a gradient, whose a is turned, has parts. */
+  /* Only small tiles split, and only the others pair. Only a gradient has parts. */
   __device__ bool splits() const { return HEIGHT == BOX && job.split > 1; }
   __device__ bool paired() const { return HEIGHT > BOX && job.paired; }
   __device__ int split_bits() const { return __ffs(job.split) - 1; }
@@ -67,7 +78,7 @@ struct Tile : Tiling {
   /* By one thread, from `at` on. */
   __device__ void copy_operands(const CUtensorMap &a, const CUtensorMap &b, Cursor &at) const {
 #pragma unroll 1
-    for (int k = first_box * BOX; k < end_box * BOX; k += BOX, at.advance(job.stages)) {
+    for (int k = first_box * DEPTH; k < end_box * DEPTH; k += DEPTH, at.advance(job.stages)) {
       char *box = ring + at.stage * STAGE_BYTES;
       Barrier &landed = barriers.landed[at.stage];
       barriers.used[at.stage].wait(at.parity ^ 1);
@@ -76,11 +87,11 @@ struct Tile : Tiling {
       for (int i = 0; i < HEIGHT; i += BOX, box += BOX_BYTES)
         copy_box(box, a, A_TURNED ? row + i : k, A_TURNED ? k : row + i, landed);
 #pragma unroll
-      for (int i = 0; i < WIDTH; i += BOX, box += BOX_BYTES) {
+      for (int i = 0; i < WIDTH; i += B_STEP, box += B_STEP * LINE_BYTES) {
         const int x = B_TURNED ? column + i : k, y = B_TURNED ? k : column + i;
         if (!paired())
           copy_box(box, b, x, y, landed);
-        else if (i / BOX % 2 == blockIdx.y % 2)
+        else if (i / B_STEP % 2 == blockIdx.y % 2)
           copy_box_to_pair(box, b, x, y, landed);
       }
     }
@@ -103,16 +114,29 @@ struct Tile : Tiling {
   /* By all the workers. `other_readers` counts the threads in sum_rows_of_a. */
   __device__ void multiply(int warp, int other_readers) const {
     float sums[WIDTH / 2] = {};
-    Cursor at;
-    if (warp < MULTIPLYING_WARPS) accumulate(warp / 4, at, sums, [](int) {});
+    if (Cursor at; warp < MULTIPLYING_WARPS) {
+      if constexpr (SWAPS)
+        accumulate_swapped(warp, at, sums);
+      else
+        accumulate(warp / 4, at, sums, [](int) {});
+    }
     asm volatile("bar.sync 1, %0;" ::"r"(WORKERS + other_readers) : "memory"); /* nobody reads the ring now */
     if (warp >= MULTIPLYING_WARPS) return;
 
     const int lane = threadIdx.x % 32;
-    float *corner = reinterpret_cast<float *>(ring) + (16 * warp + lane / 4) * PITCH + 2 * (lane % 4);
+    float(*rows)[PITCH] = reinterpret_cast<float(*)[PITCH]>(ring);
+    auto store = [&](int r, int c, float2 pair) { reinterpret_cast<float2 &>(rows[r][c]) = pair; };
 #pragma unroll
-    for (int i = 0; i < WIDTH / 2; i += 2)
-      *reinterpret_cast<float2 *>(corner + i % 4 / 2 * 8 * PITCH + i / 4 * 8) = {sums[i], sums[i + 1]};
+    for (int j = 0; j < WIDTH / 8; j++)
+#pragma unroll
+      for (int i = 0; i < 2; i++) {
+        const float *four = sums + 4 * j;
+        if (SWAPS)
+          store(8 * j + 2 * (lane % 4) + i, warp / 2 * B_STEP + pair_in_line(warp % 2),
+                {four[i], four[i + 2]});
+        else
+          store(WARP_ROWS * warp + lane / 4 + 8 * i, 8 * j + 2 * (lane % 4), {four[2 * i], four[2 * i + 1]});
+      }
     if (splits()) publish_shared();
   }
 
@@ -121,7 +145,7 @@ struct Tile : Tiling {
    * a box's products run. */
   template <class Meanwhile>
   __device__ void accumulate(int warpgroup, Cursor &at, float (&sums)[WIDTH / 2], Meanwhile meanwhile) const {
-    constexpr bool RUNS_AHEAD = !(A_TURNED && WIDTH == 128);
+    constexpr bool RUNS_AHEAD = !(Form::IS_GRADIENT && WIDTH == 128);
     int previous = -1;
     pin_sums(sums);
 #pragma unroll 1
@@ -131,9 +155,9 @@ struct Tile : Tiling {
       barriers.landed[at.stage].wait(at.parity);
       warpgroup_begin();
 #pragma unroll
-      for (int slice = 0; slice < BOX / 16; slice++)
-        warpgroup_multiply<A_TURNED, B_TURNED>(sums, describe_operand<A_TURNED>(a, slice),
-                                               describe_operand<B_TURNED>(b, slice));
+      for (int slice = 0; slice < LINE_SLICES; slice++)
+        warpgroup_multiply<TYPE, A_TURNED, B_TURNED>(sums, describe_operand<A_TURNED>(a, slice),
+                                                     describe_operand<B_TURNED>(b, slice));
       warpgroup_commit();
       warpgroup_wait<RUNS_AHEAD ? 1 : 0>();
       if (!RUNS_AHEAD)
@@ -147,26 +171,70 @@ struct Tile : Tiling {
     if (RUNS_AHEAD) release(previous);
   }
 
-  /* By one warp, where a is turned and k is not split: calls take(r, sums over k of a's rows r to r + 7). The
-   * blocks of a row of tiles all see the same a, and deal its octets out among themselves. */
+  /* A turned b in tf32 must be the tensor cores' first operand, so they compute the tile's transpose: a warp
+   * has 16 of the columns, and all rows. Only a small tile leaves the registers to load a fragment while the
+   * one before is multiplied. */
+  __device__ void accumulate_swapped(int warp, Cursor &at, float (&sums)[WIDTH / 2]) const {
+    static_assert(HEIGHT == WIDTH);
+    const int line = threadIdx.x % 4, byte = pair_in_line(warp % 2) * sizeof(float);
+    const uint32_t box_of_b = (HEIGHT + warp / 2 * B_STEP) * LINE_BYTES;
+    const uint32_t early = box_of_b + line * LINE_BYTES + swizzled(line, byte),
+                   late = box_of_b + (line + 4) * LINE_BYTES + swizzled(line + 4, byte);
+    pin_sums(sums);
+#pragma unroll 1
+    for (int box = first_box; box < end_box; box++, at.advance(job.stages)) {
+      const char *stage = ring + at.stage * STAGE_BYTES;
+      barriers.landed[at.stage].wait(at.parity);
+#pragma unroll
+      for (int slice = 0; slice < LINE_SLICES; slice++) {
+        const uint32_t lines = shared_address(stage) + slice * DEPTH / LINE_SLICES * LINE_BYTES;
+        const Fragment b = load_fragment_by_pairs(lines + early, lines + late);
+        warpgroup_begin();
+        warpgroup_multiply<TYPE, false>(sums, b, describe_operand<false>(stage, slice));
+        warpgroup_commit();
+        warpgroup_wait<HEIGHT == BOX ? 1 : 0>();
+      }
+      warpgroup_wait<0>();
+      release(at.stage);
+    }
+    pin_sums(sums);
+  }
+
+  /* Adds this lane's share of a stage to the sums of a's `octet`-th eight rows. Every `octets`-th lane has
+   * the same rows, and they share out k. */
+  __device__ void add_rows_of_a(const char *stage, int octet, int octets, Octet &sum) const {
+    const int lane = threadIdx.x % 32;
+    if constexpr (A_TURNED) {
+      const uint4 *pieces = reinterpret_cast<const uint4 *>(stage + octet / 8 * BOX_BYTES);
+#pragma unroll 2
+      for (int line = lane / octets; line < BOX; line += 32 / octets)
+        sum += decode_bf16(pieces[line * 8 + (octet ^ line) % 8]);
+    } else {
+      const char *lines = stage + octet * OCTET * LINE_BYTES;
+#pragma unroll 2
+      for (int k = lane; k < lane + octets; k++)
+#pragma unroll
+        for (int i = 0; i < OCTET; i++)
+          sum[i] += *reinterpret_cast<const float *>(lines + i * LINE_BYTES +
+                                                     swizzled(i, k % DEPTH * sizeof(float)));
+    }
+  }
+
+  /* By one warp, in a gradient: calls take(r, sums over k of a's rows r to r + 7). The blocks of a row of
+   * tiles all see the same a, and deal its octets out among themselves. */
   template <class Take>
   __device__ void sum_rows_of_a(Take take) const {
     int octets = HEIGHT / OCTET; /* this block's: a power of two */
     while (octets > 1 && octets / 2 * gridDim.x >= HEIGHT / OCTET) octets /= 2;
-    const int lane = threadIdx.x % 32, octet = blockIdx.x * octets + (lane & (octets - 1)),
-              lines = 32 / octets;
+    const int lane = threadIdx.x % 32, octet = blockIdx.x * octets + (lane & (octets - 1));
     const bool wanted = octet < HEIGHT / OCTET && row + octet * OCTET < job.m;
 
     Octet sum = {};
     Cursor at;
 #pragma unroll 1
     for (int box = first_box; box < end_box; box++, at.advance(job.stages)) {
-      const uint4 *pieces =
-          reinterpret_cast<const uint4 *>(ring + at.stage * STAGE_BYTES + octet / 8 * BOX_BYTES);
       barriers.landed[at.stage].wait(at.parity);
-#pragma unroll 2
-      for (int line = lane / octets; wanted && line < BOX; line += lines)
-        sum += decode_bf16(pieces[line * 8 + (octet ^ line) % 8]);
+      if (wanted) add_rows_of_a(ring + at.stage * STAGE_BYTES, octet, octets, sum);
       __syncwarp();
       release(at.stage);
     }

@@ -1,6 +1,7 @@
 #include "kernels/cuda/hopper/tiling.cuh"
 
 #include <algorithm>
+#include <climits>
 
 /* Where there is a multiprocessor for every tile, a ring takes over half of its shared memory: else the
  * scheduler puts two blocks on some and none on others. Where tiles are more, two blocks share one, and each
@@ -51,7 +52,8 @@ static TileChoice choose_for_many_rounds(int m, int n, size_t room) {
 }
 
 /* Larger tiles read the operands less often, and smaller ones spread over more of the GPU. */
-TileChoice choose_tiles(const Device &device, int m, int n, int k, ProductEnd end) {
+TileChoice choose_tiles(const Device &device, dt_type type, int m, int n, int k, ProductEnd end) {
+  k = int(std::min<size_t>(k * type_bytes(type) / type_bytes(DT_BF16), INT_MAX)); /* time goes by bytes */
   const size_t room = device.multiprocessors, small = count<SmallTiles>(m, n);
   const bool is_long = k >= LONG_K;
   if (const int parts = end == ENDS_IN_GRADIENT ? choose_parts(small, room, k) : 1; parts > 1)
@@ -61,14 +63,15 @@ TileChoice choose_tiles(const Device &device, int m, int n, int k, ProductEnd en
   if (small <= 2 * room) return {TileChoice::SMALL, SHARED_RING};
   if (count<MediumTiles>(m, n) <= room) return {TileChoice::MEDIUM, WHOLE_RING, is_long};
 
-  /* A short product is nearly all sink, which runs faster with two blocks' threads. */
-  if (!is_long || end == ENDS_IN_FP32) return {TileChoice::MEDIUM, SHARED_RING, is_long};
+  /* A short product is nearly all sink, which runs faster with two blocks' threads. In tf32 larger tiles gain
+   * nothing. */
+  if (!is_long || end == ENDS_IN_FP32 || type == DT_F32) return {TileChoice::MEDIUM, SHARED_RING, is_long};
   if (end == ENDS_IN_BF16) return choose_for_many_rounds(m, n, room);
 
   /* A gradient's last round is filled by another layer's. */
   const bool wastes_few_columns = round_up<int>(n, LargeTiles::WIDTH) <= n + n / 4;
-  return {wastes_few_columns ? TileChoice::LARGE : TileChoice::MEDIUM,
-          wastes_few_columns ? WHOLE_RING : SHARED_RING, true};
+  if (wastes_few_columns) return {TileChoice::LARGE, WHOLE_RING, true};
+  return {TileChoice::MEDIUM, SHARED_RING, true};
 }
 
 std::string TileChoice::name() const {

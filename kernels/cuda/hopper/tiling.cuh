@@ -2,7 +2,7 @@
  * alone. */
 #pragma once
 
-#include "kernels/cuda/hopper/ptx.cuh"
+#include "kernels/cuda/hopper/wgmma.cuh"
 #include "kernels/cuda/tensor.cuh"
 
 #include <string>
@@ -45,7 +45,7 @@ using LargeTiles = Tiling<128, 256, 1>;
 /* There are two ways to cut k. A split is added up within its cluster, which is quick but has at most eight
  * blocks. Parts go through memory (parts.cuh), and are for a gradient of few weights over many rows. */
 struct TileChoice {
-  enum Size { SMALL, MEDIUM, BROAD, LARGE } size;
+  enum { SMALL, MEDIUM, BROAD, LARGE } size;
   int ring_bytes;
   bool paired = false;
   int split = 1, parts = 1;
@@ -54,7 +54,9 @@ struct TileChoice {
   std::string name() const;
 };
 
-/* Broad and large tiles that end in bf16 values run in persistent.cu, and all others in product.cu. */
+/* Broad and large tiles are for bf16. Those that end in bf16 values run in persistent.cu, and all others in
+ * product.cu. */
 enum ProductEnd { ENDS_IN_BF16, ENDS_IN_FP32, ENDS_IN_GRADIENT };
+inline ProductEnd ends_in(dt_type type) { return type == DT_BF16 ? ENDS_IN_BF16 : ENDS_IN_FP32; }
 
-TileChoice choose_tiles(const Device &device, int m, int n, int k, ProductEnd end);
+TileChoice choose_tiles(const Device &device, dt_type type, int m, int n, int k, ProductEnd end);

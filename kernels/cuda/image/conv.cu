@@ -1,5 +1,6 @@
 /* Convolution layers, and the choice among them. */
 #include "kernels/cuda/blas.cuh"
+#include "kernels/cuda/hopper/transpose.cuh"
 #include "kernels/cuda/image/columns.cuh"
 #include "kernels/cuda/image/implicit.cuh"
 #include "kernels/cuda/plan.cuh"
@@ -16,7 +17,7 @@ public:
   UnfoldedConv(Plan &plan, int index) : index(index), sweep(plan.stages[index]), place(plan.places[index]) {
     const bool trains = plan.spec.update != UPDATE_NONE;
     columns = columns_of(plan.stages[index], place, plan.type, 1);
-    const size_t row_bytes = size_t(columns.pixels) * place.pitch * (plan.type == DT_BF16 ? 2 : 4);
+    const size_t row_bytes = size_t(columns.pixels) * place.pitch * type_bytes(plan.type);
     columns.rows = int(std::clamp<size_t>(BATCH_BYTES / row_bytes, 1, most_rows(plan)));
     columns.data = plan.allocate_bytes(columns.rows * row_bytes);
     if (!trains) return;
@@ -97,21 +98,25 @@ private:
   float *parts = nullptr, *bias_scratch = nullptr;
 };
 
-/* bf16 on Hopper. A tap of a *thin* input, such as a grey or colour image, would fill a small part of a
- * product. So its few columns are stored after all, once for forward and the gradient, and these convolve
- * them with a window of one cell. */
+/* bf16 and tf32 on Hopper. A tap of a *thin* input, such as a grey or colour image, would fill a small part
+ * of a product. So its few columns are stored after all, once for forward and the gradient, and these
+ * convolve them with a window of one cell. */
 class ImplicitConv : public Layer {
 public:
   static bool is_thin(const placement &place) { return place.channel_pitch % OCTET != 0; }
 
-  /* A thin input's columns are kept for all rows at once, which is worth only so much memory. */
+  /* A thin input's columns are kept for all rows at once, which is worth only so much memory. The gradient
+   * must fit even where none is taken, so that prediction computes as validation did. */
   static bool fits(const Plan &plan, int index) {
     const size_t MOST_COLUMN_BYTES = size_t(1) << 30;
     const stage &s = plan.stages[index];
     const placement &place = plan.places[index];
-    const size_t column_bytes = columns_of(s, place, DT_BF16, most_rows(plan)).size() * sizeof(__nv_bfloat16);
-    return plan.type == DT_BF16 && (!is_thin(place) || column_bytes <= MOST_COLUMN_BYTES) &&
-           implicit_fits(*plan.device, product_sweep(s, place), most_rows(plan));
+    const Sweep sweep = product_sweep(s, place);
+    const Tensor images = is_thin(place) ? columns_of(s, place, plan.type, most_rows(plan))
+                                         : shaped(s.in, most_rows(plan), plan.type);
+    if (is_thin(place) && images.size() * type_bytes(plan.type) > MOST_COLUMN_BYTES) return false;
+    return plan.spec.precision != PRECISION_FP32 && implicit_fits(*plan.device, sweep, images.rows) &&
+           implicit_gradient_fits(*plan.device, sweep, images);
   }
 
   /* The window that the tensor cores see. */
@@ -123,20 +128,23 @@ public:
   ImplicitConv(Plan &plan, int index)
       : index(index), place(plan.places[index]), sweep(product_sweep(plan.stages[index], place)) {
     if (is_thin(place)) {
-      columns = columns_of(plan.stages[index], place, DT_BF16, most_rows(plan));
-      columns.data = plan.allocate<__nv_bfloat16>(columns.size());
+      columns = columns_of(plan.stages[index], place, plan.type, most_rows(plan));
+      columns.data = plan.allocate_bytes(columns.size() * type_bytes(plan.type));
     }
     if (plan.spec.update == UPDATE_NONE) return;
     const Pass &pass = plan.training;
     const Tensor images = images_of(index == 0 ? pass.input : pass.values[index - 1]);
     const Tensor &errors = pass.errors[index];
-    const GradientCut cut = implicit_gradient_cut(*plan.device, sweep, images, errors);
+    cut = implicit_gradient_cut(*plan.device, sweep, images, place.rows);
     plan.note("conv-forward-" + implicit_tiles(*plan.device, sweep, images, errors, false));
     if (index > plan.first_weighted)
       plan.note("conv-backward-" + implicit_tiles(*plan.device, sweep, errors, images, true));
     plan.note("conv-strips-" + std::to_string(cut.strips));
     parts = {nullptr, cut.parts, int(plan.end_of(index) - place.weights), place.weights};
     parts.values = plan.allocate<float>(size_t(parts.count) * parts.size);
+    if (plan.type == DT_BF16) return;
+    plan.reserve_for_gradient(index, transposed_bytes(errors.rows * errors.pixels, place.rows));
+    if (index > plan.first_weighted) plan.reserve_for_backward(transposed_bytes(place.rows, place.pitch));
   }
 
   dt_status forward(const Work &work) override {
@@ -148,13 +156,18 @@ public:
   }
 
   dt_status backward(const Work &work) override {
-    return implicit_backward(work.lane, sweep, work.pass.errors[index], weights(work),
-                             work.backward_sink(index));
+    Matrix readable = weights(work);
+    if (work.plan.type == DT_F32) DT_TRY(store_transposed(work.lane, readable, place.rows, place.pitch));
+    return implicit_backward(work.lane, sweep, work.pass.errors[index], readable, work.backward_sink(index));
   }
 
   dt_status gradient(const Work &work) override {
-    DT_TRY(
-        implicit_gradient(work.lane, sweep, images_of(work.input_of(index)), work.pass.errors[index], parts));
+    const Tensor &errors = work.pass.errors[index];
+    Matrix readable = {errors, place.rows};
+    if (work.plan.type == DT_F32)
+      DT_TRY(store_transposed(work.lane, readable, errors.rows * errors.pixels, place.rows));
+    DT_TRY(implicit_gradient(work.lane, sweep, images_of(work.input_of(index)), readable, place.rows,
+                             cut.strips, parts));
     return parts_sum(work.lane, parts, work.gradient_sink(index));
   }
 
@@ -162,12 +175,15 @@ private:
   Tensor images_of(const Tensor &input) const {
     return is_thin(place) ? columns.slice(0, input.rows) : input;
   }
-  Array weights(const Work &work) const { return work.plan.weights.operand.from(place.weights); }
+  Matrix weights(const Work &work) const {
+    return {work.plan.weights.operand.from(place.weights), place.pitch};
+  }
 
   int index;
   placement place;
   Sweep sweep;
   Tensor columns = {};
+  GradientCut cut = {};
   Parts parts = {};
 };
 

@@ -17,7 +17,7 @@ namespace {
 
 enum {
   EXCHANGE_PITCH = BOX + OCTET, /* spreads the pixels that a warp writes together over the banks */
-  STATIC_BYTES = 1024 + MOST_WARPGROUPS * 4 * SLICE / 2 * EXCHANGE_PITCH * sizeof(float),
+  STATIC_BYTES = 1024 + MOST_WARPGROUPS * 4 * WARP_ROWS / 2 * EXCHANGE_PITCH * sizeof(float),
   LEAST_WEIGHTS_BYTES = 6 * BOX_BYTES,
   WIDE_WARPGROUPS = 2, /* that multiply, with a side of 2 */
 };
@@ -60,10 +60,11 @@ struct Queue {
   __device__ void advance() { at.advance(count); }
 };
 
-template <int SIDE, bool BACKWARD>
+template <dt_type TYPE, int SIDE, bool BACKWARD>
 __device__ void copy_tile(const Job<BACKWARD> &job, const Tile &tile, const CUtensorMap &source_map,
                           const CUtensorMap &weight_map, Queue &patches, Queue &weights) {
-  for (int channel = 0; channel < job.source_channels; channel += BOX, patches.advance()) {
+  constexpr bool TRANSPOSED = BACKWARD && TYPE == DT_F32; /* the weights */
+  for (int channel = 0; channel < job.source_channels; channel += line_values(TYPE), patches.advance()) {
     patches.await_free();
     copy_patch(patches.slot(), source_map, channel, tile.patch, patches.landed());
     for (int tap = 0; tap < job.reach.sweep.taps(); tap++, weights.advance()) {
@@ -73,8 +74,9 @@ __device__ void copy_tile(const Job<BACKWARD> &job, const Tile &tile, const CUte
       for (int box = 0; box < SIDE; box++) {
         const int target = tile.channel + box * BOX;
         const int in = BACKWARD ? target : channel, out = BACKWARD ? channel : target;
-        copy_box(weights.slot() + box * BOX_BYTES, weight_map, tap * job.tap_pitch + in, out,
-                 weights.landed());
+        const int column = tap * job.tap_pitch + in;
+        copy_box(weights.slot() + box * BOX_BYTES, weight_map, TRANSPOSED ? out : column,
+                 TRANSPOSED ? column : out, weights.landed());
       }
     }
   }
@@ -94,22 +96,23 @@ struct Square {
 
 /* Adds the products of every tap over the first SLICES of a patch's channels. One operand is loaded while the
  * one before is multiplied. */
-template <int SLICES, int SIDE, bool BACKWARD>
+template <dt_type TYPE, int SLICES, int SIDE, bool BACKWARD>
 __device__ void multiply_patch(const Reach<BACKWARD> &reach, uint32_t patch, uint32_t zeros, Queue &weights,
                                Square<SIDE> &square) {
+  constexpr bool TURNED = BACKWARD && TYPE == DT_BF16;
   int down = 0, across = 0, running = -1;
   auto multiply = [&](Fragment(&operand)[SLICES], int box) {
     const uint32_t address =
-        patch_address(patch, zeros, square.anchors[box], reach.tap(down, across), threadIdx.x / 16 % 2);
+        patch_address(patch, zeros, square.anchors[box], reach.tap(down, across), threadIdx.x & 16);
 #pragma unroll
     for (int slice = 0; slice < SLICES; slice++)
-      operand[slice] = load_fragment<false>(address ^ slice * SLICE * 2);
+      operand[slice] = load_fragment<false>(address ^ slice * SLICE_BYTES);
     if (box == 0) weights.await_full();
     warpgroup_begin();
 #pragma unroll
     for (int slice = 0; slice < SLICES; slice++)
-      warpgroup_multiply<BACKWARD>(square.sums[box], operand[slice],
-                                   describe_operand<BACKWARD>(weights.slot(), slice));
+      warpgroup_multiply<TYPE, TURNED>(square.sums[box], operand[slice],
+                                       describe_operand<TURNED>(weights.slot(), slice));
     warpgroup_commit();
     warpgroup_wait<1>();
     if (box == 0 && running >= 0) weights.slots.release(running);
@@ -135,7 +138,7 @@ struct Piece {
 
   template <int SIDE>
   __device__ static Piece of(const Tile &tile, int box) {
-    return {tile.pixel + int(threadIdx.x / 32 * SIDE + box / SIDE) * SLICE,
+    return {tile.pixel + int(threadIdx.x / 32 * SIDE + box / SIDE) * WARP_ROWS,
             tile.channel + box % SIDE * BOX + int(threadIdx.x % 8 * OCTET)};
   }
   __device__ int pixel(int i) const { return first_pixel + threadIdx.x % 32 / 8 + 4 * i; }
@@ -147,7 +150,7 @@ struct Piece {
 
 /* Turns a box's 32 sums from the tensor cores' layout into those octets, half of the pixels at a time. */
 __device__ void collect_octets(const float *sums, Octet (&octets)[4]) {
-  __shared__ alignas(16) float exchange[MOST_WARPGROUPS * 4][SLICE / 2][EXCHANGE_PITCH];
+  __shared__ alignas(16) float exchange[MOST_WARPGROUPS * 4][WARP_ROWS / 2][EXCHANGE_PITCH];
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
 #pragma unroll
   for (int half = 0; half < 2; half++) {
@@ -180,7 +183,7 @@ __device__ void fetch_piece(const Reach<BACKWARD> &reach, Piece piece, const Sin
       fetched[i] = sink.fetch(place);
 }
 
-template <bool BACKWARD, class Sink>
+template <dt_type TYPE, bool BACKWARD, class Sink>
 __device__ void put_piece(const Reach<BACKWARD> &reach, Piece piece, const float *sums, Sink sink,
                           Fetched<BACKWARD> &fetched) {
   Octet octets[4];
@@ -193,71 +196,74 @@ __device__ void put_piece(const Reach<BACKWARD> &reach, Piece piece, const float
   for (int i = 0; i < 4; i++) {
     const Place place = piece.place(reach.pixels, i);
     const Octet finished = sink.finish(place, octets[i], fetched[BACKWARD ? i : 0]);
-    const size_t pixel = unsigned(piece.pixel(i));
-    if (holds(sink.out, place)) sink.out.store(pixel * sink.out.channel_pitch + place.channel, finished);
+    const size_t at = size_t(unsigned(piece.pixel(i))) * sink.out.channel_pitch + place.channel;
+    if (holds(sink.out, place))
+      TYPE == DT_F32 ? sink.out.store_in_pairs(at, finished) : sink.out.store(at, finished);
   }
 }
 
-template <int SIDE, bool BACKWARD, class Sink>
+template <dt_type TYPE, int SIDE, bool BACKWARD, class Sink>
 __device__ void compute_tile(const Job<BACKWARD> &job, const Tile &tile, uint32_t zeros, Queue &patches,
                              Queue &weights, const Sink &sink) {
   Square<SIDE> square = {};
 #pragma unroll
   for (int box = 0; box < SIDE; box++) {
     square.anchors[box] =
-        job.reach.anchor(Piece::of<SIDE>(tile, box * SIDE).first_pixel + threadIdx.x % SLICE);
+        job.reach.anchor(Piece::of<SIDE>(tile, box * SIDE).first_pixel + threadIdx.x % WARP_ROWS);
     square.anchors[box].pixel -= tile.patch.first;
   }
-  /* The first piece's fetch arrives during the products. The others' have no registers until these end, and
-   * come as far as L2. */
-  if constexpr (BACKWARD && SIDE > 1)
-    if (const int pixel = tile.pixel + threadIdx.x; pixel < job.reach.targets && sink.kind != ACTIVATION_NONE)
+  /* A piece is fetched while the one before is put, and the first during the products. What has no registers
+   * until later, as backward's fp32 values have not, comes as far as L2. */
+  constexpr int AHEAD = BACKWARD && TYPE == DT_F32 ? 0 : 1;
+  if constexpr (BACKWARD && (SIDE > 1 || AHEAD == 0))
+    if (const int pixel = tile.pixel + threadIdx.x;
+        pixel < min(tile.pixel + job.tile_pixels, job.reach.targets) && sink.kind != ACTIVATION_NONE)
       prefetch_to_l2(sink.values.address(size_t(pixel) * sink.out.channel_pitch + tile.channel),
-                     2 * min(SIDE * BOX, sink.out.channel_pitch - tile.channel));
+                     value_bytes(TYPE) * min(SIDE * BOX, sink.out.channel_pitch - tile.channel));
   Fetched<BACKWARD> fetched[SIDE * SIDE] = {};
-  fetch_piece(job.reach, Piece::of<SIDE>(tile, 0), sink, fetched[0]);
+  if (AHEAD) fetch_piece(job.reach, Piece::of<SIDE>(tile, 0), sink, fetched[0]);
 
-  for (int left = job.source_channels; left > 0; left -= BOX, patches.advance()) {
+  for (int left = job.source_channels; left > 0; left -= line_values(TYPE), patches.advance()) {
     const uint32_t patch = shared_address(patches.slot());
     patches.await_full();
     square.pin();
-    if (left > 2 * SLICE)
-      multiply_patch<4>(job.reach, patch, zeros, weights, square);
+    if (left > line_values(TYPE) / 2)
+      multiply_patch<TYPE, 4>(job.reach, patch, zeros, weights, square);
     else
-      multiply_patch<2>(job.reach, patch, zeros, weights, square);
+      multiply_patch<TYPE, 2>(job.reach, patch, zeros, weights, square);
     square.pin();
     patches.slots.release(patches.at.stage);
   }
 
-  with_plain_sink(sink, [&](const Sink &plain) {
+  with_plain_sink<TYPE>(sink, [&](const Sink &plain) {
 #pragma unroll
     for (int box = 0; box < SIDE * SIDE; box++) {
-      if (box + 1 < SIDE * SIDE)
-        fetch_piece(job.reach, Piece::of<SIDE>(tile, box + 1), plain, fetched[box + 1]);
-      put_piece(job.reach, Piece::of<SIDE>(tile, box), square.sums[box / SIDE] + box % SIDE * 32, plain,
-                fetched[box]);
+      if (box + AHEAD < SIDE * SIDE)
+        fetch_piece(job.reach, Piece::of<SIDE>(tile, box + AHEAD), plain, fetched[box + AHEAD]);
+      put_piece<TYPE>(job.reach, Piece::of<SIDE>(tile, box), square.sums[box / SIDE] + box % SIDE * 32, plain,
+                      fetched[box]);
     }
   });
 }
 
 #endif
 
-template <int SIDE, bool BACKWARD, class Sink>
+template <dt_type TYPE, int SIDE, bool BACKWARD, class Sink>
 __global__ void __launch_bounds__(SIDE == 1 ? MOST_THREADS : (WIDE_WARPGROUPS + 1) * WARPGROUP_THREADS, 1)
     convolve(const __grid_constant__ CUtensorMap source_map, const __grid_constant__ CUtensorMap weight_map,
              Job<BACKWARD> job, Sink sink) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ char unaligned[];
   __shared__ Slots patch_slots, weight_slots;
-  __shared__ alignas(PIXEL_BYTES) uint32_t zeros[32];
+  __shared__ alignas(LINE_BYTES) uint32_t zeros[32];
   char *boxes = unaligned + -shared_address(unaligned) % SWIZZLE_BYTES;
   Queue weights = {weight_slots, boxes, job.weight_slots, SIDE * BOX_BYTES};
   Queue patches = {patch_slots, boxes + weights.count * weights.slot_bytes, job.patch_slots, job.patch_bytes};
 
-  job.side = SIDE;                                                    /* as a constant */
-  if constexpr (BACKWARD) sink.out.type = sink.values.type = DT_BF16; /* known, it halves what is fetched */
+  job.side = SIDE;                                                 /* as a constant */
+  if constexpr (BACKWARD) sink.out.type = sink.values.type = TYPE; /* known, bf16 takes half the registers */
 
-  const int warp = uniform_warp(), multiplying_warps = job.tile_pixels / (SIDE * SLICE);
+  const int warp = uniform_warp(), multiplying_warps = job.tile_pixels / (SIDE * WARP_ROWS);
   if (warp == multiplying_warps) {
     prefetch_map(source_map);
     prefetch_map(weight_map);
@@ -271,12 +277,12 @@ __global__ void __launch_bounds__(SIDE == 1 ? MOST_THREADS : (WIDE_WARPGROUPS + 
   if (warp < multiplying_warps) {
     if constexpr (SIDE > 1) take_registers<232>();
     for (int tile = blockIdx.x; tile < job.tiles; tile += gridDim.x)
-      compute_tile<SIDE>(job, Tile(job, tile), shared_address(zeros), patches, weights, sink);
+      compute_tile<TYPE, SIDE>(job, Tile(job, tile), shared_address(zeros), patches, weights, sink);
   } else {
     if constexpr (SIDE > 1) give_up_registers<40>();
     if (int(threadIdx.x) > multiplying_warps * 32) return;
     for (int tile = blockIdx.x; tile < job.tiles; tile += gridDim.x)
-      copy_tile<SIDE>(job, Tile(job, tile), source_map, weight_map, patches, weights);
+      copy_tile<TYPE, SIDE>(job, Tile(job, tile), source_map, weight_map, patches, weights);
   }
 #endif
 }
@@ -321,19 +327,27 @@ Job<BACKWARD> choose_job(const Device &device, const Sweep &sweep, const Tensor 
   return best;
 }
 
+template <dt_type TYPE, bool BACKWARD, class Sink>
+auto kernel_for(int side) {
+  return side == 1 ? convolve<TYPE, 1, BACKWARD, Sink> : convolve<TYPE, 2, BACKWARD, Sink>;
+}
+
 template <bool BACKWARD, class Sink>
-dt_status run(const Lane &lane, const Sweep &sweep, const Tensor &source, Array weights, const Sink &sink) {
+dt_status run(const Lane &lane, const Sweep &sweep, const Tensor &source, const Matrix &weights,
+              const Sink &sink) {
   const Job<BACKWARD> job = choose_job<BACKWARD>(*lane.device, sweep, source, sink.out);
-  const int pitch = sweep.taps() * job.tap_pitch, blocks = std::min(job.tiles, lane.device->multiprocessors);
+  const int blocks = std::min(job.tiles, lane.device->multiprocessors);
   CUtensorMap source_map, weight_map;
   DT_TRY(map_pixels(&source_map, source));
-  DT_TRY(map_matrix(&weight_map, {weights, pitch}, (BACKWARD ? source : sink.out).channel_pitch, pitch));
+  DT_TRY(map_matrix(&weight_map, weights, (BACKWARD ? source : sink.out).channel_pitch,
+                    sweep.taps() * job.tap_pitch));
   const int copying_threads = job.side == 1 ? 32 : WARPGROUP_THREADS; /* which trade registers as a whole */
   const Grid grid = {
       unsigned(blocks), unsigned(job.tile_pixels / (job.side * BOX) * WARPGROUP_THREADS + copying_threads),
       size_t(SWIZZLE_BYTES + job.weight_slots * job.side * BOX_BYTES + job.patch_slots * job.patch_bytes)};
-  return launch(lane, grid, job.side == 1 ? convolve<1, BACKWARD, Sink> : convolve<2, BACKWARD, Sink>,
-                source_map, weight_map, job, sink);
+  const auto kernel = source.type == DT_BF16 ? kernel_for<DT_BF16, BACKWARD, Sink>(job.side)
+                                             : kernel_for<DT_F32, BACKWARD, Sink>(job.side);
+  return launch(lane, grid, kernel, source_map, weight_map, job, sink);
 }
 
 } // namespace
@@ -342,9 +356,7 @@ bool implicit_fits(const Device &device, const Sweep &sweep, int rows) {
   const size_t pixels = std::max(size_t(sweep.y.in) * sweep.x.in, size_t(sweep.y.out) * sweep.x.out);
   if (!device.has_warpgroup_mma || std::max(sweep.y.size, sweep.x.size) >= ACROSS_BITS || rows * pixels >> 30)
     return false;
-  /* The gradient's runs are two boxes long, and it needs less room beside them. */
-  return std::max(Reach<false>(sweep, rows).patch_bytes(2 * BOX),
-                  Reach<true>(sweep, rows).patch_bytes(BOX)) <=
+  return std::max(Reach<false>(sweep, rows).patch_bytes(BOX), Reach<true>(sweep, rows).patch_bytes(BOX)) <=
          room_for_boxes(device, STATIC_BYTES) - LEAST_WEIGHTS_BYTES;
 }
 
@@ -357,12 +369,12 @@ std::string implicit_tiles(const Device &device, const Sweep &sweep, const Tenso
                   : name(choose_job<false>(device, sweep, source, target));
 }
 
-dt_status implicit_forward(const Lane &lane, const Sweep &sweep, const Tensor &images, Array weights,
+dt_status implicit_forward(const Lane &lane, const Sweep &sweep, const Tensor &images, const Matrix &weights,
                            const Activate &sink) {
   return run<false>(lane, sweep, images, weights, sink);
 }
 
-dt_status implicit_backward(const Lane &lane, const Sweep &sweep, const Tensor &errors, Array weights,
+dt_status implicit_backward(const Lane &lane, const Sweep &sweep, const Tensor &errors, const Matrix &weights,
                             const Backpropagate &sink) {
   return run<true>(lane, sweep, errors, weights, sink);
 }

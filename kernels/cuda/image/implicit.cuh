@@ -1,17 +1,19 @@
-/* Convolutions in bf16 on Hopper's tensor cores, as products whose columns (columns.cuh) are never stored.
+/* Convolutions in bf16 or tf32 on Hopper's tensor cores, as products whose columns (columns.cuh) are never
+ * stored.
  *
  * The pixels of all rows are numbered through. A run of them reaches a run of whole lines in the other image,
- * its *patch*, which is copied to shared memory once, 64 channels at a time. Every lane names its own line of
- * a matrix to ldmatrix, so the operand for each tap is read from the patch in place. */
+ * its *patch*, which is copied to shared memory once, 128 bytes of each pixel at a time. Every lane names its
+ * own line of a matrix to ldmatrix, so the operand for each tap is read from the patch in place. */
 #pragma once
 
+#include "kernels/cuda/blas.cuh"
 #include "kernels/cuda/image/window.cuh"
 #include "kernels/cuda/parts.cuh"
 #include "kernels/cuda/pointwise.cuh"
 
 #include <string>
 
-/* Whether the three products below can run: the window is at most 15 cells a side and its patches fit in
+/* Whether forward and backward can run: the window is at most 15 cells a side and its patches fit in
  * shared memory. Neither image may have 2^30 pixels over `rows` rows. */
 bool implicit_fits(const Device &device, const Sweep &sweep, int rows);
 
@@ -19,19 +21,24 @@ bool implicit_fits(const Device &device, const Sweep &sweep, int rows);
 std::string implicit_tiles(const Device &device, const Sweep &sweep, const Tensor &source,
                            const Tensor &target, bool backward);
 
-/* `weights` has a row for each of the output's channel_pitch, and the input's channel_pitch for each tap. */
-dt_status implicit_forward(const Lane &lane, const Sweep &sweep, const Tensor &images, Array weights,
+/* `weights` has a row for each of the output's channel_pitch, and the input's channel_pitch for each tap. For
+ * backward in tf32 it is stored transposed. */
+dt_status implicit_forward(const Lane &lane, const Sweep &sweep, const Tensor &images, const Matrix &weights,
                            const Activate &sink);
-dt_status implicit_backward(const Lane &lane, const Sweep &sweep, const Tensor &errors, Array weights,
+dt_status implicit_backward(const Lane &lane, const Sweep &sweep, const Tensor &errors, const Matrix &weights,
                             const Backpropagate &sink);
+
+/* Whether the gradient can run too. */
+bool implicit_gradient_fits(const Device &device, const Sweep &sweep, const Tensor &images);
 
 /* How implicit_gradient cuts its work: the pixels into parts, and the weights into strips for each warp. */
 struct GradientCut {
   int parts, strips;
 };
 GradientCut implicit_gradient_cut(const Device &device, const Sweep &sweep, const Tensor &images,
-                                  const Tensor &errors);
+                                  int out_channels);
 
-/* Writes the gradient of the weights and the biases after them, in parts. */
-dt_status implicit_gradient(const Lane &lane, const Sweep &sweep, const Tensor &images, const Tensor &errors,
-                            const Parts &parts);
+/* Writes the gradient of the weights and the biases after them, in the cut's parts. `errors` has a row for
+ * each pixel and `out_channels` columns. In tf32 it is stored transposed. */
+dt_status implicit_gradient(const Lane &lane, const Sweep &sweep, const Tensor &images, const Matrix &errors,
+                            int out_channels, int strips, const Parts &parts);

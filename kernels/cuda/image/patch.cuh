@@ -3,13 +3,10 @@
 #pragma once
 
 #include "kernels/cuda/hopper/product.cuh"
-#include "kernels/cuda/hopper/ptx.cuh"
+#include "kernels/cuda/hopper/wgmma.cuh"
 #include "kernels/cuda/image/window.cuh"
 
 enum {
-  SLICE = 16,            /* of k in one product, and of rows in one warp */
-  PIXEL_BYTES = BOX * 2, /* a line of a box */
-  WARPGROUP_THREADS = 128,
   MOST_WARPGROUPS = 3, /* that multiply. With one more to copy, each thread starts with 128 registers */
   MOST_THREADS = (MOST_WARPGROUPS + 1) * WARPGROUP_THREADS,
   MOST_SLOTS = 16,
@@ -130,7 +127,7 @@ struct Slots {
   }
 };
 
-/* Copies 64 channels of a patch, and announces `more_bytes` beside them. */
+/* Copies a line's channels of a patch, and announces `more_bytes` beside them. */
 __device__ inline void copy_patch(char *to, const CUtensorMap &sources, int channel, Span patch,
                                   Barrier &landed, int more_bytes = 0) {
   const int boxes = divide_up<int>(max(patch.end - patch.first, 0), BOX);
@@ -139,13 +136,13 @@ __device__ inline void copy_patch(char *to, const CUtensorMap &sources, int chan
     copy_box(to + box * BOX_BYTES, sources, channel, patch.first + box * BOX, landed);
 }
 
-/* The shared address of the `octet`-th eight channels that a tap reads; anchor.pixel counts from the patch's
- * start. The padding is read from the line `blank`, in the banks that its pixel would have, so that it meets
- * no neighbour's. */
-__device__ inline uint32_t patch_address(uint32_t patch, uint32_t blank, Anchor anchor, Tap tap, int octet) {
+/* The shared address of a `byte` in the line that a tap reads; anchor.pixel counts from the patch's start.
+ * The padding is read from the line `blank`, in the banks that its pixel would have, so that it meets no
+ * neighbour's. */
+__device__ inline uint32_t patch_address(uint32_t patch, uint32_t blank, Anchor anchor, Tap tap, int byte) {
   const int pixel = anchor.pixel + tap.shift;
-  const uint32_t line = (anchor.bits & tap.bits) == tap.bits ? patch + pixel * PIXEL_BYTES : blank;
-  return line + ((pixel ^ octet) & 7) * 16;
+  const uint32_t line = (anchor.bits & tap.bits) == tap.bits ? patch + pixel * LINE_BYTES : blank;
+  return line + swizzled(pixel, byte);
 }
 
 #endif

@@ -9,14 +9,14 @@
 
 namespace {
 
-/* The usual pool is NARROW: its values are bf16 and a choice is a byte. These kernels are bound by their
- * instructions, and knowing that saves many. */
+/* These kernels are bound by their instructions, and knowing the values' TYPE saves many. A pool is NARROW if
+ * a choice fits a byte. */
 template <bool NARROW>
 using Chosen = Choices<NARROW ? 8 : 32>;
 
 /* Backward takes the same octet of several rows, which share all its index arithmetic. */
-template <bool NARROW>
-constexpr int BACKWARD_ROWS = NARROW ? 4 : 2;
+template <dt_type TYPE, bool NARROW>
+constexpr int BACKWARD_ROWS = (TYPE == DT_BF16 && NARROW) ? 4 : 2;
 
 struct Pooling {
   stage_kind kind;
@@ -45,7 +45,7 @@ __device__ Octet pool_maximum_of_pairs(RawCells cells, float floor, Chosen<true>
   return decode_bf16({best[0], best[1], best[2], best[3]});
 }
 
-template <bool NARROW>
+template <dt_type TYPE, bool NARROW>
 __device__ Octet pool_window(const Pooling &pooling, const Tensor &in, Spot spot, const Draws &draws,
                              Chosen<NARROW> &chosen) {
   const Sweep &sweep = pooling.sweep;
@@ -60,7 +60,7 @@ __device__ Octet pool_window(const Pooling &pooling, const Tensor &in, Spot spot
 
   if (pooling.kind == STAGE_AVGPOOL) return pool_average(cells, pooling.share);
   if (pooling.kind == STAGE_STOCHPOOL && !draws.step) return pool_expectation(cells);
-  if constexpr (NARROW)
+  if constexpr (TYPE == DT_BF16 && NARROW)
     if (pooling.kind == STAGE_MAXPOOL) return pool_maximum_of_pairs(raw_cells, pooling.floor, chosen);
   const Pooled pooled = pooling.kind == STAGE_MAXPOOL
                             ? pool_maximum(cells, pooling.floor)
@@ -70,26 +70,26 @@ __device__ Octet pool_window(const Pooling &pooling, const Tensor &in, Spot spot
 }
 
 /* `choices` has an entry for each octet of the output. It is NULL for an average, and in evaluation. */
-template <bool NARROW>
-__global__ void __launch_bounds__(BLOCK_THREADS, NARROW ? 4 : 2)
+template <dt_type TYPE, bool NARROW>
+__global__ void __launch_bounds__(BLOCK_THREADS, TYPE == DT_BF16 && NARROW ? 4 : 3)
     pool_forward(Pooling pooling, Tensor in, Raster raster, Draws draws, Chosen<NARROW> *choices,
                  Activate sink) {
-  if (NARROW) in.type = DT_BF16;
+  in.type = TYPE;
   sink.weights = {};
   const Spot spot = raster.spot(item_index());
   await_previous_kernel();
   if (spot.row >= sink.out.rows || spot.channel >= in.channels) return;
   Chosen<NARROW> chosen = {};
-  sink.put(spot, pool_window<NARROW>(pooling, in, spot, draws, chosen));
+  sink.put(spot, pool_window<TYPE, NARROW>(pooling, in, spot, draws, chosen));
   if (choices) choices[item_index()] = chosen;
 }
 
-template <bool NARROW>
+template <dt_type TYPE, bool NARROW>
 __global__ void __launch_bounds__(BLOCK_THREADS, 3)
     pool_backward(Pooling pooling, Tensor errors, Raster raster, const Chosen<NARROW> *choices,
                   Backpropagate sink) {
-  constexpr int ROWS = BACKWARD_ROWS<NARROW>;
-  if (NARROW) errors.type = sink.values.type = sink.out.type = DT_BF16;
+  constexpr int ROWS = BACKWARD_ROWS<TYPE, NARROW>;
+  errors.type = sink.values.type = sink.out.type = TYPE;
   const Spot spot = raster.spot(item_index());
   const int first_row = spot.row * ROWS, rows = errors.rows - first_row;
   await_previous_kernel();
@@ -124,7 +124,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 3)
           windows.chosen[i].route(tap, errors.decode(windows.errors[i]), sums[i]);
       });
 
-  with_plain_sink(sink, [&](const Backpropagate &plain) {
+  with_plain_sink<TYPE>(sink, [&](const Backpropagate &plain) {
     Raw fetched[ROWS];
 #pragma unroll
     for (int i = 0; i < ROWS; i++)
@@ -133,12 +133,14 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 3)
     for (int i = 0; i < ROWS; i++) {
 #pragma unroll
       for (int j = 0; j < OCTET; j++) sums[i][j] *= pooling.share;
-      if (i < rows) plain.put({first_row + i, spot.pixel, spot.channel}, sums[i], fetched[i]);
+      const Place place = {first_row + i, spot.pixel, spot.channel};
+      if (i < rows)
+        plain.out.store_in_pairs(plain.out.index(place), plain.finish(place, sums[i], fetched[i]));
     }
   });
 }
 
-template <bool NARROW>
+template <dt_type TYPE, bool NARROW>
 class Pool : public Layer {
 public:
   Pool(Plan &plan, int index) : index(index) {
@@ -152,7 +154,7 @@ public:
 
   dt_status forward(const Work &work) override {
     const Activate sink = work.forward_sink(index);
-    return launch(work.lane, grid_over(sink.out.size() / OCTET), pool_forward<NARROW>, pooling,
+    return launch(work.lane, grid_over(sink.out.size() / OCTET), pool_forward<TYPE, NARROW>, pooling,
                   work.input_of(index), Raster(sink.out, pooling.sweep.x.out),
                   pool_draws(work.plan.stages[index], work.plan.spec.seed, work.step),
                   work.step ? choices : nullptr, sink);
@@ -161,8 +163,9 @@ public:
   dt_status backward(const Work &work) override {
     Backpropagate sink = work.backward_sink(index);
     if (skips_relu) sink.kind = ACTIVATION_NONE, sink.dropout.threshold = 0;
-    return launch(work.lane, grid_over_rows(sink.out, BACKWARD_ROWS<NARROW>), pool_backward<NARROW>, pooling,
-                  work.pass.errors[index], Raster(sink.out, pooling.sweep.x.in), choices, sink);
+    return launch(work.lane, grid_over_rows(sink.out, BACKWARD_ROWS<TYPE, NARROW>),
+                  pool_backward<TYPE, NARROW>, pooling, work.pass.errors[index],
+                  Raster(sink.out, pooling.sweep.x.in), choices, sink);
   }
 
 private:
@@ -174,13 +177,16 @@ private:
   Chosen<NARROW> *choices = nullptr;
 };
 
+template <bool NARROW>
+std::unique_ptr<Layer> make_typed(Plan &plan, int stage) {
+  plan.note(NARROW ? "pool-narrow" : "pool-wide");
+  if (plan.type == DT_BF16) return std::make_unique<Pool<DT_BF16, NARROW>>(plan, stage);
+  return std::make_unique<Pool<DT_F32, NARROW>>(plan, stage);
+}
+
 } // namespace
 
 std::unique_ptr<Layer> make_pool(Plan &plan, int stage) {
-  if (plan.type == DT_BF16 && Sweep(plan.stages[stage]).taps() <= UINT8_MAX) {
-    plan.note("pool-narrow");
-    return std::make_unique<Pool<true>>(plan, stage);
-  }
-  plan.note("pool-wide");
-  return std::make_unique<Pool<false>>(plan, stage);
+  return Sweep(plan.stages[stage]).taps() <= UINT8_MAX ? make_typed<true>(plan, stage)
+                                                       : make_typed<false>(plan, stage);
 }
