@@ -3,8 +3,8 @@
  *   forward  x w'      backward  e w      gradient  e' x
  *
  * On Hopper in bf16 and tf32 each is a kernel of ours that ends in its sink; tf32's gradient first transposes
- * e. Elsewhere cuBLAS computes it, and a second kernel passes it through the sink. A gradient over few rows
- * has a kernel of its own (short_gradient.cuh). */
+ * e. Elsewhere cuBLAS computes it, and a second kernel passes it through the sink, except for a gradient over
+ * few rows. */
 #include "kernels/cuda/bias.cuh"
 #include "kernels/cuda/head.cuh"
 #include "kernels/cuda/hopper/product.cuh"
@@ -91,7 +91,6 @@ struct BlasDense : Dense {
 
 struct HopperDense : Dense {
   Parts parts = {};
-  bool is_short = false;
 
   HopperDense(Plan &plan, int index) : Dense(plan, index) {
     const int rows = plan.training.rows, in = plan.places[stage].pitch, out = plan.places[stage].rows;
@@ -104,11 +103,9 @@ struct HopperDense : Dense {
     if (!is_head && stage > plan.first_weighted)
       plan.note("backward-" + choose(rows, in, out, ends_in(plan.type)).name());
 
-    /* A large layer's time is its update's traffic, and there the short kernel beats transposing. */
     const TileChoice gradient = choose(out, in, rows, ENDS_IN_GRADIENT);
-    is_short = plan.type == DT_F32 && short_gradient_wins(plan) && gradient.size != TileChoice::SMALL;
-    plan.note(is_short ? "gradient-short" : "gradient-" + gradient.name());
-    if (plan.type == DT_F32 && !is_short) plan.reserve_for_gradient(stage, transposed_bytes(rows, out));
+    plan.note("gradient-" + gradient.name());
+    if (plan.type == DT_F32) plan.reserve_for_gradient(stage, transposed_bytes(rows, out));
     parts = {nullptr, gradient.parts, 0, plan.places[stage].weights};
     if (parts.count == 1) return;
     parts.size = int(plan.end_of(stage) - parts.first);
@@ -122,7 +119,6 @@ struct HopperDense : Dense {
     return hopper_backward(work.lane, backward_product(work), work.backward_sink(stage));
   }
   dt_status gradient(const Work &work) override {
-    if (is_short) return short_gradient(work, stage);
     Product product = gradient_product(work);
     if (work.plan.type == DT_F32) DT_TRY(store_transposed(work.lane, product.a, product.m, product.k));
     return hopper_gradient(work.lane, product, parts, work.gradient_sink(stage));

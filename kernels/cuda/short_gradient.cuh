@@ -1,4 +1,4 @@
-/* A dense layer's gradient over few rows, in tf32, and in bf16 where hopper/ does not serve.
+/* A dense layer's gradient over few rows, in tf32 or bf16, on GPUs that hopper/ does not serve.
  *
  * Such a gradient is bound by the update's memory traffic, not by its product. So modest tensor-core code
  * that ends in the sink beats cuBLAS, whose result would be written and read again. */
