@@ -57,6 +57,7 @@ typedef struct {
   int stage_count;
   gather_spec gather;
   loss_kind loss;
+  float loss_exponent; /* of LOSS_POWER: above 0 */
   optimizer optimizer;
   update_mode update;
   precision precision;
@@ -68,6 +69,7 @@ typedef struct {
   dt_type wire;                     /* DT_F32 or DT_BF16: how gradients travel */
   bool block_momentum; /* block_begin and block_end will be called; goes with UPDATE_FUSED or UPDATE_DEFERRED,
                           whose gradients then stay on their rank */
+  bool snapshots;      /* it has the memory for them */
 } plan_spec;
 
 /* The arrays that make up a run's state. Outside a backend each is one float array: for every weighted stage

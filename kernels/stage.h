@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/type.h"
+#include "kernels/loss.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -68,19 +69,6 @@ static inline int stage_fan_in(const stage *s) {
 static inline size_t stage_parameters(const stage *s) {
   return stage_has_weights(s) ? (size_t)s->out.channels * ((size_t)stage_fan_in(s) + 1) : 0;
 }
-
-/* ---- The loss of one row, with n outputs y and targets t ----
- * A class label stands for a one-hot t; with a single output it is t itself, 0 or 1. */
-
-typedef enum {
-  LOSS_MSE,     /* sum((y - t)^2) / n */
-  LOSS_MAE,     /* sum(|y - t|) / n */
-  LOSS_BCE,     /* -sum(t log y + (1 - t) log(1 - y)) / n, from the input of the last stage's sigmoid */
-  LOSS_XENT,    /* -sum(t log softmax(y)) */
-  LOSS_SSE,     /* sum((y - t)^2) / 2 */
-  LOSS_BPTRAIN, /* sum((y - t)^2), but the error is y - t at the last activation's input, with no derivative
-                 */
-} loss_kind;
 
 /* ---- The optimiser, by PyTorch's formulas. Biases do not decay. ---- */
 

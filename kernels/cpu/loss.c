@@ -1,64 +1,32 @@
-/* The losses. Each function returns one row's loss, and replaces its targets t by the loss's gradient. */
+/* The last activation, the loss, and the gradient that starts backward. */
 #include "kernels/cpu/plan.h"
 
-#include <math.h>
+static void add_softmax(const float *y, const float *targets, size_t count, loss_row *row) {
+  double exponentials = 0, mass = 0;
+  row->largest = y[0];
+  for (size_t i = 1; i < count; i++) row->largest = y[i] > row->largest ? y[i] : row->largest;
+  for (size_t i = 0; i < count; i++) exponentials += expf(y[i] - row->largest), mass += targets[i];
+  row->log_sum = (float)log(exponentials);
+  row->target_sum = (float)mass;
+}
 
-/* `weight` times the squared error, whose gradient is taken as `slope` times the difference. */
-static double squared(const float *y, float *t, size_t count, double weight, float slope) {
+/* Replaces z by the outputs y, and the targets by dz. `scratch` holds two rows. */
+static double row_loss(const backend_plan *plan, float *z, float *targets, size_t count, float *scratch) {
+  float *y = memcpy(scratch, z, count * sizeof *z), *slopes = scratch + count;
+  cpu_activate(plan->last_activation, y, count);
+  for (size_t i = 0; i < count; i++) slopes[i] = 1;
+  cpu_activation_slope(plan->last_activation, y, 1, slopes, count);
+
+  loss_row row = {.share = 1 / (float)count, .exponent = plan->spec.loss_exponent};
+  if (plan->spec.loss == LOSS_XENT) add_softmax(y, targets, count, &row);
   double sum = 0;
   for (size_t i = 0; i < count; i++) {
-    float difference = y[i] - t[i];
-    sum += (double)difference * difference;
-    t[i] = slope * difference;
+    loss_term term = loss_of_output(plan->spec.loss, row, (loss_output){z[i], y[i], slopes[i], targets[i]});
+    sum += term.loss;
+    targets[i] = term.dz;
+    z[i] = y[i];
   }
-  return weight * sum;
-}
-
-static double absolute(const float *y, float *t, size_t count) {
-  double sum = 0;
-  for (size_t i = 0; i < count; i++) {
-    float difference = y[i] - t[i];
-    sum += fabsf(difference);
-    /* A difference that is not finite must reach the gradient, where faults are seen. */
-    t[i] = isfinite(difference) ? (float)((difference > 0) - (difference < 0)) / (float)count : difference;
-  }
-  return sum / (double)count;
-}
-
-/* From the sigmoid's inputs z, which it turns into outputs; the gradient is at those inputs. */
-static double binary_cross_entropy(float *z, float *t, size_t count) {
-  double sum = 0;
-  for (size_t i = 0; i < count; i++) sum += fmaxf(z[i], 0) - z[i] * t[i] + log1pf(expf(-fabsf(z[i])));
-  cpu_activate(ACTIVATION_SIGMOID, z, count);
-  for (size_t i = 0; i < count; i++) t[i] = (z[i] - t[i]) / (float)count;
-  return sum / (double)count;
-}
-
-static double cross_entropy(const float *y, float *t, size_t count) {
-  float largest = y[0];
-  for (size_t i = 1; i < count; i++) largest = y[i] > largest ? y[i] : largest;
-  double exponentials = 0, mass = 0, sum = 0;
-  for (size_t i = 0; i < count; i++) {
-    exponentials += expf(y[i] - largest);
-    mass += t[i];
-    sum += (double)t[i] * (largest - y[i]);
-  }
-  float scale = (float)(mass / exponentials);
-  for (size_t i = 0; i < count; i++) t[i] = scale * expf(y[i] - largest) - t[i];
-  return sum + mass * log(exponentials);
-}
-
-/* Turns the last operation's results y into outputs, and t into the error at the last activation's input. */
-static double row_loss(loss_kind loss, activation last, float *y, float *t, size_t count) {
-  if (loss == LOSS_BCE) return binary_cross_entropy(y, t, count);
-  cpu_activate(last, y, count);
-  if (loss == LOSS_BPTRAIN) return squared(y, t, count, 1, 1);
-  double value = loss == LOSS_XENT  ? cross_entropy(y, t, count)
-                 : loss == LOSS_MAE ? absolute(y, t, count)
-                 : loss == LOSS_SSE ? squared(y, t, count, 0.5, 1)
-                                    : squared(y, t, count, 1 / (double)count, 2 / (float)count);
-  cpu_activation_slope(last, y, 1, t, count);
-  return value;
+  return sum;
 }
 
 static void loss_task(const void *job, task self) {
@@ -73,7 +41,7 @@ static void loss_task(const void *job, task self) {
       cpu_activate(plan->last_activation, y, count);
       continue;
     }
-    plan->row_losses[row] = row_loss(plan->spec.loss, plan->last_activation, y, t, count);
+    plan->row_losses[row] = row_loss(plan, y, t, count, plan->workspaces[self.index].scratch);
     if (!p->step) continue;
     for (size_t i = 0; i < count; i++) last->error[row * count + i] = t[i] * p->step->row_weight;
   }

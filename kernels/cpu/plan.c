@@ -85,7 +85,8 @@ static dt_status allocate_rows(backend_plan *plan) {
 }
 
 static dt_status allocate_workspaces(backend_plan *plan) {
-  size_t most = (size_t)plan->spec.gather.frame_width * 2;
+  size_t width = (size_t)plan->spec.gather.frame_width, outputs = plan_last_node(plan)->units;
+  size_t most = 2 * (width > outputs ? width : outputs);
   for (int i = 0; i < plan->spec.stage_count; i++) {
     const node *n = &plan->nodes[i];
     size_t floats = n->stage.kind == STAGE_DENSE  ? cpu_dense_scratch(n)
@@ -104,9 +105,9 @@ static dt_status allocate_state(backend_plan *plan) {
   for (state_part part = 0; part < PART_COUNT; part++) {
     if (!plan_has_part(spec, part)) continue;
     DT_TRY(OWN(plan, plan->state[part], count));
-    DT_TRY(OWN(plan, plan->snapshots[SNAPSHOT_STATE][part], count));
+    if (spec->snapshots) DT_TRY(OWN(plan, plan->snapshots[SNAPSHOT_STATE][part], count));
   }
-  DT_TRY(OWN(plan, plan->snapshots[SNAPSHOT_BEST][PART_WEIGHTS], count));
+  if (spec->snapshots) DT_TRY(OWN(plan, plan->snapshots[SNAPSHOT_BEST][PART_WEIGHTS], count));
   if (spec->update == UPDATE_NONE) return DT_OK;
   DT_TRY(OWN(plan, plan->gradient, count));
   if (spec->block_momentum) DT_TRY(OWN(plan, plan->block_start, count));

@@ -2,6 +2,7 @@
 
 #include "kernels/cuda/blas.cuh"
 
+#include <algorithm>
 #include <cstdio>
 #include <cstring>
 
@@ -50,12 +51,13 @@ static dt_status describe(Device &device) {
   if (cudaError_t error = cudaMemcpyFromSymbol(&code, compiled, sizeof code))
     return DT_FAIL(DT_FAILED, "this build does not run on %s (%s). Add %d%d to CMAKE_CUDA_ARCHITECTURES.",
                    device.name, cudaGetErrorString(error), properties.major, properties.minor);
-  device.chains_kernels = code.architecture >= 900;
   device.has_tensor_formats = code.architecture >= 800;
   device.has_warpgroup_mma = code.warpgroup_mma;
 
   int driver = 0;
   CUDA_TRY(cudaDriverGetVersion(&driver));
+  /* Graphs hold programmatic dependencies from CUDA 12.3 on, in the driver and in the runtime. */
+  device.chains_kernels = code.architecture >= 900 && std::min(driver, CUDART_VERSION) >= 12030;
   size_t blas = cublasLtGetVersion();
   snprintf(device.libraries, sizeof device.libraries,
            "CUDA %d.%d (driver %d.%d), cuBLASLt %zu.%zu.%zu, code for sm_%d%s", CUDART_VERSION / 1000,

@@ -8,6 +8,7 @@
 /* The last stage's activation belongs to the loss, which needs its input to be exact. */
 struct Loss {
   loss_kind kind;
+  float exponent;
   activation last;
   int outputs;
 
@@ -16,42 +17,21 @@ struct Loss {
    * loss. */
   template <class Emit>
   __device__ float of_row(const float *z, const float *t, Emit emit, int warp = 0, int warps = 1) const {
-    Softmax softmax = kind == LOSS_XENT ? softmax_of(z, t) : Softmax{};
-    const float share = 1.f / float(outputs);
+    loss_row row = {1.f / float(outputs), exponent};
+    if (kind == LOSS_XENT) add_softmax(z, t, row);
     float sum = 0.f;
 #pragma unroll 1
     for (int j = 32 * warp + threadIdx.x % 32; j < outputs; j += 32 * warps) {
-      const float y = activation_value(last, z[j]), miss = y - t[j], slope = activation_slope(last, y);
-      float loss = miss * miss, error = miss;
-      switch (kind) {
-      case LOSS_MSE: loss *= share, error *= 2.f * share * slope; break;
-      case LOSS_MAE:
-        loss = fabsf(miss) * share,
-        error = (isfinite(miss) ? float((miss > 0.f) - (miss < 0.f)) : miss) * share * slope;
-        break;
-      case LOSS_BCE:
-        loss = (fmaxf(z[j], 0.f) - t[j] * z[j] + log1pf(expf(-fabsf(z[j])))) * share, error *= share;
-        break;
-      case LOSS_XENT: {
-        const float log_p = y - softmax.largest - softmax.log_sum;
-        loss = -t[j] * log_p, error = (expf(log_p) * softmax.target_sum - t[j]) * slope;
-        break;
-      }
-      case LOSS_SSE: loss *= 0.5f, error *= slope; break;
-      case LOSS_BPTRAIN: break;
-      }
-      sum += loss;
-      emit(j, error);
+      const float y = activation_value(last, z[j]);
+      const loss_term term = loss_of_output(kind, row, {z[j], y, activation_slope(last, y), t[j]});
+      sum += term.loss;
+      emit(j, term.dz);
     }
     return warp_sum(sum);
   }
 
 private:
-  struct Softmax {
-    float largest, log_sum, target_sum;
-  };
-
-  __device__ Softmax softmax_of(const float *z, const float *t) const {
+  __device__ void add_softmax(const float *z, const float *t, loss_row &row) const {
     float largest = -CUDART_INF_F, sum = 0.f, target_sum = 0.f;
 #pragma unroll 1
     for (int j = threadIdx.x % 32; j < outputs; j += 32)
@@ -63,7 +43,7 @@ private:
       sum += expf(activation_value(last, z[j]) - largest);
       target_sum += t[j];
     }
-    return {largest, logf(warp_sum(sum)), warp_sum(target_sum)};
+    row.largest = largest, row.log_sum = logf(warp_sum(sum)), row.target_sum = warp_sum(target_sum);
   }
 };
 

@@ -68,7 +68,7 @@ static void allocate_state(Plan &plan) {
   plan.block_delta = floats_if(has(PART_BLOCK_DELTA));
   plan.block_start = floats_if(has(PART_BLOCK_DELTA));
   plan.gradients = floats_if(true);
-  if (plan.spec.update == UPDATE_NONE) return;
+  if (!plan.spec.snapshots) return;
   for (int part = 0; part < PART_COUNT; part++)
     plan.snapshots[SNAPSHOT_STATE].parts[part] = floats_if(has(part));
   plan.snapshots[SNAPSHOT_BEST].parts[PART_WEIGHTS] = floats_if(true);
@@ -147,7 +147,7 @@ static void adopt_spec(Plan &plan, const plan_spec &spec) {
   plan.type = plan.spec.precision == PRECISION_BF16 ? DT_BF16 : DT_F32;
 
   stage &last = plan.stages.back();
-  plan.loss = {spec.loss, last.activation, last.out.channels};
+  plan.loss = {spec.loss, spec.loss_exponent, last.activation, last.out.channels};
   last.activation = ACTIVATION_NONE;
 }
 

@@ -37,6 +37,8 @@ const net_case net_cases[] = {
     /* Losses. */
     {"loss-mse", "dense:9 tanh", {11}, .rows = 13, .loss = LOSS_MSE},
     {"loss-mae", "dense:12 tanh dense:35", {11}, .rows = 13, .loss = LOSS_MAE},
+    {"loss-huber", "dense:12 tanh dense:35", {11}, .rows = 13, .loss = LOSS_HUBER},
+    {"loss-power", "dense:12 tanh dense:35", {11}, .rows = 13, .loss = LOSS_POWER},
     {"loss-sse", "dense:10 sigmoid", {11}, .rows = 13, .loss = LOSS_SSE, .labels = true},
     {"loss-bce", "dense:12 tanh dense:37 sigmoid", {11}, .rows = 13, .loss = LOSS_BCE},
     {"loss-bce-binary", "dense:12 tanh dense:1 sigmoid", {11}, .rows = 13, .loss = LOSS_BCE, .labels = true},

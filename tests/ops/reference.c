@@ -134,6 +134,14 @@ static double row_loss(const reference *r, const double *y, const double *t, dou
     case LOSS_MSE: loss += miss * miss / n, errors[j] = 2 * miss / n; break;
     case LOSS_SSE: loss += miss * miss / 2, errors[j] = miss; break;
     case LOSS_BPTRAIN: loss += miss * miss, errors[j] = miss; break;
+    case LOSS_HUBER:
+      loss += (fabs(miss) < 1 ? miss * miss / 2 : fabs(miss) - 0.5) / n;
+      errors[j] = fmax(-1, fmin(miss, 1)) / n;
+      break;
+    case LOSS_POWER:
+      loss += pow(fabs(miss), r->spec.loss_exponent);
+      errors[j] = miss == 0 ? 0 : r->spec.loss_exponent * sign * pow(fabs(miss), r->spec.loss_exponent - 1);
+      break;
     case LOSS_MAE:
       loss += fabs(miss) / n, errors[j] = (fabs(miss) < r->arithmetic.doubt ? -sign : sign) / n;
       break;

@@ -211,6 +211,8 @@ static void make_spec(trial *t) {
   update_rule rule = mode->rule ? mode->rule : t->of.net->rule;
   plan_spec *spec = &t->spec;
   spec->loss = t->of.net->loss;
+  spec->loss_exponent = 2.5f;
+  spec->snapshots = true;
   spec->optimizer.kind = rule == RULE_ADAMW ? OPTIMIZER_ADAMW : OPTIMIZER_SGD;
   spec->optimizer.has_momentum = rule <= RULE_MOMENTUM;
   spec->update = mode->clip > 0                            ? UPDATE_DEFERRED

@@ -1,0 +1,66 @@
+/* The losses, of one row with n outputs y and targets t. A class label stands for a one-hot t; with a single
+ * output it is t itself, 0 or 1. */
+#pragma once
+
+#include "kernels/portable.h"
+
+typedef enum {
+  LOSS_MSE,     /* sum((y - t)^2) / n */
+  LOSS_MAE,     /* sum(|y - t|) / n */
+  LOSS_BCE,     /* -sum(t log y + (1 - t) log(1 - y)) / n, from the input of the last stage's sigmoid */
+  LOSS_XENT,    /* -sum(t log softmax(y)) */
+  LOSS_SSE,     /* sum((y - t)^2) / 2 */
+  LOSS_HUBER,   /* sum((y - t)^2 / 2 where |y - t| < 1, and else |y - t| - 1/2) / n */
+  LOSS_POWER,   /* sum(|y - t|^exponent) */
+  LOSS_BPTRAIN, /* sum((y - t)^2), but dz = y - t, without the last activation's slope */
+} loss_kind;
+
+/* One output: z, and what the last activation makes of it. */
+typedef struct {
+  float z, y, slope; /* slope = dy/dz */
+  float target;
+} loss_output;
+
+/* What the outputs of a row have in common. */
+typedef struct {
+  float share;                        /* 1 / n */
+  float exponent;                     /* LOSS_POWER */
+  float largest, log_sum, target_sum; /* LOSS_XENT: max(y), log(sum(exp(y - largest))) and sum(t) */
+} loss_row;
+
+/* An output's term of the loss, and the loss's derivative by its z. */
+typedef struct {
+  float loss, dz;
+} loss_term;
+
+/* A difference that is not finite must reach the gradient, where faults are seen. */
+PORTABLE float loss_sign(float miss) { return isfinite(miss) ? (float)((miss > 0) - (miss < 0)) : miss; }
+
+PORTABLE loss_term loss_of_output(loss_kind kind, loss_row row, loss_output out) {
+  const float miss = out.y - out.target, size = fabsf(miss);
+  loss_term term = {miss * miss, miss};
+  switch (kind) {
+  case LOSS_MSE: term.loss *= row.share, term.dz = 2 * row.share * miss * out.slope; break;
+  case LOSS_MAE: term.loss = size * row.share, term.dz = loss_sign(miss) * row.share * out.slope; break;
+  case LOSS_BCE:
+    term.loss = (fmaxf(out.z, 0) - out.target * out.z + log1pf(expf(-fabsf(out.z)))) * row.share;
+    term.dz = miss * row.share;
+    break;
+  case LOSS_XENT: {
+    const float log_p = out.y - row.largest - row.log_sum;
+    term.loss = -out.target * log_p, term.dz = (expf(log_p) * row.target_sum - out.target) * out.slope;
+    break;
+  }
+  case LOSS_SSE: term.loss *= 0.5f, term.dz = miss * out.slope; break;
+  case LOSS_HUBER:
+    term.loss = (size < 1 ? 0.5f * miss * miss : size - 0.5f) * row.share;
+    term.dz = (size < 1 ? miss : loss_sign(miss)) * row.share * out.slope;
+    break;
+  case LOSS_POWER:
+    term.loss = exp2f(row.exponent * log2f(size));
+    term.dz = miss == 0 ? 0 : row.exponent * term.loss / miss * out.slope;
+    break;
+  case LOSS_BPTRAIN: break;
+  }
+  return term;
+}
