@@ -16,6 +16,7 @@ dependencies:
   - xxhash
   - libpng
   - libsndfile
+  - mpg123
   - soxr
   - cmocka
   - python # for the tests alone
