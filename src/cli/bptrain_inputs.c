@@ -131,9 +131,8 @@ static void draw_weights(const bptrain_keys *keys, rand48 *random, model *m) {
 
 dt_status bptrain_inputs_open(config *settings, bptrain_inputs *inputs) {
   const bptrain_keys *keys = &settings->bptrain;
-  if (!CONFIG_GIVEN(settings, bptrain.variant))
-    CONFIG_RESOLVE(settings, bptrain.variant,
-                   CONFIG_GIVEN(settings, bptrain.MLflag) ? VARIANT_2019 : VARIANT_ORIGINAL);
+  variant_choice variant = bptrain_model_variant(settings);
+  CONFIG_RESOLVE(settings, bptrain.variant, variant);
   DT_TRY(check_keys(settings));
   /* The pfile is asked first, since a wrong fea_dim also disagrees with layersizes and the norm file. */
   DT_TRY(dataset_open((named_files){"fea_file", keys->fea_file}, (named_files){"targ_file", keys->targ_file},

@@ -23,7 +23,8 @@ static const command *find_command(const char *name) {
 }
 
 static invocation read_invocation(int argc, const char *const *argv) {
-  const command *linked = strcmp(basename(argv[0]), "BPtrain") == 0 ? find_command("bptrain") : NULL;
+  const char *program = basename(argv[0]); /* labs named their builds BPtrain_Sigmoid and the like */
+  const command *linked = strstr(program, "BPtrain") == program ? find_command("bptrain") : NULL;
   const command *named = argc > 1 ? find_command(argv[1]) : NULL;
   if (linked) return (invocation){linked, true, argc - 1, argv + 1};
   if (named) return (invocation){named, true, argc - 2, argv + 2};

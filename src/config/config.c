@@ -68,7 +68,9 @@ static dt_status start(config *settings, command_id command) {
 /* An empty value is more likely an unset shell variable than a wish for the default, so it unsets only a key
  * that has none. BPtrain's scripts rely on it for every key. */
 static bool means_unset(command_id command, const config_key *key, const char *value) {
-  if (value[0] == '\0') return !key->fallback || command == COMMAND_BPTRAIN;
+  if (value[0] == '\0')
+    return !key->fallback || command == COMMAND_BPTRAIN ||
+           (command == COMMAND_CONVERT && key->commands & COMMAND_BPTRAIN);
   if (key->type == VALUE_RANGE && command != COMMAND_BPTRAIN) return strcasecmp(value, "all") == 0;
   return key->type == VALUE_SECONDS && !key->fallback && strcasecmp(value, "none") == 0;
 }

@@ -137,8 +137,7 @@ const config_key config_keys[] = {
 
     /* ---- BPtrain ---- */
     {BPTRAIN_KEY(variant, CHOICE), NULL, WTS, .choices = "original|2016|2017|2019",
-     .help =
-         "Which build of BPtrain. Without it, bptrain takes 2019 where MLflag is given, and else original."},
+     .help = "Which build of BPtrain. Without it, 2019 where MLflag is given, and else original."},
     {BPTRAIN_KEY(fea_file, PATH), NULL, COMMAND_BPTRAIN, .help = "The input pfile."},
     {BPTRAIN_KEY(targ_file, PATH), NULL, COMMAND_BPTRAIN,
      .help = "The target pfile, with the same sentences."},
@@ -177,10 +176,9 @@ const config_key config_keys[] = {
     {BPTRAIN_KEY(gpu_used, INT), NULL, COMMAND_BPTRAIN, FROM(0),
      .help = "A count of GPUs, or in 2019 a device number. Each GPU needs a rank from mpirun."},
     {BPTRAIN_KEY(numlayers, TEXT), NULL, COMMAND_BPTRAIN, .help = "Unused, as in BPtrain."},
-    {BPTRAIN_KEY(MLflag, INT), NULL, COMMAND_BPTRAIN, FROM(0),
-     .help = "2019 only, and only 0: squared error."},
+    {BPTRAIN_KEY(MLflag, INT), NULL, WTS, FROM(0), .help = "Marks a line of 2019. Only 0 can be trained."},
     {BPTRAIN_KEY(shapefactor, NUMBER), "2", COMMAND_BPTRAIN, ANY_NUMBER,
-     .help = "2019 only; 2 is squared error."},
+     .help = "2019 only: the loss is |error| to this power."},
 
     /* ---- Hardware and ranks ---- */
     {KEY(device, CHOICE), "auto", LOOP | INFERENCE | COMMAND_DOCTOR, .choices = "auto|cuda|cpu",

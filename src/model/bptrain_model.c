@@ -16,6 +16,11 @@ static const struct {
     [VARIANT_2019] = {"2019", "sigmoid", "", false, true},
 };
 
+variant_choice bptrain_model_variant(const config *settings) {
+  if (CONFIG_GIVEN(settings, bptrain.variant)) return settings->bptrain.variant;
+  return CONFIG_GIVEN(settings, bptrain.MLflag) ? VARIANT_2019 : VARIANT_ORIGINAL;
+}
+
 static dt_status check_keys(const config *settings) {
   const bptrain_keys *keys = &settings->bptrain;
   const char *missing = !keys->fea_dim       ? "fea_dim, the values in a frame"

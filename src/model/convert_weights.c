@@ -99,8 +99,19 @@ static dt_status model_by_net(const weight_file *file, const config *settings, m
 
 /* ---- Other ways to a net ---- */
 
+static bool has_bptrain_keys(const config *settings) {
+  return CONFIG_GIVEN(settings, bptrain.variant) || settings->bptrain.fea_dim ||
+         settings->bptrain.fea_context || CONFIG_GIVEN(settings, bptrain.targ_offset) ||
+         settings->bptrain.dropoutflag;
+}
+
 static dt_status model_by_variant(const weight_file *file, const config *settings, model *m) {
   config completed = *settings;
+  completed.bptrain.variant = bptrain_model_variant(settings);
+  if (!CONFIG_GIVEN(settings, bptrain.variant) && !CONFIG_GIVEN(settings, bptrain.MLflag))
+    log_warning("%s is taken to be of variant=original, with a sigmoid output. If another build of BPtrain "
+                "trained it, add variant=2016 or variant=2017, and overwrite=true.",
+                file->path);
   completed.bptrain.layersizes = file->sizes;
   return bptrain_model_build(&completed, m);
 }
@@ -123,28 +134,22 @@ static dt_status model_by_sizes(const weight_file *file, model *m) {
 
 /* A key that would go unread is refused, as the model would silently lack what it says. */
 static dt_status check_keys(const weight_file *file, const config *settings) {
-  bool variant = CONFIG_GIVEN(settings, bptrain.variant);
-  bool of_bptrain = settings->bptrain.fea_dim || settings->bptrain.fea_context ||
-                    CONFIG_GIVEN(settings, bptrain.targ_offset) || settings->bptrain.dropoutflag;
+  bool of_bptrain = has_bptrain_keys(settings);
   bool of_net = settings->net || CONFIG_GIVEN(settings, input_shape) || CONFIG_GIVEN(settings, input_scale) ||
                 CONFIG_GIVEN(settings, layout) || CONFIG_GIVEN(settings, context) ||
                 CONFIG_GIVEN(settings, loss);
-  if (file->described && (variant || of_bptrain || of_net || settings->norm_file))
+  if (file->described && (of_bptrain || of_net || settings->norm_file))
     return DT_FAIL(DT_BAD_INPUT, "%s describes its own net and inputs. Leave out the keys for those.",
                    file->path);
-  if (of_bptrain && !variant)
-    return DT_FAIL(DT_BAD_INPUT,
-                   "BPtrain's keys need variant=original, 2016, 2017 or 2019: the build that made %s.",
-                   file->path);
-  if (variant && of_net)
-    return DT_FAIL(DT_BAD_INPUT, "variant settles the net, its inputs and its loss. Leave out net, "
+  if (of_bptrain && of_net)
+    return DT_FAIL(DT_BAD_INPUT, "BPtrain's keys settle the net, its inputs and its loss. Leave out net, "
                                  "input_shape, input_scale, layout, context and loss.");
   return DT_OK;
 }
 
 static dt_status load(const weight_file *file, file_format format, const config *settings, model *m) {
   if (file->described) return model_read(file->path, m);
-  if (CONFIG_GIVEN(settings, bptrain.variant) && format == FORMAT_SAFETENSORS)
+  if (has_bptrain_keys(settings) && format == FORMAT_SAFETENSORS)
     DT_TRY(model_by_variant(file, settings, m));
   else if (settings->net)
     DT_TRY(model_by_net(file, settings, m));

@@ -167,6 +167,17 @@ def test_weights_convert_with_the_whole_line_that_trained_them(dtrain, tmp_path)
     assert "hid_omit" in dtrain.refuses("convert", "out.wts", "other.safetensors", **keys, hid_omitt=0.2)
 
 
+@pytest.mark.parametrize(("variant", "spare"), [("2019", {"MLflag": 0}), ("2019", {"MLflag": 1}), ("original", {})])
+def test_a_line_without_a_variant_converts_as_it_trains(dtrain, tmp_path, variant, spare):
+    keys = job(tmp_path, variant=variant, lrate=0.1)
+    dtrain("bptrain", **keys)
+    dtrain("convert", "out.wts", "named.safetensors", **keys)
+    line = {**keys, "variant": None, "shapefactor": 1, **spare}
+    log = dtrain("convert", "out.wts", "implied.safetensors", "hid_omit=", **line).stderr
+    assert (tmp_path / "implied.safetensors").read_bytes() == (tmp_path / "named.safetensors").read_bytes()
+    assert ("variant=original" in log) == (variant == "original")
+
+
 def test_a_bare_format_needs_no_more_keys_for_naming_the_variant(dtrain, tmp_path):
     keys = job(tmp_path)
     dtrain("bptrain", **keys)
@@ -175,10 +186,11 @@ def test_a_bare_format_needs_no_more_keys_for_naming_the_variant(dtrain, tmp_pat
     assert (tmp_path / "back.wts").read_bytes() == (tmp_path / "out.wts").read_bytes()
 
 
-def test_a_link_named_bptrain_takes_spare_repeated_and_empty_keys(dtrain, tmp_path):
+@pytest.mark.parametrize("link", ["BPtrain", "BPtrain_Sigmoid"])
+def test_a_link_named_bptrain_takes_spare_repeated_and_empty_keys(dtrain, tmp_path, link):
     keys = job(tmp_path)
-    (tmp_path / "BPtrain").symlink_to(PROGRAM)
-    result = dtrain("lrate=9", "colour=red", "initwts_file=", **keys, program=tmp_path / "BPtrain")
+    (tmp_path / link).symlink_to(PROGRAM)
+    result = dtrain("lrate=9", "colour=red", "initwts_file=", **keys, program=tmp_path / link)
     assert "colour" in result.stderr
     assert "variant original" in result.stderr
     assert "effective learning rate 0.175," in result.stderr

@@ -291,7 +291,7 @@ def test_foreign_tensors_are_matched_in_the_order_of_their_names(dtrain):
     ("source", "keys", "cause"),
     [
         ("w.wts", {}, "variant"),
-        ("w.wts", {"fea_dim": 2, "fea_context": 3}, "need variant="),
+        ("w.wts", {"fea_dim": 2, "fea_context": 3}, "targ_offset"),
         ("w.wts", {"variant": 2017, "fea_dim": 2, "fea_context": 2, "targ_offset": 0}, "norm_file"),
         ("w.wts", {"variant": 2017, "fea_dim": 2, "fea_context": 3, "targ_offset": 0, "norm_file": "n"}, "makes 8"),
         ("w.wts", {"net": "dense:5 dense:2"}, "is 4x6 (outputs first), but the net's, dense:5, is 5x6"),
