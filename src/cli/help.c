@@ -109,7 +109,9 @@ static void describe_key(const style *s, const config_key *key) {
   size_t used = (size_t)snprintf(meaning, sizeof meaning, "%s", key->help);
   if (key->alias)
     used += (size_t)snprintf(meaning + used, sizeof meaning - used, " Also called %s.", key->alias);
-  if (key->fallback) snprintf(meaning + used, sizeof meaning - used, " Default: %s.", key->fallback);
+  if (key->fallback)
+    snprintf(meaning + used, sizeof meaning - used, " Default%s: %s.",
+             key->flags & KEY_AUDIO ? " with clean" : "", key->fallback);
   s->term(term, meaning);
 }
 

@@ -20,6 +20,7 @@ typedef struct {
 static dt_status prepare(run *r, config *settings, comm *ranks) {
   DT_TRY(hardware_open(settings, ranks, &r->hardware));
   DT_TRY(folder_open(settings, &r->hardware, &r->folder));
+  if (r->folder.has_earlier) DT_TRY(config_inherit(settings, &r->folder.earlier));
   DT_TRY(setup_open(settings, &r->hardware, r->folder.resumes ? &r->folder.resumed.model : NULL, &r->setup));
   DT_TRY(resume_check_settings(&r->folder, &r->setup.model));
   DT_TRY(setup_fill_model(&r->setup));

@@ -84,8 +84,10 @@ static dt_status apply_entry(config *settings, const config_key *key, const entr
   dt_status status = value_parse(settings, key, typed->value, folder);
   if (status == DT_BAD_INPUT)
     error_set("%s=%.200s is not valid. %s", typed->name, typed->value, error_message());
-  if (status == DT_OK) config_mark_given(settings, key->offset);
-  return status;
+  DT_TRY(status);
+  config_mark_given(settings, key->offset);
+  settings->origins[key - config_keys] = typed->line > 0 ? ORIGIN_RECIPE : ORIGIN_COMMAND_LINE;
+  return DT_OK;
 }
 
 /* `folder` holds the recipe, or is NULL for the working folder. */
@@ -206,8 +208,23 @@ dt_status config_read(config *settings, command_id command, int count, const cha
 dt_status config_read_text(config *settings, const char *text, const char *origin) {
   entries all = {.recipe = origin};
   DT_TRY(start(settings, COMMAND_TRAIN));
+  for (int row = 0; row < config_key_count; row++)
+    all.rows[row] = (entry){config_keys[row].name, config_keys[row].former, 0};
   DT_TRY(add_recipe_text(settings, &all, text));
   return apply_entries(settings, &all, NULL);
+}
+
+dt_status config_inherit(config *settings, const config *earlier) {
+  for (const config_key *key = config_keys; key < config_keys + config_key_count; key++) {
+    if (!key->former || config_is_given(settings, key->offset)) continue;
+    char *value;
+    DT_TRY(key_spell(earlier, key, &value));
+    dt_status status = value_parse(settings, key, value, NULL);
+    free(value);
+    DT_TRY(status);
+    config_mark_given(settings, key->offset);
+  }
+  return DT_OK;
 }
 
 dt_status config_set(config *settings, const char *key, const char *value) {

@@ -49,6 +49,8 @@ typedef struct {
 typedef enum { LABELS_AUTO, LABELS_CLASSES, LABELS_VALUES } label_mode;
 typedef enum { LAYOUT_CHW, LAYOUT_HWC } layout_choice;
 typedef enum { NORMALIZE_NONE, NORMALIZE_INPUTS, NORMALIZE_BOTH } normalize_choice;
+typedef enum { STATISTICS_INIT, STATISTICS_DATA } statistics_choice;
+typedef enum { GLOB_ORDER_NATURAL, GLOB_ORDER_BYTES } glob_order_choice;
 typedef enum { SCHEDULE_CONSTANT, SCHEDULE_LINEAR, SCHEDULE_COSINE, SCHEDULE_NEWBOB } schedule_kind;
 typedef enum { EXCHANGE_ALLREDUCE, EXCHANGE_BLOCK } exchange_choice;
 typedef enum { VALIDATE_RANK0, VALIDATE_ALL } validate_choice;
@@ -79,6 +81,31 @@ typedef struct {
 
 enum { CONFIG_MAX_KEYS = 160 };
 
+/* What must hold for a key to have an effect. needs.c has each one's wording. */
+typedef enum {
+  /* These follow from the keys of train and bench. */
+  NEEDS_RUN = 1 << 0,
+  NEEDS_FILES = 1 << 1,
+  NEEDS_AUDIO = 1 << 2,
+  NEEDS_MIXING = 1 << 3,
+  NEEDS_NO_VALIDATION_SET = 1 << 4,
+  NEEDS_SPLIT = 1 << 5,
+  NEEDS_VALIDATION = 1 << 6,
+  NEEDS_INIT = 1 << 7,
+  NEEDS_RANDOM_WEIGHTS = 1 << 8,
+  NEEDS_SGD = 1 << 9,
+  NEEDS_BLOCK = 1 << 10,
+  /* These depend on files, so the command adds them to `unmet`. */
+  NEEDS_CHANNELS = 1 << 16,
+  NEEDS_STATE_DICT = 1 << 17,
+  NEEDS_DATA_CONVERSION = 1 << 18,
+  NEEDS_WEIGHT_CONVERSION = 1 << 19,
+  NEEDS_MODEL_OUTPUT = 1 << 20,
+  NEEDS_HTK_OUTPUT = 1 << 21,
+} key_need;
+
+typedef enum { ORIGIN_NONE, ORIGIN_RECIPE, ORIGIN_COMMAND_LINE } key_origin;
+
 /* Paths open from the working folder. Text and lists are borrowed: those that were read live until
  * config_free, and a caller may point a field at its own. */
 typedef struct {
@@ -86,9 +113,10 @@ typedef struct {
   const char *recipe;          /* the recipe's path, or NULL */
   const char *const *operands; /* the arguments that are neither keys nor the recipe, as typed */
   int operand_count;
+  unsigned unmet; /* key_need bits */
 
   /* The net and its start. */
-  const char *net, *init;
+  const char *net, *init, *init_names;
   loss_kind loss;
   int init_layers;
   double init_gain, init_bias;
@@ -96,6 +124,7 @@ typedef struct {
 
   /* Data. */
   const char *train_x, *train_y, *valid_x, *valid_y;
+  glob_order_choice glob_order;
   label_mode labels;
   double input_scale;
   layout_choice layout;
@@ -104,6 +133,7 @@ typedef struct {
   const char *train_range, *valid_range;
   int context;
   normalize_choice normalize;
+  statistics_choice statistics;
   const char *norm_file;
   bool shuffle;
   int64_t cache; /* bytes */
@@ -156,6 +186,7 @@ typedef struct {
 
   /* Private. */
   bool given[CONFIG_MAX_KEYS];
+  key_origin origins[CONFIG_MAX_KEYS]; /* where each row was typed */
   struct config_block *blocks;
 } config;
 
@@ -168,6 +199,9 @@ dt_status config_read(config *settings, command_id command, int count, const cha
 
 /* Reads the text that config_recipe wrote. `origin` names it in messages. */
 dt_status config_read_text(config *settings, const char *text, const char *origin);
+
+/* A run goes on as it began: each key that has a `former` value and is not given takes that of `earlier`. */
+dt_status config_inherit(config *settings, const config *earlier);
 
 /* Gives one key, as if it ended the command line. */
 dt_status config_set(config *settings, const char *key, const char *value);
@@ -185,6 +219,9 @@ void config_free(config *settings);
 bool config_is_given(const config *settings, size_t offset);
 void config_mark_given(config *settings, size_t offset);
 
+/* Warns, once, of each key that was typed and misses a condition. Call it when `unmet` is known. */
+void config_warn_of_idle_keys(config *settings);
+
 /* ---- Writing and comparing ---- */
 
 typedef enum {
@@ -194,7 +231,8 @@ typedef enum {
   KEY_AUDIO = 1 << 3,     /* its default counts only where `clean` is given */
 } key_flag;
 
-/* recipe.ini: every KEY_DECIDES key that is given or has a default. Free the text with free(). */
+/* recipe.ini: every KEY_DECIDES key that has a default, or is given and has an effect. Free the text with
+ * free(). */
 dt_status config_recipe(const config *settings, char **text);
 
 typedef struct {
@@ -202,7 +240,8 @@ typedef struct {
   char before[512], after[512]; /* the values, cut short if need be, or "unset" */
 } config_change;
 
-/* Finds the first KEY_DECIDES key that differs and has none of the flags `ignored`. */
+/* Finds the first KEY_DECIDES key that differs, has an effect in `after`, and has none of the flags
+ * `ignored`. */
 bool config_differs(const config *before, const config *after, unsigned ignored, config_change *change);
 
 /* Whether the key of `train` with this name differs. */

@@ -42,6 +42,8 @@ typedef struct {
   value_limits limits;
   const char *choices; /* "a|b|c", in the enum's order */
   const char *alias;   /* another name for it */
+  unsigned needs;      /* key_need bits; 0 for a key that always has an effect */
+  const char *former;  /* how runs behaved before the key existed, where that is not its default */
 } config_key;
 
 extern const config_key config_keys[];
@@ -58,6 +60,12 @@ dt_status key_spell(const config *settings, const config_key *key, char **text);
 
 /* Values that cannot be spelled, for lack of memory, count as different. */
 bool key_differs(const config *a, const config *b, const config_key *key);
+
+/* Whether the key has a default that applies, and that value. */
+bool key_holds_default(const config *settings, const config_key *key);
+
+/* Why the key has no effect, as in "without init"; NULL if it has one. */
+const char *key_idle_reason(const config *settings, const config_key *key);
 
 /* What stands for the value in help: "FILE", "N", "sgd|adamw". */
 const char *key_placeholder(const config_key *key);

@@ -10,12 +10,15 @@ static bool decides(const config_key *key) {
   return key->commands & COMMAND_TRAIN && key->flags & KEY_DECIDES;
 }
 
+static bool has_default(const config *settings, const config_key *key) {
+  return key->fallback && (settings->clean || !(key->flags & KEY_AUDIO));
+}
+
 static bool has_value(const config *settings, const config_key *key) {
   bool is_text = key->type == VALUE_TEXT || key->type == VALUE_PATH || key->type == VALUE_PATHS ||
                  key->type == VALUE_RANGE;
   if (is_text) return *(const char *const *)((const char *)settings + key->offset) != NULL;
-  bool has_default = key->fallback && (settings->clean || !(key->flags & KEY_AUDIO));
-  return has_default || config_is_given(settings, key->offset);
+  return has_default(settings, key) || config_is_given(settings, key->offset);
 }
 
 dt_status key_spell(const config *settings, const config_key *key, char **text) {
@@ -34,6 +37,20 @@ static void print_line(FILE *stream, const char *name, const char *value) {
   fprintf(stream, "%s = %s%s%s\n", name, quote, value, quote);
 }
 
+bool key_holds_default(const config *settings, const config_key *key) {
+  if (!has_default(settings, key)) return false;
+  config plain = {.clean = settings->clean};
+  bool same = value_parse(&plain, key, key->fallback, NULL) == DT_OK && !key_differs(&plain, settings, key);
+  config_free(&plain);
+  return same;
+}
+
+/* A recipe lists the general defaults whatever the run, but claims nothing else that did not happen. */
+static bool is_recorded(const config *settings, const config_key *key) {
+  if (!decides(key)) return false;
+  return !key_idle_reason(settings, key) || (!(key->flags & KEY_AUDIO) && key_holds_default(settings, key));
+}
+
 dt_status config_recipe(const config *settings, char **text) {
   text_builder builder;
   DT_TRY(text_begin(&builder));
@@ -41,7 +58,7 @@ dt_status config_recipe(const config *settings, char **text) {
   dt_status status = DT_OK;
   for (const config_key *key = config_keys; key < config_keys + config_key_count && status == DT_OK; key++) {
     char *value = NULL;
-    if (decides(key)) status = key_spell(settings, key, &value);
+    if (is_recorded(settings, key)) status = key_spell(settings, key, &value);
     if (value && value[0] != '\0') print_line(builder.stream, key->name, value);
     free(value);
   }
@@ -70,7 +87,8 @@ static void describe(const config *settings, const config_key *key, char *to, si
 
 bool config_differs(const config *before, const config *after, unsigned ignored, config_change *change) {
   for (const config_key *key = config_keys; key < config_keys + config_key_count; key++) {
-    if (!decides(key) || key->flags & ignored || !key_differs(before, after, key)) continue;
+    if (!decides(key) || key->flags & ignored || key_idle_reason(after, key)) continue;
+    if (!key_differs(before, after, key)) continue;
     change->key = key->name;
     describe(before, key, change->before, sizeof change->before);
     describe(after, key, change->after, sizeof change->after);

@@ -1,6 +1,7 @@
 #include "src/data/dataset.h"
 
 #include "base/memory.h"
+#include "src/data/pairing.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -46,22 +47,24 @@ static dt_status check_same_sentences(const file_list *x, const file_list *y) {
   return DT_OK;
 }
 
-static dt_status open_sides(dataset *data, named_files inputs, named_files targets) {
-  DT_TRY(file_list_open(inputs.key, inputs.files, &data->inputs));
+static dt_status open_sides(dataset *data, named_files inputs, named_files targets, glob_order_choice order) {
+  DT_TRY(file_list_open(inputs.key, inputs.files, order, &data->inputs));
   DT_TRY(check_one_kind(data->inputs));
   data->frame_type = data->inputs->row.kind == ELEMENT_BYTE ? DT_U8 : DT_F32;
   data->target_type = DT_F32;
   if (!targets.files) return DT_OK;
-  DT_TRY(file_list_open(targets.key, targets.files, &data->targets));
+  DT_TRY(file_list_open(targets.key, targets.files, order, &data->targets));
   DT_TRY(check_same_rows(data->inputs, data->targets));
+  pairing_report(data->inputs, data->targets);
   return check_same_sentences(data->inputs, data->targets);
 }
 
-dt_status dataset_open(named_files inputs, named_files targets, dataset **out) {
+dt_status dataset_open_sorted(named_files inputs, named_files targets, glob_order_choice order,
+                              dataset **out) {
   dataset *data = NULL;
   DT_TRY(DT_NEW(data, 1));
   data->references = 1;
-  dt_status status = open_sides(data, inputs, targets);
+  dt_status status = open_sides(data, inputs, targets, order);
   if (status == DT_OK)
     *out = data;
   else

@@ -20,7 +20,12 @@ typedef struct {
 
 /* Opens the files and checks that inputs and targets have the same rows and, if both are pfiles, the same
  * sentences. Reads no rows. The keys must outlast the data set. */
-dt_status dataset_open(named_files inputs, named_files targets, dataset **out);
+dt_status dataset_open_sorted(named_files inputs, named_files targets, glob_order_choice order,
+                              dataset **out);
+
+static inline dt_status dataset_open(named_files inputs, named_files targets, dataset **out) {
+  return dataset_open_sorted(inputs, targets, GLOB_ORDER_NATURAL, out);
+}
 
 /* Whatever is built on a data set holds a reference of its own. The last release closes the files. */
 dataset *dataset_retain(dataset *data);

@@ -27,6 +27,10 @@ static void allow_many_open_files(void) {
   (void)setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+static int compare_naturally(const void *a, const void *b) {
+  return strverscmp(*(char *const *)a, *(char *const *)b);
+}
+
 /* A name that exists is never taken as a pattern. */
 static dt_status add_item(file_list *list, const char *item) {
   if (file_exists(item) || !strpbrk(item, "*?[")) return add_table(list, item);
@@ -34,6 +38,8 @@ static dt_status add_item(file_list *list, const char *item) {
   dt_status status = DT_OK;
   if (glob(item, 0, NULL, &found) != 0)
     status = DT_FAIL(DT_BAD_INPUT, "No file matches %s. Check %s.", item, list->key);
+  if (status == DT_OK && list->order == GLOB_ORDER_NATURAL)
+    qsort((void *)found.gl_pathv, found.gl_pathc, sizeof *found.gl_pathv, compare_naturally);
   for (size_t i = 0; status == DT_OK && i < found.gl_pathc; i++) status = add_table(list, found.gl_pathv[i]);
   globfree(&found);
   return status;
@@ -103,11 +109,12 @@ static dt_status number_rows(file_list *list) {
   return DT_OK;
 }
 
-dt_status file_list_open(const char *key, const char *name, file_list **out) {
+dt_status file_list_open(const char *key, const char *name, glob_order_choice order, file_list **out) {
   /* The name's copy lies behind the structure. */
   file_list *list = memory_zeroed(1, sizeof *list + strlen(name) + 1);
   if (!list) return DT_FAILED;
   list->key = key;
+  list->order = order;
   list->name = memcpy(list + 1, name, strlen(name) + 1);
   dt_status status = add_items(list);
   if (status == DT_OK && list->count == 0) status = DT_FAIL(DT_BAD_INPUT, "%s names no file. Give one.", key);

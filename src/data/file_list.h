@@ -1,11 +1,13 @@
 /* Several tables with rows of one form, read as one. */
 #pragma once
 
+#include "src/config/config.h"
 #include "src/formats/table.h"
 
 typedef struct {
   const char *key;  /* the key that named the files */
   const char *name; /* the file, comma list or glob, as given */
+  glob_order_choice order;
   int count;
   table **tables;
   int64_t *first_rows; /* [count + 1]: each table's first row, then `rows` */
@@ -17,8 +19,8 @@ typedef struct {
   int64_t *starts; /* [sentences + 1]: each sentence's first row, then `rows` */
 } file_list;
 
-/* `name` is a file, or a comma list of files and globs. A glob's matches are taken in byte order. */
-dt_status file_list_open(const char *key, const char *name, file_list **out);
+/* `name` is a file, or a comma list of files and globs. `order` sorts each glob's matches. */
+dt_status file_list_open(const char *key, const char *name, glob_order_choice order, file_list **out);
 void file_list_close(file_list *list); /* takes NULL */
 
 /* Refuses files whose rows are not shaped like those of `example`. */

@@ -28,8 +28,8 @@ static dt_status check_same_form(const file_list *train, const file_list *valid)
 
 static dt_status open_valid_files(const training_data_spec *spec, const dataset *train, rowset **valid) {
   dataset *data = NULL;
-  DT_TRY(
-      dataset_open((named_files){"valid_x", spec->valid_x}, (named_files){"valid_y", spec->valid_y}, &data));
+  DT_TRY(dataset_open_sorted((named_files){"valid_x", spec->valid_x}, (named_files){"valid_y", spec->valid_y},
+                             spec->glob_order, &data));
   data_range range;
   dt_status status = check_same_form(train->inputs, data->inputs);
   if (status == DT_OK) status = data_range_parse(data, "valid_range", spec->valid_range, &range);
@@ -66,8 +66,8 @@ dt_status training_data_open(const training_data_spec *spec, training_data *data
   *data = (training_data){0};
   DT_TRY(check_keys(spec));
   dataset *files = NULL;
-  DT_TRY(
-      dataset_open((named_files){"train_x", spec->train_x}, (named_files){"train_y", spec->train_y}, &files));
+  DT_TRY(dataset_open_sorted((named_files){"train_x", spec->train_x}, (named_files){"train_y", spec->train_y},
+                             spec->glob_order, &files));
   dt_status status = select_rows(spec, files, data);
   dataset_release(files);
   if (status == DT_OK) status = check_has_rows(data->train, "training");

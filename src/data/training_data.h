@@ -6,6 +6,7 @@
 /* The keys of these names. Unset text is NULL or empty. */
 typedef struct {
   const char *train_x, *train_y, *valid_x, *valid_y;
+  glob_order_choice glob_order;
   const char *train_range, *valid_range;
   double valid_split;
   uint64_t split_seed;

@@ -16,9 +16,11 @@ typedef struct {
   walk *walk;
 } pass;
 
-static dt_status pass_open_data(pass *p, model *m, const config *settings, named_files inputs,
+static dt_status pass_open_data(pass *p, model *m, config *settings, named_files inputs,
                                 named_files targets) {
   DT_TRY(dataset_open(inputs, targets, &p->data));
+  if (p->data->inputs->row.rank != 3) settings->unmet |= NEEDS_CHANNELS;
+  config_warn_of_idle_keys(settings);
   return model_accept_input(m, &p->data->inputs->row, settings, inputs.files);
 }
 
@@ -66,7 +68,7 @@ static dt_status settle_targets(model *m, const config *settings, dataset *data)
   return m->any_targets || CONFIG_GIVEN(settings, loss) ? model_choose_loss(m, settings) : DT_OK;
 }
 
-dt_status apply_evaluate(model *m, const config *settings, walk_score *score) {
+dt_status apply_evaluate(model *m, config *settings, walk_score *score) {
   *score = (walk_score){0};
   pass p = {0};
   dt_status status;
@@ -139,7 +141,7 @@ static dt_status write_predictions(const pass *p, output_choice output, const ch
   return table_finish(writer, status);
 }
 
-dt_status apply_predict(model *m, const config *settings, const char *inputs, const char *path) {
+dt_status apply_predict(model *m, config *settings, const char *inputs, const char *path) {
   DT_TRY(check_output_choice(m, settings->output));
   m->rule.whole_windows =
       false; /* every frame gets a row, even from a net that was trained without the edges */

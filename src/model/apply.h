@@ -6,7 +6,7 @@
 
 /* Scores the model on the keys x and y, by the keys labels and loss where they are given. Free
  * `score->confusion`, on failure too. */
-dt_status apply_evaluate(model *m, const config *settings, walk_score *score);
+dt_status apply_evaluate(model *m, config *settings, walk_score *score);
 
 /* Writes a .npy file with a row for each row of `inputs`, as the key `output` asks. */
-dt_status apply_predict(model *m, const config *settings, const char *inputs, const char *path);
+dt_status apply_predict(model *m, config *settings, const char *inputs, const char *path);

@@ -12,6 +12,7 @@ typedef struct {
   const char *path;
   file_format format;
   bool described;
+  dense_stack shapes; /* the file's own, unless layersizes is given */
   double widths[DENSE_MAX_LAYERS + 1];
   number_list sizes; /* from input to output: the key layersizes, or else the file's own; may be empty */
 } weight_file;
@@ -26,11 +27,11 @@ static dt_status weight_file_survey(weight_file *file, const config *settings) {
   DT_TRY(model_file_is_described(file->path, &file->described));
   file->sizes = settings->bptrain.layersizes;
   if (file->sizes.count) return DT_OK;
-  dense_stack shapes;
-  DT_TRY(weights_dense_shapes(file->path, &shapes));
-  file->widths[0] = shapes.layers[0].inputs;
-  for (int i = 0; i < shapes.count; i++) file->widths[i + 1] = shapes.layers[i].outputs;
-  file->sizes = (number_list){file->widths, shapes.count ? shapes.count + 1 : 0};
+  dense_stack *shapes = &file->shapes;
+  DT_TRY(weights_dense_shapes(file->path, settings->init_names, shapes));
+  file->widths[0] = shapes->layers[0].inputs;
+  for (int i = 0; i < shapes->count; i++) file->widths[i + 1] = shapes->layers[i].outputs;
+  file->sizes = (number_list){file->widths, shapes->count ? shapes->count + 1 : 0};
   return DT_OK;
 }
 
@@ -40,9 +41,31 @@ static row_form flat_form(int width) {
 
 /* ---- A net by the key `net` ---- */
 
+/* A state dict's layers come in any order. The first is the one that no later layer of the net accounts for.
+ */
+static int input_of_unordered(const dense_stack *shapes, const net *parsed) {
+  bool is_later[DENSE_MAX_LAYERS] = {0};
+  int first = 0, previous = 0;
+  for (const layer *l = parsed->layers; l < parsed->layers + parsed->count; l++) {
+    if (!layer_has_weights(l)) continue;
+    int i = shapes->count - 1;
+    while (i >= 0 &&
+           (is_later[i] || shapes->layers[i].inputs != previous || shapes->layers[i].outputs != l->width))
+      i--;
+    if (i >= 0) is_later[i] = true;
+    previous = l->width;
+    if (!first) first = l->width;
+  }
+  for (int i = 0; i < shapes->count; i++)
+    if (!is_later[i] && shapes->layers[i].outputs == first) return shapes->layers[i].inputs;
+  return shapes->layers[0].inputs;
+}
+
 /* The net's input width. A flat file has no shapes, but its length leaves only one width possible. */
 static dt_status find_input_width(const weight_file *file, const net *parsed, int64_t *width) {
   *width = file->sizes.count ? (int64_t)file->sizes.values[0] : 0;
+  if (file->format == FORMAT_SAFETENSORS && file->shapes.count)
+    *width = input_of_unordered(&file->shapes, parsed);
   if (*width || file->format == FORMAT_SAFETENSORS) return DT_OK;
   float *values;
   size_t count;
@@ -74,6 +97,10 @@ static dt_status find_frame(const weight_file *file, const config *settings, con
                    file->path);
   *frame = flat_form((int)(width / frames));
   if (s.height * s.width <= 1) return DT_OK;
+  if (model_may_end_in_channels((int[]){s.channels, s.height, s.width}))
+    log_warning("input_shape has its channels first, so this one has %d. If it has %d, give "
+                "input_shape=%dx%dx%d layout=hwc.",
+                s.channels, s.width, s.width, s.channels, s.height);
   *frame = (row_form){3, {s.channels, s.height, s.width}, frame->width, ELEMENT_REAL};
   if (settings->layout == LAYOUT_HWC)
     *frame = (row_form){3, {s.height, s.width, s.channels}, frame->width, ELEMENT_REAL};
@@ -160,16 +187,19 @@ static dt_status load(const weight_file *file, file_format format, const config 
                    "%s does not say what net it is. Give BPtrain's keys (variant, fea_dim, fea_context, "
                    "targ_offset, norm_file and those of dropout), or net=\"...\".",
                    file->path);
-  return weights_load(m, file->path, 0);
+  return weights_load_named(m, file->path, 0, settings->init_names);
 }
 
-dt_status convert_weights(const char *in, const char *out, file_format format, const config *settings) {
+dt_status convert_weights(const char *in, const char *out, file_format format, config *settings) {
   weight_file file = {.path = in};
   DT_TRY(weight_file_survey(&file, settings));
   DT_TRY(check_keys(&file, settings));
   model m = {0};
   dt_status status;
   DT_TRY_GOTO(load(&file, format, settings, &m));
+  if (m.frame.rank != 3) settings->unmet |= NEEDS_CHANNELS;
+  if (file.described || file.format != FORMAT_SAFETENSORS) settings->unmet |= NEEDS_STATE_DICT;
+  config_warn_of_idle_keys(settings);
   if (CONFIG_GIVEN(settings, rate)) m.audio.rate = settings->rate;
   if (CONFIG_GIVEN(settings, target))
     m.audio.target = settings->target == TARGET_MASK ? AUDIO_TARGET_MASK : AUDIO_TARGET_SPECTRUM;

@@ -7,4 +7,4 @@
 /* A file that does not describe its net becomes a model by BPtrain's keys, if `variant` is given, or by the
  * keys net, input_shape, input_scale, layout, context, norm_file and loss. Any model takes rate and target.
  */
-dt_status convert_weights(const char *in, const char *out, file_format format, const config *settings);
+dt_status convert_weights(const char *in, const char *out, file_format format, config *settings);

@@ -1,5 +1,6 @@
 #include "src/model/model.h"
 
+#include "base/log.h"
 #include "base/memory.h"
 #include "src/formats/dense.h"
 
@@ -25,6 +26,13 @@ static shape shape_of(const row_form *frame, layout_choice layout) {
 /* A frame's shape as (channels, height, width), whatever its layout. */
 static shape frame_shape(const model *m) { return shape_of(&m->frame, m->layout); }
 
+bool model_may_end_in_channels(const int dims[3]) {
+  enum { USUAL_CHANNELS = 4 };
+  bool last_is_least = dims[2] < dims[0] && dims[2] < dims[1];
+  bool starts_square = dims[0] == dims[1] && dims[1] != dims[2] && dims[0] > USUAL_CHANNELS;
+  return last_is_least || starts_square;
+}
+
 dt_status model_set_input(model *m, const row_form *frame, const config *settings, const char *name) {
   const int *d = frame->dims;
   if (frame->rank == 3 && (d[2] == 1 || d[2] == 3) && !CONFIG_GIVEN(settings, layout))
@@ -32,6 +40,10 @@ dt_status model_set_input(model *m, const row_form *frame, const config *setting
                    "%s has rows of %dx%dx%d, whose channels could come first or last. Add layout=hwc if they "
                    "come last, or layout=chw.",
                    name, d[0], d[1], d[2]);
+  if (frame->rank == 3 && model_may_end_in_channels(d) && !CONFIG_GIVEN(settings, layout))
+    log_warning("%s has rows of %dx%dx%d, which are read as %d channels of %dx%d. Add layout=hwc if they "
+                "have %d channels, or layout=chw if this is right.",
+                name, d[0], d[1], d[2], d[0], d[1], d[2], d[2]);
   m->frame = *frame;
   m->layout = settings->layout;
   m->any_kind = false;

@@ -42,6 +42,9 @@ void model_free(model *m); /* leaves it zeroed; a zeroed model may be freed */
 /* Gives a new model the form of its data. */
 dt_status model_set_input(model *m, const row_form *frame, const config *settings, const char *name);
 
+/* Whether three dimensions look more like height, width and channels than like channels first. */
+bool model_may_end_in_channels(const int dims[3]);
+
 /* Checks other data against a model that has a form, and takes those two keys where they are given. */
 dt_status model_accept_input(model *m, const row_form *frame, const config *settings, const char *name);
 

@@ -3,6 +3,7 @@
 #include "src/formats/flat.h"
 #include "src/formats/wts.h"
 #include "src/model/model_file.h"
+#include "src/model/state_dict.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -78,75 +79,51 @@ static dt_status load_stack(model *m, const char *path, const dense_stack *stack
   return DT_OK;
 }
 
-/* ---- safetensors from anywhere: NAME.weight and NAME.bias, in the order of the names, 2 before 10 ---- */
+/* ---- safetensors ---- */
 
-static const char weight_suffix[] = "weight";
-
-typedef struct {
-  tensor tensors[NET_MAX_LAYERS];
-  int count;
-} weight_tensors;
-
-static int by_name(const void *a, const void *b) {
-  return strverscmp(((const tensor *)a)->name, ((const tensor *)b)->name);
-}
-
-static dt_status list_weights(const safetensors *file, weight_tensors *list) {
-  list->count = 0;
-  for (const tensor *t = file->tensors; t < file->tensors + file->count; t++) {
-    if (!file_has_suffix(t->name, weight_suffix)) continue;
-    if (list->count == NET_MAX_LAYERS)
-      return DT_FAIL(DT_BAD_INPUT, "%s has more layers than the limit of %d.", file->file.path,
-                     NET_MAX_LAYERS);
-    list->tensors[list->count++] = *t;
+/* A dtrain model's layers are numbered, so they go in order. */
+static dt_status pair_in_order(state_dict *found, const weighted_layers *own, int *layers) {
+  const char *path = found->file->file.path;
+  DT_TRY(match_count(path, found->count, own->count, layers));
+  for (int i = 0; i < *layers; i++) {
+    DT_TRY(match_shape(path, i, own->layers[i], found->layers[i].weights));
+    found->layers[i].partner = own->layers[i];
   }
-  qsort(list->tensors, (size_t)list->count, sizeof *list->tensors, by_name);
   return DT_OK;
 }
 
-/* A layer that was saved without biases has zeros. */
-static dt_status load_biases(const safetensors *file, const tensor *weights, float *to) {
-  char name[1024];
-  snprintf(name, sizeof name, "%.*sbias", (int)(strlen(weights->name) - strlen(weight_suffix)),
-           weights->name);
-  const tensor *biases = safetensors_find(file, name);
-  memset(to, 0, (size_t)weights->dims[0] * sizeof *to);
-  if (!biases) return DT_OK;
-  if (tensor_count(biases) != weights->dims[0])
-    return DT_FAIL(DT_BAD_INPUT, "%s: %s has not one value for each output of %s. Save it again.",
-                   file->file.path, name, weights->name);
-  return safetensors_read_floats(file, biases, to);
+static dt_status pair_by_shape(state_dict *found, const net *n, const weighted_layers *own, int layers) {
+  if (layers) DT_TRY(match_count(found->file->file.path, found->count, own->count, &layers));
+  for (int i = 0; i < (layers ? layers : own->count); i++) DT_TRY(state_dict_pair(found, own->layers[i], i));
+  return state_dict_report(found, n, layers == 0);
 }
 
-static dt_status load_tensors(model *m, const safetensors *file, int layers) {
+static dt_status load_tensors(model *m, const safetensors *file, int layers, const char *names) {
   weighted_layers own = list_weighted(&m->net);
-  weight_tensors found;
-  DT_TRY(list_weights(file, &found));
-  DT_TRY(match_count(file->file.path, found.count, own.count, &layers));
-  for (int i = 0; i < layers; i++) {
-    const layer *l = own.layers[i];
-    DT_TRY(match_shape(file->file.path, i, l, &found.tensors[i]));
-    DT_TRY(safetensors_read_floats(file, &found.tensors[i], m->parameters + l->offset));
-    DT_TRY(load_biases(file, &found.tensors[i], m->parameters + l->offset + l->weights));
-  }
-  return DT_OK;
+  bool is_own = model_is_in(file);
+  state_dict found;
+  DT_TRY(state_dict_list(file, is_own ? NULL : names, &found));
+  DT_TRY(is_own ? pair_in_order(&found, &own, &layers) : pair_by_shape(&found, &m->net, &own, layers));
+  return state_dict_read(&found, m->parameters);
 }
 
-static dt_status stack_of_tensors(const safetensors *file, dense_stack *shapes) {
-  weight_tensors found;
-  DT_TRY(list_weights(file, &found));
+static dt_status stack_of_tensors(const safetensors *file, const char *names, dense_stack *shapes) {
+  state_dict found;
+  DT_TRY(state_dict_list(file, model_is_in(file) ? NULL : names, &found));
+  int count = 0;
   for (int i = 0; i < found.count; i++) {
-    const tensor *t = &found.tensors[i];
+    const tensor *t = found.layers[i].weights;
+    if (t->rank == 1) continue; /* a normalisation layer's, which loading names */
     if (t->rank != 2 || tensor_count(t) == 0 || tensor_count(t) > NET_MAX_PARAMETERS) return DT_OK;
-    shapes->layers[i] = (dense_layer){.inputs = (int)t->dims[1], .outputs = (int)t->dims[0]};
+    shapes->layers[count++] = (dense_layer){.inputs = (int)t->dims[1], .outputs = (int)t->dims[0]};
   }
-  shapes->count = found.count;
+  shapes->count = count;
   return DT_OK;
 }
 
 /* ---- Any format ---- */
 
-dt_status weights_load(model *m, const char *path, int layers) {
+dt_status weights_load_named(model *m, const char *path, int layers, const char *names) {
   file_format format;
   DT_TRY(format_detect(path, &format));
   safetensors file = {0};
@@ -155,7 +132,7 @@ dt_status weights_load(model *m, const char *path, int layers) {
   switch (format) {
   case FORMAT_SAFETENSORS:
     DT_TRY_GOTO(safetensors_open(path, &file));
-    status = load_tensors(m, &file, layers);
+    status = load_tensors(m, &file, layers, names);
     break;
   case FORMAT_WTS:
     DT_TRY_GOTO(wts_read(path, &stack));
@@ -186,7 +163,7 @@ dt_status weights_save(const model *m, const char *path, file_format format) {
   return format == FORMAT_WTS ? wts_write(path, &stack) : flat_write(path, format, &stack);
 }
 
-dt_status weights_dense_shapes(const char *path, dense_stack *shapes) {
+dt_status weights_dense_shapes(const char *path, const char *names, dense_stack *shapes) {
   *shapes = (dense_stack){0};
   file_format format;
   DT_TRY(format_detect(path, &format));
@@ -198,7 +175,7 @@ dt_status weights_dense_shapes(const char *path, dense_stack *shapes) {
   } else if (format == FORMAT_SAFETENSORS) {
     safetensors file;
     status = safetensors_open(path, &file);
-    if (status == DT_OK) status = stack_of_tensors(&file, shapes);
+    if (status == DT_OK) status = stack_of_tensors(&file, names, shapes);
     safetensors_close(&file);
   }
   return status;

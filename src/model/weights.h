@@ -5,12 +5,17 @@
 #include "src/model/model.h"
 
 /* Overwrites the first `layers` weighted layers of a built model, or all if 0, with those of a file in any
- * weight format, matched in order. A layer of another shape is refused. */
-dt_status weights_load(model *m, const char *path, int layers);
+ * weight format. They are matched in order, or those of a state dict by shape and `names`, which is the key
+ * init_names. A layer of another shape is refused. */
+dt_status weights_load_named(model *m, const char *path, int layers, const char *names);
+
+static inline dt_status weights_load(model *m, const char *path, int layers) {
+  return weights_load_named(m, path, layers, NULL);
+}
 
 /* Writes the weights as FORMAT_WTS, FORMAT_BIN or FORMAT_TXT. Only dense layers fit those. */
 dt_status weights_save(const model *m, const char *path, file_format format);
 
 /* The shapes, without values, of the layers in a .wts or safetensors file. None for a file that has other
  * layers than dense ones, or no shapes. */
-dt_status weights_dense_shapes(const char *path, dense_stack *shapes);
+dt_status weights_dense_shapes(const char *path, const char *names, dense_stack *shapes);

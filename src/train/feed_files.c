@@ -74,6 +74,7 @@ dt_status feed_open_files(const config *settings, const hardware *hw, row_rule r
                              .train_y = settings->train_y,
                              .valid_x = settings->valid_x,
                              .valid_y = settings->valid_y,
+                             .glob_order = settings->glob_order,
                              .train_range = settings->train_range,
                              .valid_range = settings->valid_range,
                              .valid_split = settings->valid_split,

@@ -27,7 +27,10 @@ static dt_status read_base(setup *self) {
                    settings->init_layers);
   if (!settings->init || self->resumed) return DT_OK;
   bool is_described = false;
+  file_format format;
+  DT_TRY(format_detect(settings->init, &format));
   DT_TRY(model_file_is_described(settings->init, &is_described));
+  if (is_described || format != FORMAT_SAFETENSORS) self->settings->unmet |= NEEDS_STATE_DICT;
   return is_described ? model_read(settings->init, &self->base) : DT_OK;
 }
 
@@ -78,11 +81,12 @@ static dt_status settle_keys(setup *self) {
   if (settings->norm_file && CONFIG_GIVEN(settings, normalize) && settings->normalize == NORMALIZE_NONE)
     log_warning("normalize=none has no effect beside norm_file. Unset that with norm_file= and no value.");
   self->asks_target_norm = settings->normalize == NORMALIZE_BOTH;
+  if (settings->init)
+    SETTLE_UNLESS_GIVEN(settings, statistics,
+                        CONFIG_GIVEN(settings, normalize) ? STATISTICS_DATA : STATISTICS_INIT);
   if (parent_of(self)) inherit_keys(settings, parent_of(self));
   if (settings->norm_file && settings->normalize == NORMALIZE_NONE)
     CONFIG_RESOLVE(settings, normalize, NORMALIZE_INPUTS);
-  if (settings->optimizer == OPTIMIZER_ADAMW && number_list_at(settings->momentum, 0) != 0)
-    log_warning("momentum has no effect on adamw, whose betas are %g and %g.", ADAMW_BETA1, ADAMW_BETA2);
   return settle_rule(self);
 }
 
@@ -103,6 +107,11 @@ static dt_status open_feed(setup *self) {
   return feed_open_files(settings, self->hardware, self->model.rule, &self->feed);
 }
 
+/* Weights were trained under the parent's statistics, so those stay unless a key asks for the data's. */
+static bool keeps_statistics(const setup *self) {
+  return self->resumed || self->settings->statistics == STATISTICS_INIT;
+}
+
 /* The parent's form binds the data, unless only its first layers are taken, for data of another size. */
 static dt_status fit_input(setup *self) {
   const model *parent = parent_of(self);
@@ -114,7 +123,7 @@ static dt_status fit_input(setup *self) {
   m->layout = parent->layout;
   m->input_scale = parent->input_scale;
   m->any_kind = parent->any_kind;
-  if (self->settings->normalize != NORMALIZE_NONE)
+  if (self->settings->normalize != NORMALIZE_NONE && keeps_statistics(self))
     DT_TRY(norm_copy(&parent->input_norm, m->frame.width, &m->input_norm));
   return model_accept_input(m, &data->frame, self->settings, data->name);
 }
@@ -155,7 +164,11 @@ static dt_status fit_model(setup *self) {
   CONFIG_RESOLVE(settings, loss, m->loss);
   CONFIG_RESOLVE(settings, labels, m->classes ? LABELS_CLASSES : LABELS_VALUES);
   CONFIG_RESOLVE(settings, input_scale, m->input_scale);
-  if (m->frame.rank == 3) CONFIG_RESOLVE(settings, layout, m->layout);
+  if (m->frame.rank == 3)
+    CONFIG_RESOLVE(settings, layout, m->layout);
+  else
+    settings->unmet |= NEEDS_CHANNELS;
+  config_warn_of_idle_keys(settings);
   return DT_OK;
 }
 
@@ -195,8 +208,6 @@ dt_status setup_open(config *settings, const hardware *hw, const model *resumed,
 
 /* ---- Statistics and weights ---- */
 
-/* Weights only make sense under the statistics that they were trained with, so those are kept where
- * they fit. */
 static dt_status fill_statistics(setup *self) {
   const config *settings = self->settings;
   const model *from = self->resumed ? self->resumed : &self->base;
@@ -208,12 +219,15 @@ static dt_status fill_statistics(setup *self) {
     DT_TRY(model_read_norm(m, settings->norm_file));
   else if (self->resumed && m->input_norm.width == 0)
     DT_TRY(norm_copy(&from->input_norm, m->frame.width, &m->input_norm));
-  if (needs_targets && from->target_norm.width == m->net.outputs &&
+  if (needs_targets && keeps_statistics(self) && from->target_norm.width == m->net.outputs &&
       (self->resumed || settings->init_layers == 0))
     DT_TRY(norm_copy(&from->target_norm, m->net.outputs, &m->target_norm));
 
   norm *inputs = m->input_norm.width == 0 ? &m->input_norm : NULL;
   norm *targets = needs_targets && m->target_norm.width == 0 ? &m->target_norm : NULL;
+  if (self->base.input_norm.width > 0 && !keeps_statistics(self))
+    log_info("normalize measures the data anew; statistics=init would keep the statistics of %s",
+             settings->init);
   return inputs || targets ? self->feed->measure(self->feed, m->input_scale, inputs, targets) : DT_OK;
 }
 
@@ -228,7 +242,8 @@ dt_status setup_fill_model(setup *self) {
     return DT_OK;
   }
   net_initialize(&m->net, (uint64_t)settings->seed, settings->init_gain, settings->init_bias, m->parameters);
-  return settings->init ? weights_load(m, settings->init, settings->init_layers) : DT_OK;
+  return settings->init ? weights_load_named(m, settings->init, settings->init_layers, settings->init_names)
+                        : DT_OK;
 }
 
 /* ---- Rows ---- */

@@ -11,7 +11,7 @@ static void load_as_start(const char *path) {
     REQUIRE(net_parse("dense:2 relu dense:1", &start.net) == DT_OK && model_build(&start) == DT_OK);
   fuzz_accepted(weights_load(&start, path, 0));
   dense_stack shapes;
-  fuzz_accepted(weights_dense_shapes(path, &shapes));
+  fuzz_accepted(weights_dense_shapes(path, NULL, &shapes));
 }
 
 static void read_file(const uint8_t *data, size_t size) {

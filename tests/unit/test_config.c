@@ -194,6 +194,20 @@ static void test_bptrain_has_its_own_rules(void **state) {
   assert_true(CONFIG_GIVEN(c, bptrain.MLflag) && c->precision == PRECISION_FP32);
 }
 
+static void test_a_recipe_records_the_audio_keys_that_count(void **state) {
+  config *c = *state;
+  assert_int_equal(READ(c, COMMAND_TRAIN, "clean=a", "snr=-2.5:7"), DT_OK);
+  char *mixed, *paired;
+  assert_int_equal(config_recipe(c, &mixed), DT_OK);
+  assert_int_equal(config_set(c, "noisy", "b"), DT_OK);
+  assert_int_equal(config_recipe(c, &paired), DT_OK);
+  assert_true(strstr(mixed, "\nsnr = -2.5:7\n") && strstr(mixed, "\naugment = true\n"));
+  assert_true(strstr(paired, "\ntarget = mask\n") && !strstr(paired, "\nsnr") &&
+              !strstr(paired, "\naugment"));
+  free(mixed);
+  free(paired);
+}
+
 static void test_a_written_recipe_reads_back(void **state) {
   config *c = *state, back = {0};
   assert_int_equal(READ(c, COMMAND_TRAIN, "net=dense:3\nrelu", "train_x=a #1.npy,b*.npy", "lr=1.0,0.0",
@@ -204,7 +218,7 @@ static void test_a_written_recipe_reads_back(void **state) {
   assert_int_equal(config_recipe(c, &text), DT_OK);
   assert_true(strstr(text, folder) && !strstr(text, "threads") && !strstr(text, "\nout") &&
               !strstr(text, "loss"));
-  assert_true(strstr(text, "\nsnr = -2.5:7\n") && !strstr(text, "\ntarget"));
+  assert_true(!strstr(text, "\nsnr") && !strstr(text, "\ntarget")); /* neither counts without audio */
   assert_int_equal(config_read_text(&back, text, "checkpoint"), DT_OK);
   free(text);
   free(folder);
@@ -228,11 +242,17 @@ static void test_a_written_recipe_reads_back(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      TEST(test_every_command_has_its_defaults), TEST(test_no_command_has_a_name_twice),
-      TEST(test_choices_name_their_enums),       TEST(test_units_and_lists),
-      TEST(test_bad_values_name_their_cause),    TEST(test_recipes_as_people_save_them),
-      TEST(test_bad_recipes_name_their_line),    TEST(test_the_command_line_wins),
-      TEST(test_bptrain_has_its_own_rules),      TEST(test_a_written_recipe_reads_back),
+      TEST(test_every_command_has_its_defaults),
+      TEST(test_no_command_has_a_name_twice),
+      TEST(test_choices_name_their_enums),
+      TEST(test_units_and_lists),
+      TEST(test_bad_values_name_their_cause),
+      TEST(test_recipes_as_people_save_them),
+      TEST(test_bad_recipes_name_their_line),
+      TEST(test_the_command_line_wins),
+      TEST(test_bptrain_has_its_own_rules),
+      TEST(test_a_written_recipe_reads_back),
+      TEST(test_a_recipe_records_the_audio_keys_that_count),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
