@@ -1,27 +1,33 @@
-# The CUDA module, built where a toolkit is found. dtrain opens it at run time and links no CUDA library itself.
-if(NOT DTRAIN_CUDA)
+# The CUDA module, built where a toolkit can. dtrain opens it at run time and links no CUDA library itself.
+include(cmake/Toolkit.cmake)
+add_custom_target(modules) # every module that this build has
+
+if(DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES "$ENV{CUDAARCHS}" CACHE STRING "GPU architectures")
+endif()
+# Machine code for Turing, Ampere, Ada and Hopper. Later GPUs compile the PTX when they first start.
+set(CMAKE_CUDA_ARCHITECTURES "75-real;80-real;90" CACHE STRING "GPU architectures")
+
+if(DTRAIN_CUDA)
+  dtrain_choose_toolkit("${CMAKE_CUDA_ARCHITECTURES}")
+else()
+  set(targeted "")
+  set(problem "DTRAIN_CUDA is off in ${PROJECT_BINARY_DIR}: configure it with -DDTRAIN_CUDA=ON")
+endif()
+# launch/setup.sh reads these.
+set(DTRAIN_CUDA_TARGETS "${targeted}" CACHE INTERNAL "The architectures that the CUDA module is built for")
+set(DTRAIN_CUDA_PROBLEM "${problem}" CACHE INTERNAL "Why any that were asked for are left out")
+if(NOT targeted)
+  message(NOTICE "dtrain will run on the CPU, because ${problem}.")
+  # Else the new program would load those of an earlier build.
+  file(REMOVE ${PROJECT_BINARY_DIR}/libdtrain-cuda.so ${PROJECT_BINARY_DIR}/libdtrain-nccl.so)
   return()
+elseif(problem)
+  message(NOTICE "dtrain will not run on every GPU, because ${problem}.")
 endif()
 
-include(CheckLanguage)
-check_language(CUDA)
-if(NOT CMAKE_CUDA_COMPILER)
-  message(STATUS "No CUDA compiler found: dtrain will run on the CPU")
-  return()
-endif()
-
-if(DEFINED CMAKE_CUDA_ARCHITECTURES OR DEFINED ENV{CUDAARCHS})
-  set(architectures_given TRUE)
-endif()
-if(NOT architectures_given)
-  # Machine code for Turing, Ampere, Ada and Hopper. Later GPUs compile the PTX when they first start.
-  set(CMAKE_CUDA_ARCHITECTURES "75-real;80-real;90" CACHE STRING "GPU architectures")
-endif()
+set(CMAKE_CUDA_ARCHITECTURES ${targeted})
 enable_language(CUDA)
-if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.2)
-  message(WARNING "CUDA ${CMAKE_CUDA_COMPILER_VERSION} is older than 12.2: dtrain will run on the CPU")
-  return()
-endif()
 find_package(CUDAToolkit REQUIRED)
 
 # Hopper's warpgroup products exist only in sm_90a, which runs wherever sm_90 does.
@@ -44,6 +50,7 @@ target_compile_options(dtrain-cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--ftz=tru
 if(DTRAIN_WERROR)
   target_compile_options(dtrain-cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings;-Xcompiler=-Werror>")
 endif()
+add_dependencies(modules dtrain-cuda)
 install(TARGETS dtrain-cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/dtrain)
 
-include(cmake/Nccl.cmake OPTIONAL)
+include(cmake/Nccl.cmake)

@@ -13,10 +13,7 @@ if(TARGET dtrain-cuda)
   set(cuda "CUDA ${CUDAToolkit_VERSION}")
 endif()
 if(TARGET dtrain-nccl)
-  file(STRINGS ${NCCL_INCLUDE_DIR}/nccl.h nccl REGEX "^#define NCCL_(MAJOR|MINOR|PATCH) ")
-  list(TRANSFORM nccl REPLACE "[^0-9]" "")
-  list(JOIN nccl . nccl)
-  string(APPEND cuda ", NCCL ${nccl}")
+  string(APPEND cuda ", NCCL ${NCCL_VERSION}")
 endif()
 string(JOIN ", " libraries ${cuda} ${mpi} "OpenBLAS ${OPENBLAS_VERSION}" "Jansson ${JANSSON_VERSION}"
        "zlib ${ZLIB_VERSION}" "xxHash ${XXHASH_VERSION}" "libpng ${PNG_VERSION}" "libsndfile ${SNDFILE_VERSION}"

@@ -69,19 +69,24 @@ list_gpus() {
   { nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null || true; } | sed -nE 's/^([0-9]+)\.([0-9])$/\1\2/p'
 }
 
-# build FOLDER TARGET [CMAKE_OPTION ...]. A new folder gets code for this host's GPUs alone, which compiles soonest.
-build() {
-  local folder=$1 target=$2 gpus
-  shift 2
+# configure FOLDER [CMAKE_OPTION ...], with code for this host's GPUs alone, which compiles soonest.
+configure() {
+  local folder=$1 gpus
+  shift
   gpus=$(list_gpus | sort -u | paste -sd ';')
-  [[ -d /usr/local/cuda/bin ]] && PATH=$PATH:/usr/local/cuda/bin
-  if [[ -n $gpus ]] && ! command -v nvcc >/dev/null; then
-    say "There is a GPU but no nvcc, so this build runs on the CPU. docs/install.md says how to add CUDA."
+  if [[ -n $gpus ]]; then
+    command -v g++ >/dev/null || install_packages g++ || true # for nvcc; without it, CMake names the cause
+    set -- -DCMAKE_CUDA_ARCHITECTURES="${CUDAARCHS:-$gpus}" "$@"
   fi
   say "Building in $folder"
-  env ${gpus:+CUDAARCHS="${CUDAARCHS:-$gpus}"} cmake -S "$root" -B "$folder" --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF "$@"
-  cmake --build "$folder" --target "$target" --parallel "$(nproc)"
+  cmake -S "$root" -B "$folder" --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF "$@"
 }
+
+# cached FOLDER NAME: an entry of CMake's cache.
+cached() { sed -n "s/^$2:[A-Z]*=//p" "$1/CMakeCache.txt"; }
+
+# compile FOLDER TARGET
+compile() { cmake --build "$1" --target "$2" --parallel "$(nproc)"; }
 
 # Installs a requirements file into build-python/, which also sees the system's packages, PyTorch among them.
 install_python() {
