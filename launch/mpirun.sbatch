@@ -21,7 +21,9 @@
 set -u
 dtrain=${DTRAIN:-$(command -v dtrain || echo build/dtrain)}
 
-mpirun -np "$SLURM_NTASKS" --bind-to none "$dtrain" "$@" &
+# Slurm 23.02.3 and 23.02.4 leave SLURM_NTASKS unset under --ntasks-per-node.
+ranks=${SLURM_NTASKS:-$((SLURM_JOB_NUM_NODES * SLURM_NTASKS_PER_NODE))}
+mpirun -np "$ranks" --bind-to none "$dtrain" "$@" &
 launcher=$!
 
 # Slurm signals this script alone, and mpirun passes the signal on to the ranks. It also cuts `wait` short.

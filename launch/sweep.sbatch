@@ -33,7 +33,10 @@ sweep=(
 entry=${sweep[SLURM_ARRAY_TASK_ID]:?there is no such entry: make --array match the sweep}
 read -ra keys <<<"$entry"
 
-srun --mpi=pmix --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" "$dtrain" "$@" "${keys[@]}"
+# One rank starts no MPI, and so runs on a Slurm without PMIx too.
+ranks=${SLURM_NTASKS:-$((SLURM_JOB_NUM_NODES * SLURM_NTASKS_PER_NODE))}
+if ((ranks > 1)); then mpi=pmix; else mpi=none; fi
+srun --mpi="$mpi" --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" "$dtrain" "$@" "${keys[@]}"
 status=$?
 
 # 75 means stopped with a checkpoint. Name the task: the last one's SLURM_JOB_ID stands for the whole array.
