@@ -7,6 +7,12 @@
 
 _Static_assert(sizeof(nccl_address) == sizeof(ncclUniqueId), "an address holds NCCL's identifier");
 
+/* ncclBfloat16, which until NCCL 2.24 is declared for C++ alone. */
+static const ncclDataType_t WIRE_BFLOAT16 = (ncclDataType_t)9;
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 24, 0)
+_Static_assert(ncclBfloat16 == 9, "NCCL keeps the numbers of its types");
+#endif
+
 /* NCCL picks an algorithm by size, and connects its peers on first use. These sizes reach every one. */
 enum { WARM_UP_FIRST_BYTES = 32, WARM_UP_GROWTH = 16, WARM_UP_LAST_BYTES = 32 << 20 };
 
@@ -32,7 +38,7 @@ static dt_status listen_for_ranks(nccl_address *address) {
 }
 
 static dt_status start_sum(void *context, void *values, size_t count, dt_type type, backend_stream *stream) {
-  ncclDataType_t wire = type == DT_BF16 ? ncclBfloat16 : ncclFloat32;
+  ncclDataType_t wire = type == DT_BF16 ? WIRE_BFLOAT16 : ncclFloat32;
   return check(ncclAllReduce(values, values, count, wire, ncclSum, context, (cudaStream_t)stream),
                "start a sum");
 }
