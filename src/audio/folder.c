@@ -1,5 +1,6 @@
 #include "src/audio/folder.h"
 
+#include "base/log.h"
 #include "base/memory.h"
 #include "base/tree.h"
 #include "src/formats/sound.h"
@@ -43,10 +44,15 @@ static dt_status add_entry(folder *list, const FTSENT *found) {
 }
 
 /* A broken file or link with an audio name is listed, so that whoever reads it can name it. */
-static dt_status add_if_audio(void *list, const FTSENT *found) {
-  bool is_wanted =
-      found->fts_level == 0 || sound_has_known_suffix(found->fts_name) || sound_is_readable(found->fts_path);
-  return is_wanted ? add_entry(list, found) : DT_OK;
+static dt_status add_if_audio(void *context, const FTSENT *found) {
+  folder *list = context;
+  sound_verdict verdict = found->fts_level == 0 ? SOUND_AUDIO : sound_identify(found->fts_path);
+  if (verdict == SOUND_UNREADABLE) {
+    log_warning("left out: %s is in a format that dtrain cannot read. Convert it to WAV or FLAC.",
+                found->fts_path);
+    list->unreadable++;
+  }
+  return verdict == SOUND_AUDIO ? add_entry(list, found) : DT_OK;
 }
 
 dt_status folder_search(const char *path, folder *list) {
@@ -54,8 +60,9 @@ dt_status folder_search(const char *path, folder *list) {
   if (!file_exists(path)) return DT_FAIL(DT_BAD_INPUT, "%s does not exist. Check the path.", path);
   DT_TRY(tree_search(path, add_if_audio, list));
   if (!list->count)
-    return DT_FAIL(DT_BAD_INPUT, "%s holds no audio. Give a folder of WAV, FLAC, Ogg, MP3 or SPHERE files.",
-                   path);
+    return DT_FAIL(
+        DT_BAD_INPUT,
+        "%s holds no audio that can be read. Give a folder of WAV, FLAC, Ogg, MP3 or SPHERE files.", path);
   qsort(list->entries, (size_t)list->count, sizeof *list->entries, compare_names);
   return DT_OK;
 }

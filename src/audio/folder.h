@@ -14,6 +14,7 @@ typedef struct {
 typedef struct {
   folder_entry *entries; /* in the byte order of their names without endings, so the same on every host */
   int64_t count;
+  int64_t unreadable; /* recordings of other formats: warned of, and not among the entries */
 } folder;
 
 /* Lists every file under `path` that is named as audio or reads as audio, following links and passing over

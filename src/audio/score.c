@@ -53,50 +53,83 @@ static double spectral_distance(const phasor *clean, const phasor *test, int64_t
   return sum / (double)frames;
 }
 
-static dt_status score_waveforms(const waveform *clean, const waveform *test, int rate, scores *result) {
+/* A recording at the rate that it is stored at. */
+typedef struct {
+  const char *path;
+  waveform wave;
+  int rate;
+} take;
+
+/* The distance is a mean over bins, so empty ones above the speech would dilute it. It covers the band that
+ * both files have, up to 8 kHz, and so does not depend on the rate at which either was saved. */
+static dt_status score_spectra(const take *clean, const take *test, double *lsd) {
+  int rate = (int)min64(min64(clean->rate, test->rate), 16000);
+  waveform first = {0}, second = {0};
   stft transform;
   phasor *spectra = NULL;
   dt_status status;
   DT_TRY_GOTO(stft_create(rate, &transform));
-  int64_t frames = stft_frames(&transform, clean->count), cells = frames * transform.bins;
+  DT_TRY_GOTO(waveform_resample(&clean->wave, clean->rate, rate, &first));
+  DT_TRY_GOTO(waveform_resample(&test->wave, test->rate, rate, &second));
+  int64_t frames = max64(stft_frames(&transform, min64(first.count, second.count)), 1);
+  int64_t cells = frames * transform.bins;
+  /* Resampling may have rounded a single frame down. */
+  DT_TRY_GOTO(waveform_extend(&first, 2 * (int64_t)transform.hop));
+  DT_TRY_GOTO(waveform_extend(&second, 2 * (int64_t)transform.hop));
   DT_TRY_GOTO(DT_NEW(spectra, 2 * (size_t)cells));
-  DT_TRY_GOTO(stft_analyse(&transform, clean->samples, frames, spectra));
-  DT_TRY_GOTO(stft_analyse(&transform, test->samples, frames, spectra + cells));
-  result->lsd = spectral_distance(spectra, spectra + cells, frames, transform.bins);
-  result->seg_snr = segmental_snr(clean->samples, test->samples, frames, transform.hop);
-  result->si_sdr = si_sdr(clean->samples, test->samples, clean->count);
-  status = score_stoi(clean, test, rate, &result->stoi);
+  DT_TRY_GOTO(stft_analyse(&transform, first.samples, frames, spectra));
+  DT_TRY_GOTO(stft_analyse(&transform, second.samples, frames, spectra + cells));
+  *lsd = spectral_distance(spectra, spectra + cells, frames, transform.bins);
 done:
   free(spectra);
   stft_free(&transform);
+  waveform_free(&first);
+  waveform_free(&second);
   return status;
 }
 
-static dt_status load_pair(const char *clean_path, const char *test_path, int *rate, waveform *clean,
-                           waveform *test) {
-  DT_TRY(waveform_load(clean_path, rate, clean, NULL));
-  if (*rate < 1000 || *rate > 192000)
-    return DT_FAIL(DT_BAD_INPUT, "%s has a rate of %d Hz. Save it at one from 1 to 192 kHz.", clean_path,
-                   *rate);
-  DT_TRY(waveform_load(test_path, rate, test, NULL));
-  if (!waveform_lengths_agree(clean->count, test->count, *rate))
+/* `resampled` is the test at the clean one's rate. */
+static dt_status score_samples(const take *clean, const char *test_path, const waveform *resampled,
+                               scores *result) {
+  waveform reference = clean->wave, test = *resampled;
+  int rate = result->rate = clean->rate, hop = stft_hop(rate);
+  if (!waveform_lengths_agree(reference.count, test.count, rate))
     return DT_FAIL(DT_BAD_INPUT,
                    "%s lasts %.2f s but %s lasts %.2f s. Score a recording against its own clean version.",
-                   clean_path, (double)clean->count / *rate, test_path, (double)test->count / *rate);
-  clean->count = test->count = min64(clean->count, test->count);
-  if (clean->count < 2 * (int64_t)stft_hop(*rate) || waveform_power(clean->samples, clean->count) == 0)
+                   clean->path, (double)reference.count / rate, test_path, (double)test.count / rate);
+  int64_t count = reference.count = test.count = min64(reference.count, test.count);
+  if (count < 2 * (int64_t)hop || waveform_power(reference.samples, count) == 0)
     return DT_FAIL(DT_BAD_INPUT,
                    "%s is silent or under 32 ms, so nothing can be scored against it. Leave it out.",
-                   clean_path);
-  return DT_OK;
+                   clean->path);
+  result->seg_snr = segmental_snr(reference.samples, test.samples, count / hop - 1, hop);
+  result->si_sdr = si_sdr(reference.samples, test.samples, count);
+  result->alignment = alignment_measure(&reference, &test, rate);
+  return score_stoi(&reference, &test, rate, &result->stoi);
+}
+
+static dt_status load_take(take *recording) {
+  DT_TRY(waveform_load(recording->path, &recording->rate, &recording->wave, NULL));
+  if (recording->rate >= 1000) return DT_OK;
+  return DT_FAIL(DT_BAD_INPUT, "%s has a rate of %d Hz. Save it at 1 kHz or more.", recording->path,
+                 recording->rate);
 }
 
 dt_status score_files(const char *clean_path, const char *test_path, scores *result) {
-  waveform clean = {0}, test = {0};
-  int rate = 0;
-  dt_status status = load_pair(clean_path, test_path, &rate, &clean, &test);
-  if (status == DT_OK) status = score_waveforms(&clean, &test, rate, result);
-  waveform_free(&clean);
-  waveform_free(&test);
+  take clean = {.path = clean_path}, test = {.path = test_path};
+  waveform resampled = {0};
+  dt_status status;
+  DT_TRY_GOTO(load_take(&clean));
+  if (clean.rate > 192000)
+    DT_TRY_GOTO(
+        DT_FAIL(DT_BAD_INPUT, "%s has a rate of %d Hz. Save it at 192 kHz or less.", clean_path, clean.rate));
+  DT_TRY_GOTO(load_take(&test));
+  DT_TRY_GOTO(waveform_resample(&test.wave, test.rate, clean.rate, &resampled));
+  DT_TRY_GOTO(score_samples(&clean, test_path, &resampled, result));
+  status = score_spectra(&clean, &test, &result->lsd);
+done:
+  waveform_free(&clean.wave);
+  waveform_free(&test.wave);
+  waveform_free(&resampled);
   return status;
 }

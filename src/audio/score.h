@@ -1,13 +1,15 @@
 /* How close a recording is to the clean speech in it. */
 #pragma once
 
-#include "src/audio/waveform.h"
+#include "src/audio/alignment.h"
 
 typedef struct {
   double stoi;    /* short-time objective intelligibility, up to 1; NAN with under 0.4 s of speech */
   double si_sdr;  /* scale-invariant signal-to-distortion ratio in dB, within -100 and 100 */
   double seg_snr; /* the mean SNR of 32 ms frames in dB, each held within -10 and 35 */
   double lsd;     /* the mean log-spectral distance of 32 ms frames in dB */
+  alignment alignment;
+  int rate; /* of the clean recording, which `alignment` counts in */
 } scores;
 
 /* Scores the means of the files' channels, at the clean one's rate and over the length that they share. */

@@ -71,7 +71,7 @@ void resampler_free(resampler *r) {
 dt_status waveform_resample(const waveform *from, int from_rate, int to_rate, waveform *to) {
   resampler r;
   DT_TRY(resampler_create(from_rate, to_rate, &r));
-  dt_status status = resampler_push(&r, from->samples, from->count, to);
+  dt_status status = from->count ? resampler_push(&r, from->samples, from->count, to) : DT_OK;
   if (status == DT_OK) status = resampler_push(&r, NULL, 0, to);
   resampler_free(&r);
   return status;
@@ -85,10 +85,11 @@ static void average_channels(float *samples, int64_t ticks, int channels) {
   }
 }
 
-dt_status waveform_load(const char *path, int *rate, waveform *wave, uint64_t *hash) {
+static dt_status load(const char *path, bool quiet, int *rate, waveform *wave, uint64_t *hash) {
   enum { BLOCK = 16384 };
   sound_reader reader;
   DT_TRY(sound_open(path, &reader));
+  reader.quiet = quiet;
   if (!*rate) *rate = reader.info.samplerate;
   resampler r = {0};
   float *block = NULL;
@@ -106,4 +107,13 @@ done:
   free(block);
   sound_close(&reader);
   return status;
+}
+
+dt_status waveform_load(const char *path, int *rate, waveform *wave, uint64_t *hash) {
+  return load(path, false, rate, wave, hash);
+}
+
+dt_status waveform_reload(const char *path, int rate, waveform *wave) {
+  wave->count = 0;
+  return load(path, true, &rate, wave, NULL);
 }

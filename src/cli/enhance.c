@@ -74,9 +74,10 @@ static dt_status enhance_all(batch *b, enhancer *engine) {
     log_warning("left out: %s", error_message());
     b->failed++;
   }
-  log_info("enhanced %lld recording%s on %s: %.1f s of audio, %.1f times faster than real time",
-           (long long)b->done, b->done == 1 ? "" : "s", engine->net.device->name, b->seconds,
-           b->seconds / (clock_seconds() - started));
+  log_info(
+      "enhanced %lld recording%s on %s: %.1f s of audio, %.1f times faster than real time; %lld left out",
+      (long long)b->done, b->done == 1 ? "" : "s", engine->net.device->name, b->seconds,
+      b->seconds / (clock_seconds() - started), (long long)(b->failed + b->inputs.unreadable));
   if (!b->failed) return DT_OK;
   return DT_FAIL(DT_BAD_INPUT, "%lld of %lld recordings could not be enhanced. See the warnings above.",
                  (long long)b->failed, (long long)(b->failed + b->done));

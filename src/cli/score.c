@@ -12,12 +12,15 @@
 typedef struct {
   scores sums;
   int64_t files, stoi_files;
+  int64_t missing; /* clean recordings that have no score */
+  alignment_tally alignment;
 } totals;
 
 static dt_status add_pair(const char *clean, const char *test, totals *all) {
   scores one;
   DT_TRY(score_files(clean, test, &one));
   all->files++;
+  alignment_add(&all->alignment, one.alignment, test, one.rate);
   all->sums.si_sdr += one.si_sdr;
   all->sums.seg_snr += one.seg_snr;
   all->sums.lsd += one.lsd;
@@ -30,40 +33,54 @@ static dt_status add_pair(const char *clean, const char *test, totals *all) {
   return DT_OK;
 }
 
-static dt_status add_folders(const char *clean_path, const char *test_path, totals *all) {
-  folder clean = {0}, test = {0};
-  dt_status status;
-  DT_TRY_GOTO(folder_search(clean_path, &clean));
-  DT_TRY_GOTO(folder_search(test_path, &test));
-  for (const folder_entry *entry = test.entries; entry < test.entries + test.count; entry++) {
-    const folder_entry *partner = folder_match(&clean, entry->name);
-    DT_TRY_GOTO(partner ? add_pair(partner->path, entry->path, all)
-                        : DT_FAIL(DT_BAD_INPUT,
-                                  "%s has no recording of the same name in %s. Add that, or remove this.",
-                                  entry->path, clean_path));
+static dt_status add_folders(const char *clean_path, const char *test_path, folder *clean, folder *test,
+                             totals *all) {
+  DT_TRY(folder_search(clean_path, clean));
+  DT_TRY(folder_search(test_path, test));
+  for (const folder_entry *entry = test->entries; entry < test->entries + test->count; entry++) {
+    const folder_entry *partner = folder_match(clean, entry->name);
+    if (!partner)
+      return DT_FAIL(DT_BAD_INPUT, "%s has no recording of the same name in %s. Add that, or remove this.",
+                     entry->path, clean_path);
+    DT_TRY(add_pair(partner->path, entry->path, all));
   }
-  for (const folder_entry *entry = clean.entries; entry < clean.entries + clean.count; entry++)
-    if (!folder_match(&test, entry->name) && file_is_folder(test_path))
-      log_warning("left out: %s has no recording of the same name in %s.", entry->path, test_path);
-done:
-  folder_free(&clean);
-  folder_free(&test);
-  return status;
+  if (!file_is_folder(test_path)) return DT_OK;
+  all->missing = clean->unreadable;
+  for (const folder_entry *entry = clean->entries; entry < clean->entries + clean->count; entry++) {
+    if (folder_match(test, entry->name)) continue;
+    log_warning("left out: %s has no recording of the same name in %s.", entry->path, test_path);
+    all->missing++;
+  }
+  if (all->missing)
+    log_warning("%lld recordings of %s are missing from the means, which cover %lld.",
+                (long long)all->missing, clean_path, (long long)all->files);
+  return DT_OK;
+}
+
+static void print_means(const totals *all) {
+  double files = (double)all->files;
+  json_t *result = json_pack(
+      "{s:o?, s:f, s:f, s:f, s:I, s:I}", "stoi", json_real(all->sums.stoi / (double)all->stoi_files),
+      "si_sdr", all->sums.si_sdr / files, "seg_snr", all->sums.seg_snr / files, "lsd", all->sums.lsd / files,
+      "files", (json_int_t)all->files, "missing", (json_int_t)all->missing);
+  json_dumpf(result, stdout, JSON_REAL_PRECISION(6));
+  putchar('\n');
+  json_decref(result);
 }
 
 dt_status command_score(config *settings, comm *ranks) {
   (void)ranks;
   const char *clean = settings->operands[0], *test = settings->operands[1];
+  folder clean_files = {0}, test_files = {0};
   totals all = {0};
-  DT_TRY(file_is_folder(clean) || file_is_folder(test) ? add_folders(clean, test, &all)
-                                                       : add_pair(clean, test, &all));
-  double files = (double)all.files;
-  json_t *result =
-      json_pack("{s:o?, s:f, s:f, s:f, s:I}", "stoi", json_real(all.sums.stoi / (double)all.stoi_files),
-                "si_sdr", all.sums.si_sdr / files, "seg_snr", all.sums.seg_snr / files, "lsd",
-                all.sums.lsd / files, "files", (json_int_t)all.files);
-  json_dumpf(result, stdout, JSON_REAL_PRECISION(6));
-  putchar('\n');
-  json_decref(result);
-  return DT_OK;
+  dt_status status = file_is_folder(clean) || file_is_folder(test)
+                         ? add_folders(clean, test, &clean_files, &test_files, &all)
+                         : add_pair(clean, test, &all);
+  if (status == DT_OK) {
+    alignment_warn(&all.alignment);
+    print_means(&all);
+  }
+  folder_free(&clean_files);
+  folder_free(&test_files);
+  return status;
 }

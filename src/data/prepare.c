@@ -11,6 +11,7 @@
 #include "src/formats/sound.h"
 #include "src/formats/table.h"
 
+#include <errno.h>
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
@@ -84,7 +85,7 @@ static dt_status save_audio(const char *root, const char *name, int rate, wavefo
   char *path = NULL;
   dt_status status;
   DT_TRY_GOTO(file_join(root, name, &path));
-  DT_TRY_GOTO(sound_create(path, &like, &writer));
+  DT_TRY_GOTO(sound_create(path, NULL, &like, &writer));
   status = sound_finish(&writer, sound_write(&writer, wave->samples, wave->count));
 done:
   free(path);
@@ -130,7 +131,16 @@ static void list_mixture(preparation *p, const char *name, const ingredients *ma
   json_decref(line);
 }
 
+enum { NAME_BYTES = 240 };
+
 /* Sentence numbers lead the names, which keeps them apart and sorts the files as the pfiles have them. */
+static const char *name_mixture(const preparation *p, int64_t sentence, char name[NAME_BYTES]) {
+  const char *source = basename(p->speech.items[sentence / p->settings->mixtures].file->name);
+  snprintf(name, NAME_BYTES, "%06lld-%.*s.wav", (long long)sentence,
+           (int)fmin((double)folder_stem_length(source), 200), source);
+  return name;
+}
+
 static dt_status make_mixture(preparation *p, int64_t sentence) {
   const config *s = p->settings;
   draws random = draws_start((uint64_t)s->seed, DRAWS_MIXTURE, 0, sentence);
@@ -142,10 +152,8 @@ static dt_status make_mixture(preparation *p, int64_t sentence) {
   DT_TRY(loop_noise(p, &made));
   add_speech(p, &made, conditions_draw_level(&random));
 
-  char name[240];
-  const char *source = basename(made.speech->file->name);
-  snprintf(name, sizeof name, "%06lld-%.*s.wav", (long long)sentence,
-           (int)fmin((double)folder_stem_length(source), 200), source);
+  char name[NAME_BYTES];
+  name_mixture(p, sentence, name);
   DT_TRY(save_audio(p->paths[CLEAN_FOLDER], name, s->rate, &p->clean));
   DT_TRY(save_audio(p->paths[NOISY_FOLDER], name, s->rate, &p->noisy));
   list_mixture(p, name, &made);
@@ -177,15 +185,24 @@ static dt_status save_norm(const preparation *p) {
   return status;
 }
 
-/* overwrite=true replaces files and removes none. */
-static dt_status warn_of_leftovers(const preparation *p, int64_t sentences) {
-  folder found;
-  dt_status status = folder_search(p->paths[NOISY_FOLDER], &found);
-  if (found.count > sentences)
-    log_warning("%s and %s also hold %lld older recordings, which are not in the pfiles",
-                p->paths[CLEAN_FOLDER], p->paths[NOISY_FOLDER], (long long)(found.count - sentences));
-  folder_free(&found);
-  return status;
+/* Removes a mixture of an earlier set. A file that is not named as one is the user's, and stays. */
+static dt_status remove_if_stale(void *context, const FTSENT *file) {
+  const preparation *p = context;
+  size_t digits = strspn(file->fts_name, "0123456789");
+  if (file->fts_level > 1 || digits < 6 || file->fts_name[digits] != '-' ||
+      !file_has_suffix(file->fts_name, ".wav")) {
+    if (sound_has_known_suffix(file->fts_name))
+      log_warning("%s is not one of the mixtures, and not in the pfiles. Move it away.", file->fts_path);
+    return DT_OK;
+  }
+  char name[NAME_BYTES];
+  int64_t sentence = strtoll(file->fts_name, NULL, 10);
+  if (sentence < p->speech.count * p->settings->mixtures &&
+      strcmp(name_mixture(p, sentence, name), file->fts_name) == 0)
+    return DT_OK;
+  if (remove(file->fts_path) == 0) return DT_OK;
+  return DT_FAIL(DT_FAILED, "cannot remove %s, which is of an earlier set: %s. Remove it by hand.",
+                 file->fts_path, strerror(errno));
 }
 
 static dt_status write_all(preparation *p) {
@@ -205,7 +222,8 @@ done:
   DT_TRY(file_finish(&p->list, status));
   log_info("wrote %s: %lld sentences, %lld frames of %d values", p->settings->out, (long long)sentences,
            (long long)p->sums.rows, bins);
-  return warn_of_leftovers(p, sentences);
+  DT_TRY(tree_search(p->paths[CLEAN_FOLDER], remove_if_stale, p));
+  return tree_search(p->paths[NOISY_FOLDER], remove_if_stale, p);
 }
 
 dt_status prepare_mixtures(const config *settings, int threads) {

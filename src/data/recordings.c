@@ -24,33 +24,29 @@ static double audible_power(const waveform *wave) {
   return waveform_power(wave->samples, wave->count) - mean * mean;
 }
 
-static dt_status measure(const char *path, int rate, recording *item) {
-  waveform wave = {0};
-  dt_status status;
-  DT_TRY_GOTO(waveform_load(path, &rate, &wave, &item->hash));
-  item->samples = wave.count;
-  item->power = waveform_power(wave.samples, wave.count);
-  if ((double)wave.count < shortest_seconds * rate)
-    status = DT_FAIL(DT_BAD_INPUT, "%s is too short: under %g s.", path, shortest_seconds);
-  else if (audible_power(&wave) < silent_power)
-    status = DT_FAIL(DT_BAD_INPUT, "%s is silent.", path);
-done:
-  waveform_free(&wave);
-  return status;
+static dt_status load_usable(const char *path, int rate, waveform *wave, uint64_t *hash) {
+  DT_TRY(waveform_load(path, &rate, wave, hash));
+  if ((double)wave->count < shortest_seconds * rate)
+    return DT_FAIL(DT_BAD_INPUT, "%s is too short: under %g s.", path, shortest_seconds);
+  return audible_power(wave) < silent_power ? DT_FAIL(DT_BAD_INPUT, "%s is silent.", path) : DT_OK;
 }
 
-static dt_status measure_partner(const recordings *all, recording *item) {
+static dt_status measure(const recordings *all, recording *item, waveform *clean, waveform *noisy) {
+  DT_TRY(load_usable(item->file->path, all->rate, clean, &item->hash));
+  item->samples = clean->count;
+  item->power = waveform_power(clean->samples, clean->count);
+  if (!all->noisy_files.count) return DT_OK;
+
   item->noisy = folder_match(&all->noisy_files, item->file->name);
   if (!item->noisy)
     return DT_FAIL(DT_BAD_INPUT, "%s has no noisy recording of the same name.", item->file->path);
-  recording noisy = {.hash = item->hash};
-  DT_TRY(measure(item->noisy->path, all->rate, &noisy));
-  if (!waveform_lengths_agree(noisy.samples, item->samples, all->rate))
+  DT_TRY(load_usable(item->noisy->path, all->rate, noisy, &item->hash));
+  if (!waveform_lengths_agree(noisy->count, clean->count, all->rate))
     return DT_FAIL(DT_BAD_INPUT, "%s lasts %.2f s but %s lasts %.2f s, so they are not a pair.",
-                   item->file->path, (double)item->samples / all->rate, item->noisy->path,
-                   (double)noisy.samples / all->rate);
-  if (noisy.samples < item->samples) item->samples = noisy.samples;
-  item->hash = noisy.hash;
+                   item->file->path, (double)clean->count / all->rate, item->noisy->path,
+                   (double)noisy->count / all->rate);
+  if (noisy->count < item->samples) item->samples = noisy->count;
+  item->alignment = alignment_measure(clean, noisy, all->rate);
   return DT_OK;
 }
 
@@ -59,8 +55,10 @@ static dt_status survey_one(void *context, int64_t index, int worker) {
   const survey *s = context;
   recording *item = &s->all->items[index];
   item->file = &s->all->files.entries[index];
-  dt_status status = measure(item->file->path, s->all->rate, item);
-  if (status == DT_OK && s->all->noisy_files.count) status = measure_partner(s->all, item);
+  waveform clean = {0}, noisy = {0};
+  dt_status status = measure(s->all, item, &clean, &noisy);
+  waveform_free(&clean);
+  waveform_free(&noisy);
   if (status != DT_BAD_INPUT) return status;
   size_t bytes = strlen(error_message()) + 1;
   DT_TRY(DT_NEW(s->faults[index], bytes));
@@ -71,7 +69,7 @@ static dt_status survey_one(void *context, int64_t index, int worker) {
 /* Closes the gaps that faulty items leave, and tells the user. */
 static void keep_usable(const survey *s, const char *key) {
   recordings *all = s->all;
-  int64_t samples = 0, left_out = 0;
+  int64_t samples = 0, left_out = all->files.unreadable + all->noisy_files.unreadable;
   for (int64_t i = 0; i < all->files.count; i++) {
     if (s->faults[i]) {
       log_warning("left out: %s", s->faults[i]);
@@ -93,6 +91,22 @@ static void keep_usable(const survey *s, const char *key) {
            (double)samples / all->rate / 60, (long long)left_out);
 }
 
+/* A single pair may look swapped or unrelated by chance, so those take a majority. */
+static void warn_of_misfits(const recordings *all, const char *clean_path, const char *noisy_path) {
+  alignment_tally tally = {0};
+  for (const recording *item = all->items; item < all->items + all->count; item++)
+    alignment_add(&tally, item->alignment, item->noisy->path, all->rate);
+  alignment_warn(&tally);
+  if (2 * tally.cleaner > tally.pairs)
+    log_warning("in %lld of %lld pairs the clean recording has more noise than the noisy one, so the folders "
+                "look swapped. If so, start again with clean=%s noisy=%s.",
+                (long long)tally.cleaner, (long long)tally.pairs, noisy_path, clean_path);
+  if (2 * tally.unrelated > tally.pairs)
+    log_warning("in %lld of %lld pairs the clean recording cannot be found in the noisy one at any lag up to "
+                "0.1 s. Check that %s and %s hold the same takes, aligned to the sample.",
+                (long long)tally.unrelated, (long long)tally.pairs, clean_path, noisy_path);
+}
+
 dt_status recordings_survey(const char *key, const char *path, const char *noisy_path, int rate, int threads,
                             recordings *out) {
   *out = (recordings){.rate = rate};
@@ -106,6 +120,7 @@ dt_status recordings_survey(const char *key, const char *path, const char *noisy
   for (int64_t i = 0; i < out->files.count; i++) free(s.faults[i]);
   free((void *)s.faults);
   DT_TRY(status);
+  if (noisy_path) warn_of_misfits(out, path, noisy_path);
   if (out->count) return DT_OK;
   return DT_FAIL(DT_BAD_INPUT, "%s=%s holds no usable %s. See the warnings above, or give another folder.",
                  key, path, noisy_path ? "pair" : "recording");
@@ -113,9 +128,7 @@ dt_status recordings_survey(const char *key, const char *path, const char *noisy
 
 dt_status recordings_load(const recordings *all, const recording *item, const folder_entry *file,
                           waveform *wave) {
-  int rate = all->rate;
-  wave->count = 0;
-  DT_TRY(waveform_load(file->path, &rate, wave, NULL));
+  DT_TRY(waveform_reload(file->path, all->rate, wave));
   if (wave->count < item->samples)
     return DT_FAIL(DT_BAD_INPUT, "%s changed while it was being read. Run the command again.", file->path);
   wave->count = item->samples;

@@ -2,14 +2,15 @@
  * only its measures, so that a collection never has to fit in host memory. */
 #pragma once
 
+#include "src/audio/alignment.h"
 #include "src/audio/folder.h"
-#include "src/audio/waveform.h"
 
 typedef struct {
   const folder_entry *file;
   const folder_entry *noisy; /* in a pair, `file` with noise */
   int64_t samples;           /* at the collection's rate; in a pair, of the shorter one */
   double power;              /* the mean square of `file` */
+  alignment alignment;       /* of `noisy` */
   uint64_t hash;
 } recording;
 
@@ -21,8 +22,9 @@ typedef struct {
   uint64_t hash; /* of the samples, in order */
 } recordings;
 
-/* Warns of each recording that is unreadable, silent, under 0.1 s or without its partner, and logs the counts
- * under the name `key`. `noisy_path` is NULL unless pairs are wanted. Free the result even on failure. */
+/* Warns of each recording that is unreadable, silent, under 0.1 s or without its partner, and of pairs that
+ * do not fit. Logs the counts under the name `key`. `noisy_path` is NULL unless pairs are wanted. Free the
+ * result even on failure. */
 dt_status recordings_survey(const char *key, const char *path, const char *noisy_path, int rate, int threads,
                             recordings *out);
 

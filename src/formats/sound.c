@@ -3,6 +3,7 @@
 #include "base/integer.h"
 
 #include <math.h>
+#include <string.h>
 
 typedef struct {
   const char *suffix;
@@ -35,50 +36,42 @@ static const container *container_of(const char *path) {
 
 bool sound_has_known_suffix(const char *path) { return container_of(path) != NULL; }
 
-bool sound_is_readable(const char *path) {
+static bool is_named_as_foreign_audio(const char *path) {
+  static const char *const suffixes[] = {".m4a", ".m4b", ".mp4", ".aac", ".mov", ".3gp",  ".3ga",
+                                         ".amr", ".awb", ".wma", ".mka", ".mkv", ".webm", ".weba",
+                                         ".ac3", ".ape", ".wv",  ".wv1", ".wv2", ".shn",  ".spx",
+                                         ".tta", ".dss", ".ds2", ".pcm", ".raw", ".g722"};
+  for (size_t i = 0; i < sizeof suffixes / sizeof *suffixes; i++)
+    if (file_has_suffix(path, suffixes[i])) return true;
+  return false;
+}
+
+sound_verdict sound_identify(const char *path) {
+  if (sound_has_known_suffix(path)) return SOUND_AUDIO;
   sound_reader reader;
-  bool readable = sound_open(path, &reader) == DT_OK;
-  sound_close(&reader);
-  return readable;
-}
-
-dt_status sound_open(const char *path, sound_reader *reader) {
-  *reader = (sound_reader){.path = path};
-  /* This has the better words for a file that is missing, and does not wait on a pipe. */
-  file_reader plain = {0};
-  dt_status status = file_open(path, &plain);
-  file_close(&plain);
-  DT_TRY(status);
-  reader->file = sf_open(path, SFM_READ, &reader->info);
-  if (!reader->file)
-    return DT_FAIL(DT_BAD_INPUT, "%s cannot be read as audio: %s Save it again as WAV or FLAC.", path,
-                   sf_strerror(NULL));
-  return DT_OK;
-}
-
-dt_status sound_read(sound_reader *reader, float *samples, int64_t capacity, int64_t *ticks) {
-  /* Far beyond floats saved on the 32-bit integer scale, and far below what overflows a power spectrum. */
-  const float largest = 1e10f;
-  *ticks = sf_readf_float(reader->file, samples, capacity);
-  if (sf_error(reader->file) != SF_ERR_NO_ERROR)
-    return DT_FAIL(DT_BAD_INPUT, "%s is damaged or cut off (%s). Copy it again.", reader->path,
-                   sf_strerror(reader->file));
-  for (int64_t i = 0; i < *ticks * reader->info.channels; i++)
-    if (!(fabsf(samples[i]) < largest))
-      return DT_FAIL(DT_BAD_INPUT, "%s holds the sample value %g. Save it again from its source.",
-                     reader->path, (double)samples[i]);
-  return DT_OK;
-}
-
-void sound_close(sound_reader *reader) {
-  if (reader->file) sf_close(reader->file);
-  reader->file = NULL;
+  if (sound_open(path, &reader) == DT_OK) {
+    sound_close(&reader);
+    return SOUND_AUDIO;
+  }
+  return reader.has_header || is_named_as_foreign_audio(path) ? SOUND_UNREADABLE : SOUND_OTHER;
 }
 
 /* Block codecs are not kept, since they would round the length up to a whole block. */
 static bool type_is_kept(int type) {
   return (type >= SF_FORMAT_PCM_S8 && type <= SF_FORMAT_DOUBLE) || type == SF_FORMAT_ULAW ||
          type == SF_FORMAT_ALAW || type == SF_FORMAT_OPUS;
+}
+
+/* An ending is a poor guide to a container: TIMIT's SPHERE files end in .WAV. */
+static const container *choose_container(const char *path, const char *like_path, const SF_INFO *like) {
+  const container *named = container_of(path);
+  if (!named || !like_path || !strrchr(like_path, '.') ||
+      strcmp(strrchr(path, '.'), strrchr(like_path, '.')) != 0 ||
+      !((named->format ^ like->format) & SF_FORMAT_TYPEMASK))
+    return named;
+  for (size_t i = 0; i < sizeof containers / sizeof *containers; i++)
+    if (!((containers[i].format ^ like->format) & SF_FORMAT_TYPEMASK)) return &containers[i];
+  return named;
 }
 
 static SF_INFO choose_format(const container *chosen, const SF_INFO *like) {
@@ -91,8 +84,8 @@ static SF_INFO choose_format(const container *chosen, const SF_INFO *like) {
   return info;
 }
 
-dt_status sound_create(const char *path, const SF_INFO *like, sound_writer *writer) {
-  const container *chosen = container_of(path);
+dt_status sound_create(const char *path, const char *like_path, const SF_INFO *like, sound_writer *writer) {
+  const container *chosen = choose_container(path, like_path, like);
   if (!chosen)
     return DT_FAIL(DT_BAD_INPUT, "%s does not name an audio format. End it in .wav, .flac, .ogg or .mp3.",
                    path);

@@ -2,19 +2,32 @@
  * A *tick* is one sample of every channel. */
 #pragma once
 
-#include "base/file.h"
+#include "src/formats/sound_part.h"
 
 #include <sndfile.h>
 
+/* It must not move while it is open. */
 typedef struct {
   const char *path; /* the caller's */
+  SF_INFO info;     /* `frames` is not to be trusted */
+  bool quiet;       /* the caller may set this, for a file that has been warned of */
+  bool has_header;  /* that sound_part_find knows; set on failure too */
+  int64_t ticks;    /* read so far */
+
+  file_reader input;
+  dt_status input_status;
+  sound_part part;
+  int64_t position, part_ticks; /* within the part: in bytes, and the ticks read */
   SNDFILE *file;
-  SF_INFO info; /* `frames`, the length in ticks, is only an estimate for some compressed files */
+  struct mpg123_handle_struct *mpeg; /* if set, it decodes in place of `file` */
+  const char *reported;              /* the last fault */
+  bool ended;
 } sound_reader;
 
 dt_status sound_open(const char *path, sound_reader *reader);
 
-/* Reads up to `capacity` ticks; none means the end. Damage, or a value that is not finite, is refused. */
+/* Reads `capacity` ticks, or all that are left. Audio that is missing or left out is a warning. What cannot
+ * be decoded, or a value that is not finite, is refused. */
 dt_status sound_read(sound_reader *reader, float *samples, int64_t capacity, int64_t *ticks);
 
 void sound_close(sound_reader *reader);
@@ -22,8 +35,13 @@ void sound_close(sound_reader *reader);
 /* Whether the name ends as that of an audio file does, in any letter case. */
 bool sound_has_known_suffix(const char *path);
 
-/* Whether the content is audio, whatever the name. */
-bool sound_is_readable(const char *path);
+typedef enum {
+  SOUND_AUDIO,      /* by its name or by its content */
+  SOUND_UNREADABLE, /* a recording in a form that there is no decoder for, such as .m4a */
+  SOUND_OTHER,
+} sound_verdict;
+
+sound_verdict sound_identify(const char *path);
 
 typedef struct {
   file_writer output;
@@ -31,9 +49,10 @@ typedef struct {
   SF_INFO info;
 } sound_writer;
 
-/* Starts a file with the rate and channels of `like`. The name's ending chooses the container. The sample
- * type is that of `like` where the container has it, and else the container's usual one. */
-dt_status sound_create(const char *path, const SF_INFO *like, sound_writer *writer);
+/* Starts a file with the rate and channels of `like`, which describes the file `like_path` unless that is
+ * NULL. The name's ending chooses the container, but the very ending of `like_path` keeps that file's. The
+ * sample type is that of `like` where the container has it, and else the container's usual one. */
+dt_status sound_create(const char *path, const char *like_path, const SF_INFO *like, sound_writer *writer);
 
 /* Leaves `samples` as the file has them: clipped to full scale unless it holds floats, and rounded if to 16
  * bits. */

@@ -99,7 +99,7 @@ dt_status enhance_file(enhancer *engine, const char *input, const char *output, 
   dt_status status;
   DT_TRY_GOTO(open_lanes(&t));
   t.lanes[0].channel.plot = picture;
-  DT_TRY_GOTO(sound_create(output, &t.reader.info, &t.writer));
+  DT_TRY_GOTO(sound_create(output, input, &t.reader.info, &t.writer));
   DT_TRY_GOTO(sound_finish(&t.writer, pass_through(&t)));
   *seconds += (double)t.read / t.reader.info.samplerate;
 done:

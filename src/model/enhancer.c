@@ -3,6 +3,7 @@
 #include "src/model/enhancer.h"
 
 #include "base/integer.h"
+#include "base/log.h"
 #include "base/memory.h"
 
 #include <stdlib.h>
@@ -12,6 +13,22 @@ enum {
   BLOCK_FRAMES = 1024,
   OVERHANG = 2, /* the most frames that follow the last whole one */
 };
+
+/* A spectrum taken for a mask is clipped to 1, and the input comes back. A mask taken for a spectrum is
+ * silence. */
+static void warn_of_unlikely_target(const model *m, bool is_stored, const char *path) {
+  bool is_mask = m->audio.target == AUDIO_TARGET_MASK;
+  if (is_mask == net_ends_in_sigmoid(&m->net) || (!is_mask && m->target_norm.mean)) return;
+  const char *remedy = is_stored ? "give dtrain convert the model, a new name and" : "enhance with";
+  if (is_mask)
+    log_warning(
+        "a mask needs a bounded last layer, but %s does not end in a sigmoid. If it gives a spectrum, "
+        "%s target=spectrum.",
+        path, remedy);
+  else
+    log_warning("%s ends in a sigmoid, which cannot give a spectrum. If it gives a mask, %s target=mask.",
+                path, remedy);
+}
 
 dt_status enhancer_settle_model(model *m, const config *settings, const char *path) {
   int width = m->frame.width, rate = width == stft_bins(8000) ? 8000 : 16000;
@@ -27,9 +44,10 @@ dt_status enhancer_settle_model(model *m, const config *settings, const char *pa
         "%s has %d values a frame, so it works at %d Hz. Leave out `rate`: audio at any rate is resampled.",
         path, width, rate);
   m->audio.rate = rate;
+  bool is_stored = m->audio.target != AUDIO_TARGET_UNKNOWN;
   if (CONFIG_GIVEN(settings, target)) {
     audio_target given = settings->target == TARGET_MASK ? AUDIO_TARGET_MASK : AUDIO_TARGET_SPECTRUM;
-    if (m->audio.target != AUDIO_TARGET_UNKNOWN && m->audio.target != given)
+    if (is_stored && m->audio.target != given)
       return DT_FAIL(DT_BAD_INPUT, "%s says that it gives a %s. Leave out `target`.", path,
                      given == AUDIO_TARGET_MASK ? "spectrum" : "mask");
     m->audio.target = given;
@@ -38,6 +56,7 @@ dt_status enhancer_settle_model(model *m, const config *settings, const char *pa
     return DT_FAIL(
         DT_BAD_INPUT,
         "%s does not say whether it gives a mask or a spectrum. Add target=mask or target=spectrum.", path);
+  warn_of_unlikely_target(m, is_stored, path);
   return DT_OK;
 }
 

@@ -1,4 +1,5 @@
 /* The feed of audio folders. */
+#include "base/log.h"
 #include "base/memory.h"
 #include "src/data/mixture.h"
 #include "src/train/feed.h"
@@ -23,6 +24,12 @@ static dt_status match(feed *head, model *m) {
     return DT_FAIL(DT_BAD_INPUT,
                    "target=spectrum has values far outside 0 to 1, but the net ends in a sigmoid. Take "
                    "the sigmoid off `net`, or use target=mask.");
+  if (settings->target == TARGET_MASK && !net_ends_in_sigmoid(&m->net))
+    log_warning(
+        "this trains a mask (target=mask), which needs a bounded last layer, but the net does not end in "
+        "a sigmoid. %s",
+        settings->init ? "If `init` gives a spectrum, start again with target=spectrum."
+                       : "Start again with sigmoid at the end of `net`, or with target=spectrum.");
   m->classes = false;
   return DT_OK;
 }

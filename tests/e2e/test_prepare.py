@@ -73,6 +73,18 @@ def test_the_seed_decides_and_nothing_is_replaced_unasked(dtrain, tmp_path):
     assert "`noise`" in dtrain.refuses("prepare", clean="speech", out="other")
 
 
+def test_overwriting_leaves_no_mixture_of_the_older_set(dtrain, tmp_path):
+    corpus, out = write_corpus(tmp_path, talks=3), tmp_path / "out"
+    dtrain("prepare", **corpus, out="out", mixtures=2)
+    (tmp_path / "speech" / "talk0.wav").unlink()
+    write_wav(out / "noisy" / "mine.wav", talk(1))
+    assert "mine.wav" in dtrain("prepare", **corpus, out="out", mixtures=1, overwrite=True).stderr
+    names = ["000000-talk1.wav", "000001-talk2.wav"]
+    assert [mixture["name"] for mixture in read_list(out)] == names
+    assert sorted(path.name for path in (out / "clean").iterdir()) == names
+    assert sorted(path.name for path in (out / "noisy").iterdir()) == [*names, "mine.wav"]
+
+
 def test_unusable_recordings_are_named_and_counted(dtrain, tmp_path):
     corpus, bad = write_corpus(tmp_path, talks=2), tmp_path / "speech" / "bad"
     write_wav(bad / "silent.wav", np.full(8000, 0.01))

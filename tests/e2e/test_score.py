@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.signal import resample_poly
+from scipy.signal import resample, resample_poly
 
 from speech import hiss, read_wav, spectra, talk, write_wav
 
@@ -20,7 +20,7 @@ def test_measures_match_their_definitions(dtrain, pair):
     powers = np.abs([spectra(clean, 16000), spectra(test, 16000)]) ** 2
     levels = 10 * np.log10(np.maximum(powers, 1e-5 * powers[0].max()))
     got = dtrain("score", *pair).json()
-    assert list(got) == ["stoi", "si_sdr", "seg_snr", "lsd", "files"]
+    assert list(got) == ["stoi", "si_sdr", "seg_snr", "lsd", "files", "missing"]
     assert got["si_sdr"] == pytest.approx(10 * np.log10(np.sum(target**2) / np.sum((test - target) ** 2)), abs=1e-3)
     assert got["seg_snr"] == pytest.approx(np.mean(np.clip(10 * np.log10(ratios), -10, 35)), abs=1e-3)
     assert got["lsd"] == pytest.approx(np.mean(np.sqrt(np.mean((levels[0] - levels[1]) ** 2, axis=1))), abs=1e-3)
@@ -43,7 +43,8 @@ def test_stoi_matches_pystoi_on_real_speech(dtrain, tmp_path, test_data, rate):
 
 
 def test_extremes_stay_finite(dtrain, tmp_path, pair):
-    assert dtrain("score", pair[0], pair[0]).json() == {"stoi": 1, "si_sdr": 100, "seg_snr": 35, "lsd": 0, "files": 1}
+    perfect = {"stoi": 1, "si_sdr": 100, "seg_snr": 35, "lsd": 0, "files": 1, "missing": 0}
+    assert dtrain("score", pair[0], pair[0]).json() == perfect
     muted = dtrain("score", pair[0], write_wav(tmp_path / "muted.wav", np.zeros(32000))).json()
     assert (muted["stoi"], muted["si_sdr"], muted["seg_snr"]) == (0, -100, 0)
     brief = write_wav(tmp_path / "brief.wav", hiss(1, 0.2))
@@ -63,6 +64,7 @@ def test_folders_are_matched_by_name(dtrain, tmp_path):
     result = dtrain("score", "clean/", "test")
     assert (result.json()["files"], result.json()["si_sdr"]) == (3, pytest.approx(np.mean(singles), abs=1e-3))
     assert "unused.wav" in result.stderr
+    assert result.json()["missing"] == 1
     write_wav(tmp_path / "test" / "stray.wav", talk(9))
     assert "stray.wav" in dtrain.refuses("score", "clean", "test")
 
@@ -93,6 +95,20 @@ def test_every_format_is_read(dtrain, tmp_path, name, container, subtype):
 def test_another_rate_is_resampled(dtrain, tmp_path, pair):
     other = write_wav(tmp_path / "other.wav", resample_poly(talk(1), 441, 160), 44100)
     assert dtrain("score", pair[0], other).json()["si_sdr"] > 45
+
+
+@pytest.mark.parametrize("rate", [8000, 16000])
+def test_the_rate_of_the_files_does_not_change_the_spectral_distance(dtrain, tmp_path, rate):
+    clean = talk(1, 2, rate)
+    noisy = clean + hiss(2, 2, rate)
+
+    def distance(clean_rate, test_rate):
+        sides = ("clean.wav", clean, clean_rate), ("test.wav", noisy, test_rate)
+        paths = [write_wav(tmp_path / name, resample(samples, 2 * to), to) for name, samples, to in sides]
+        return dtrain("score", *paths).json()["lsd"]
+
+    others = [distance(44100, rate), distance(48000, rate)] + ([distance(48000, 48000)] if rate == 16000 else [])
+    assert others == pytest.approx([distance(rate, rate)] * len(others), rel=0.01)
 
 
 def test_bad_input_is_refused(dtrain, tmp_path, pair):
