@@ -61,7 +61,8 @@ class Model:
 
     def _statistics(self, side: str) -> tuple[Array, Array]:
         mean, inverse_std = self.metadata.get(f"{side}_mean", "0"), self.metadata.get(f"{side}_inverse_std", "1")
-        return np.array(json.loads(mean), np.float32), np.array(json.loads(inverse_std), np.float32)
+        dtype = self.metadata.get(f"{side}_dtype", "float32")
+        return np.array(json.loads(mean), dtype, ndmin=1), np.array(json.loads(inverse_std), dtype, ndmin=1)
 
     def prepare(self, frames: Array, input_scale: float | None = None) -> Array:
         """Turns rows as the training files held them into the net's inputs. With a context, they are one sentence."""
@@ -70,9 +71,13 @@ class Model:
             if meta["input_kind"] != "any" and (meta["input_kind"] == "byte") != (frames.dtype == np.uint8):
                 raise ValueError(f"the model's inputs were of kind {meta['input_kind']}: give input_scale")
             input_scale = float(meta["input_scale"])
-        count, shape = len(frames), json.loads(meta["input_shape"])
+        shape = json.loads(meta["input_shape"])
+        if list(frames.shape) == shape:  # a single row
+            frames = frames[None]
+        count = len(frames)
         mean, inverse_std = self._statistics("input")
-        x: Array = (frames.reshape(count, -1).astype(np.float32) * input_scale - mean) * inverse_std
+        x: Array = (frames.reshape(count, -1).astype(mean.dtype) * input_scale - mean) * inverse_std
+        x = x.astype(np.float32)
 
         context, noise_estimate = int(meta["context"]), meta["noise_estimate"] == "true"
         if context > 1 or noise_estimate:

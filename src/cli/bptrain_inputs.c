@@ -1,6 +1,7 @@
 #include "src/cli/bptrain_inputs.h"
 
 #include "base/integer.h"
+#include "base/log.h"
 #include "src/data/statistics.h"
 #include "src/model/bptrain_model.h"
 #include "src/model/weights.h"
@@ -10,6 +11,14 @@
 #include <sys/stat.h>
 
 /* ---- Keys ---- */
+
+/* An old script may call its weights .bin or .txt, which promise no format outside dtrain. */
+static dt_status check_output_name(const char *path) {
+  file_format named = format_from_name(path);
+  if (named != FORMAT_BIN && named != FORMAT_TXT) return format_check_ending(path, FORMAT_WTS, "a .wts file");
+  log_warning("outwts_file=%s gets BPtrain's .wts format, whatever its ending says.", path);
+  return DT_OK;
+}
 
 static dt_status require(bool is_given, const char *key) {
   return is_given ? DT_OK
@@ -62,6 +71,7 @@ static dt_status check_keys(const config *settings) {
   DT_TRY(require(keys->targ_file, "targ_file"));
   DT_TRY(require(settings->norm_file, "norm_file"));
   DT_TRY(require(keys->outwts_file, "outwts_file"));
+  DT_TRY(check_output_name(keys->outwts_file));
   DT_TRY(require(keys->train_sent_range, "train_sent_range"));
   DT_TRY(require(CONFIG_GIVEN(settings, bptrain.bunchsize), "bunchsize"));
   DT_TRY(require(CONFIG_GIVEN(settings, bptrain.traincache), "traincache"));

@@ -10,8 +10,8 @@ const command commands[] = {
     {"eval", COMMAND_EVAL, command_eval, false, 1, 1, "MODEL x=FILE y=FILE [key=value ...]",
      "Print a model's loss on a data set as JSON, and for class labels its error and confusion matrix."},
 
-    {"predict", COMMAND_PREDICT, command_predict, false, 3, 3, "MODEL IN OUT.npy [key=value ...]",
-     "Write a row of outputs for each input row."},
+    {"predict", COMMAND_PREDICT, command_predict, false, 3, 3, "MODEL IN OUT [key=value ...]",
+     "Write a row of outputs for each input row, as .npy or .csv."},
 
     {"enhance", COMMAND_ENHANCE, command_enhance, false, 3, 3, "MODEL IN OUT [key=value ...]",
      "Turn noisy speech into clean speech: a file or a folder."},

@@ -1,16 +1,14 @@
 #include "src/cli/commands.h"
+#include "src/formats/csv.h"
 #include "src/model/apply.h"
 #include "src/model/model_file.h"
 
 dt_status command_predict(config *settings, comm *ranks) {
   (void)ranks;
   const char *inputs = settings->operands[1], *out = settings->operands[2];
-  file_format named = format_from_name(out);
-  if (named != FORMAT_NPY && named != FORMAT_UNKNOWN)
-    return DT_FAIL(
-        DT_BAD_INPUT,
-        "predict writes .npy files, but %s is named as %s. Write a .npy file, then use dtrain convert.", out,
-        format_name(named));
+  if (!csv_is_named(out))
+    DT_TRY(format_check_ending(out, FORMAT_NPY,
+                               "a .npy or .csv file; dtrain convert makes other formats of a .npy file"));
   DT_TRY(file_check_output(out, settings->overwrite));
   model m;
   dt_status status = model_read(settings->operands[0], &m);

@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "src/data/htk_set.h"
 #include "src/data/rowset.h"
+#include "src/data/sample.h"
 #include "src/formats/norm.h"
 
 #include <inttypes.h>
@@ -38,11 +39,22 @@ static dt_status choose_columns(const conversion *c, file_list *from) {
   return DT_OK;
 }
 
-static dt_status visit_file(conversion *c, const dataset *data, sentence_visitor *visit) {
+static dt_status warn_of_rounding(dataset *data, data_range range) {
+  if (data->inputs->row.kind != ELEMENT_REAL) return DT_OK;
+  rowset *rows;
+  DT_TRY(rowset_select(data, (row_rule){.context = 1}, range, &rows));
+  dt_status status = sample_warn_of_rounding(
+      rows, data->inputs, "convert writes float32, so train on the file itself, with normalize.");
+  rowset_release(rows);
+  return status;
+}
+
+static dt_status visit_file(conversion *c, dataset *data, sentence_visitor *visit) {
   const file_list *from = data->inputs;
   DT_TRY(choose_columns(c, data->inputs));
   data_range range;
   DT_TRY(data_range_parse(data, "range", c->settings->range, &range));
+  if (c->sentences == 0 && !c->piece) DT_TRY(warn_of_rounding(data, range)); /* once, in the first visit */
   if (from->marks_sentences) {
     for (int64_t s = range.first; s < range.end; s++, c->sentences++)
       DT_TRY(visit(c, from, from->starts[s], from->starts[s + 1]));

@@ -119,6 +119,20 @@ dt_status dataset_match_outputs(dataset *data, label_mode mode, int outputs, boo
                  y->name, y->row.width, unit, outputs, outputs, y->key);
 }
 
+static dt_status normalise_side(file_list *side, const norm *statistics, double unit) {
+  if (!side || !statistics->precise_mean) return DT_OK;
+  norm_free(&side->precise);
+  side->unit = unit;
+  return norm_copy(statistics, side->row.width, &side->precise);
+}
+
+dt_status dataset_normalise_precisely(dataset *data, const norm *inputs, double input_scale,
+                                      const norm *targets) {
+  if (inputs->precise_mean) data->frame_type = DT_F32;
+  DT_TRY(normalise_side(data->inputs, inputs, input_scale));
+  return normalise_side(data->targets, targets, 1);
+}
+
 size_t dataset_frame_bytes(const dataset *data) {
   return (size_t)data->inputs->row.width * type_bytes(data->frame_type);
 }

@@ -36,6 +36,11 @@ void dataset_release(dataset *data); /* takes NULL */
  * features fit the net. */
 dt_status dataset_match_outputs(dataset *data, label_mode mode, int outputs, bool ends_in_sigmoid);
 
+/* From now on a side whose statistics are precise is normalised as it is read. Others are left to the device.
+ */
+dt_status dataset_normalise_precisely(dataset *data, const norm *inputs, double input_scale,
+                                      const norm *targets);
+
 /* Bytes of one frame and of one target as they are kept in memory; 0 without targets. */
 size_t dataset_frame_bytes(const dataset *data);
 size_t dataset_target_bytes(const dataset *data);

@@ -102,6 +102,7 @@ static dt_status number_rows(file_list *list) {
     const table *part = list->tables[i];
     for (int64_t s = 0; s < part->sentences; s++) *start++ = list->rows + part->starts[s];
     list->by_columns |= part->by_columns;
+    list->exceeds_float |= part->exceeds_float;
     list->rows += part->rows;
     list->first_rows[i + 1] = list->rows;
   }
@@ -133,6 +134,7 @@ void file_list_close(file_list *list) {
   free((void *)list->tables);
   free(list->first_rows);
   free(list->starts);
+  norm_free(&list->precise);
   free(list);
 }
 
@@ -159,13 +161,39 @@ int file_list_find(const file_list *list, int64_t row) {
   return low;
 }
 
+static dt_status read_normalised(const file_list *list, const table *part, int64_t first, int64_t count,
+                                 float *to) {
+  enum { PIECE_VALUES = 1 << 17 };
+  int64_t width = list->row.width, most = min64(count, divide_up(PIECE_VALUES, width));
+  double *values = NULL;
+  dt_status status = DT_NEW(values, (size_t)(most * width));
+  for (int64_t row = 0; status == DT_OK && row < count; row += most) {
+    int64_t rows = min64(most, count - row);
+    DT_TRY_GOTO(table_read(part, first + row, rows, DT_F64, values));
+    int64_t good = (int64_t)norm_apply_precisely(&list->precise, list->unit, values, rows, to + row * width);
+    if (good < rows * width)
+      status = DT_FAIL(DT_BAD_INPUT,
+                       "%s has %.10g in row %lld, column %lld (from 0), which is too far from the training "
+                       "data to be normalised. Mend or remove that row.",
+                       part->path, values[good], (long long)(first + row + good / width),
+                       (long long)(good % width));
+  }
+done:
+  free(values);
+  return status;
+}
+
 dt_status file_list_read(const file_list *list, int64_t first, int64_t count, dt_type type, void *to) {
   size_t row_bytes = (size_t)list->row.width * type_bytes(type);
   for (int64_t done = 0; done < count;) {
     int64_t row = first + done;
     int i = file_list_find(list, row);
     int64_t part = min64(count - done, list->first_rows[i + 1] - row);
-    DT_TRY(table_read(list->tables[i], row - list->first_rows[i], part, type, (char *)to + done * row_bytes));
+    void *place = (char *)to + done * row_bytes;
+    if (type == DT_F32 && list->precise.width)
+      DT_TRY(read_normalised(list, list->tables[i], row - list->first_rows[i], part, place));
+    else
+      DT_TRY(table_read(list->tables[i], row - list->first_rows[i], part, type, place));
     done += part;
   }
   return DT_OK;

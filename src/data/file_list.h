@@ -2,6 +2,7 @@
 #pragma once
 
 #include "src/config/config.h"
+#include "src/formats/norm.h"
 #include "src/formats/table.h"
 
 typedef struct {
@@ -15,6 +16,9 @@ typedef struct {
   row_form row;
   bool marks_sentences; /* the files are pfiles; any other file is one sentence */
   bool by_columns;      /* some file is in Fortran order */
+  bool exceeds_float;   /* some file's type has values that float32 rounds */
+  norm precise;         /* empty, or applied by reads of DT_F32 to the values times `unit` */
+  double unit;
   int64_t sentences;
   int64_t *starts; /* [sentences + 1]: each sentence's first row, then `rows` */
 } file_list;

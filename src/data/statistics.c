@@ -6,6 +6,7 @@
 #include "base/parallel.h"
 #include "src/data/source.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -20,32 +21,34 @@ typedef struct {
   double *sums;    /* [parts][2][width]: each part's sums and squares */
 } summing;
 
-static dt_status sum_part(void *context, int64_t index, int worker) {
-  (void)worker;
-  const summing *job = context;
-  int64_t part = job->first_part + index, most = max64(READ_VALUES / job->width, 1);
-  int64_t row = job->set->rows * part / job->parts, end = job->set->rows * (part + 1) / job->parts;
-  norm_sums sums = job->total;
-  sums.sum = job->sums + 2 * part * job->width;
-  sums.squares = sums.sum + job->width;
-  float *values = NULL;
-  dt_status status = DT_NEW(values, (size_t)(min64(most, end - row) * job->width));
+/* Adds rows row .. end - 1, in the narrower type that holds them. */
+static dt_status add_rows(const summing *job, int64_t row, int64_t end, norm_sums *sums) {
+  int64_t most = max64(READ_VALUES / job->width, 1);
+  dt_type type = job->files->exceeds_float ? DT_F64 : DT_F32;
+  void *values = memory_zeroed((size_t)(min64(most, end - row) * job->width), type_bytes(type));
+  dt_status status = values ? DT_OK : DT_FAILED;
   for (; status == DT_OK && row < end; row += most) {
     int64_t rows = min64(most, end - row);
-    status = rowset_read(job->set, job->files, row, rows, DT_F32, values);
-    if (status == DT_OK) norm_sums_add(&sums, values, rows);
+    DT_TRY_GOTO(rowset_read(job->set, job->files, row, rows, type, values));
+    if (type == DT_F64)
+      norm_sums_add_doubles(sums, values, rows);
+    else
+      norm_sums_add(sums, values, rows);
   }
+done:
   free(values);
   return status;
 }
 
-static dt_status set_origin(summing *job) {
-  float *values = NULL;
-  DT_TRY(DT_NEW(values, (size_t)job->width));
-  dt_status status = rowset_read(job->set, job->files, 0, 1, DT_F32, values);
-  if (status == DT_OK) norm_sums_add(&job->total, values, 1);
-  free(values);
-  return status;
+static dt_status sum_part(void *context, int64_t index, int worker) {
+  (void)worker;
+  const summing *job = context;
+  int64_t part = job->first_part + index;
+  int64_t row = job->set->rows * part / job->parts, end = job->set->rows * (part + 1) / job->parts;
+  norm_sums sums = job->total;
+  sums.sum = job->sums + 2 * part * job->width;
+  sums.squares = sums.sum + job->width;
+  return add_rows(job, row, end, &sums);
 }
 
 static void add_parts(summing *job, double unit) {
@@ -60,6 +63,27 @@ static void add_parts(summing *job, double unit) {
   }
 }
 
+/* The statistics are precise only where some column needs that: the rest is normalised on the device. */
+static dt_status finish(const summing *job, double unit, norm *out) {
+  bool is_precise = false;
+  for (int c = 0; c < job->width; c++) {
+    double mean, deviation;
+    norm_sums_column(&job->total, c, &mean, &deviation);
+    if (!isfinite(mean) || !isfinite(deviation))
+      return DT_FAIL(
+          DT_BAD_INPUT,
+          "%s has values in column %d (from 0) whose squares overflow float64. Scale them below 1e150.",
+          job->files->name, c);
+    if (job->total.squares[c] < DBL_MIN && job->total.sum[c] != 0)
+      log_warning("%s has values in column %d (from 0) whose squares underflow float64, so it is not "
+                  "normalised. Scale them above 1e-150.",
+                  job->files->name, c);
+    double error = job->files->exceeds_float ? fabs(mean) * FLT_EPSILON : 0;
+    is_precise |= norm_exceeds_float(mean / unit, deviation / unit, error / unit);
+  }
+  return is_precise ? norm_from_sums_precisely(&job->total, out) : norm_from_sums(&job->total, out);
+}
+
 dt_status statistics_compute(const rowset *rows, data_side side, double unit, comm *ranks, int threads,
                              norm *out) {
   summing job = {.set = rows, .files = side == SIDE_INPUTS ? rows->data->inputs : rows->data->targets};
@@ -72,12 +96,12 @@ dt_status statistics_compute(const rowset *rows, data_side side, double unit, co
   dt_status status = DT_OK;
   DT_TRY_GOTO(norm_sums_create((int)job.width, &job.total));
   DT_TRY_GOTO(DT_NEW(job.sums, count));
-  DT_TRY_GOTO(set_origin(&job));
+  DT_TRY_GOTO(add_rows(&job, 0, 1, &job.total));
   DT_TRY_GOTO(parallel_run(threads, share_start(job.parts, rank + 1, size) - job.first_part, sum_part, &job));
   /* Each sum is one rank's value plus zeros, so this rounds nothing. */
   if (ranks) DT_TRY_GOTO(comm_sum_doubles(ranks, job.sums, count));
   add_parts(&job, unit);
-  status = norm_from_sums(&job.total, out);
+  status = finish(&job, unit, out);
 done:
   norm_sums_free(&job.total);
   free(job.sums);

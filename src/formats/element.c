@@ -26,6 +26,8 @@ int element_bytes(element e) { return stored_types[e.type].bytes; }
 
 const char *element_name(element e) { return stored_types[e.type].name; }
 
+bool element_exceeds_float(element e) { return element_bytes(e) >= 4 && e.type != STORED_F32; }
+
 static double half_value(uint16_t bits) {
   int exponent = bits >> 10 & 31, fraction = bits & 1023;
   double magnitude = exponent == 31 ? (fraction ? NAN : INFINITY)
@@ -98,6 +100,15 @@ static size_t convert_to_floats(element e, const uint8_t *from, size_t count, fl
   return count;
 }
 
+static size_t convert_to_doubles(element e, const uint8_t *from, size_t count, double *to) {
+  int bytes = element_bytes(e);
+  for (size_t i = 0; i < count; i++) {
+    to[i] = value_at(e, bytes, from + i * bytes);
+    if (!isfinite(to[i])) return i;
+  }
+  return count;
+}
+
 static size_t convert_to_integers(element e, const uint8_t *from, size_t count, int32_t *to) {
   int bytes = element_bytes(e);
   for (size_t i = 0; i < count; i++) {
@@ -110,6 +121,7 @@ static size_t convert_to_integers(element e, const uint8_t *from, size_t count, 
 
 size_t element_convert(element e, const void *from, size_t count, dt_type type, void *to) {
   if (type == DT_F32) return convert_to_floats(e, from, count, to);
+  if (type == DT_F64) return convert_to_doubles(e, from, count, to);
   if (type == DT_I32) return convert_to_integers(e, from, count, to);
   memcpy(to, from, count);
   return count;

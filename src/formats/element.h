@@ -33,11 +33,15 @@ typedef struct {
 int element_bytes(element e);
 const char *element_name(element e); /* as NumPy spells it */
 
+/* Whether the type has values that float32 rounds. */
+bool element_exceeds_float(element e);
+
 /* One element at any alignment. */
 double element_value(element e, const void *from);
 
-/* Converts `count` elements to DT_F32, DT_I32 or, from STORED_U8 only, DT_U8. Returns how many came before
- * the first that does not fit: one that is not a finite float, or not a 32-bit whole number. */
+/* Converts `count` elements to DT_F32, DT_F64, DT_I32 or, from STORED_U8 only, DT_U8. Returns how many came
+ * before the first that does not fit: one that is not finite in its new type, or not a 32-bit whole number.
+ */
 size_t element_convert(element e, const void *from, size_t count, dt_type type, void *to);
 
 /* Reads the `count` elements at `offset` as floats. One that is not finite is refused, naming `what`. */

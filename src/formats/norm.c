@@ -21,13 +21,22 @@ dt_status norm_create(int width, norm *out) {
   return DT_OK;
 }
 
+dt_status norm_make_precise(norm *statistics) {
+  DT_TRY(DT_NEW(statistics->precise_mean, (size_t)statistics->width));
+  return DT_NEW(statistics->precise_scale, (size_t)statistics->width);
+}
+
 dt_status norm_copy(const norm *from, int width, norm *out) {
   *out = (norm){0};
   if (from->width == 0) return DT_OK;
   DT_TRY(norm_create(width, out));
+  if (from->precise_mean) DT_TRY(norm_make_precise(out));
   for (int c = 0; c < width; c++) {
     out->mean[c] = from->mean[c % from->width];
     out->scale[c] = from->scale[c % from->width];
+    if (!from->precise_mean) continue;
+    out->precise_mean[c] = from->precise_mean[c % from->width];
+    out->precise_scale[c] = from->precise_scale[c % from->width];
   }
   return DT_OK;
 }
@@ -35,7 +44,27 @@ dt_status norm_copy(const norm *from, int width, norm *out) {
 void norm_free(norm *statistics) {
   free(statistics->mean);
   free(statistics->scale);
+  free(statistics->precise_mean);
+  free(statistics->precise_scale);
   *statistics = (norm){0};
+}
+
+size_t norm_apply_precisely(const norm *statistics, double unit, const double *values, int64_t rows,
+                            float *to) {
+  size_t done = 0;
+  for (int64_t row = 0; row < rows; row++)
+    for (int c = 0; c < statistics->width; c++, done++) {
+      double value = (values[done] * unit - statistics->precise_mean[c]) * statistics->precise_scale[c];
+      if (!(fabs(value) <= FLT_MAX)) return done;
+      to[done] = (float)value;
+    }
+  return done;
+}
+
+bool norm_exceeds_float(double mean, double deviation, double error) {
+  const double least = 1e-30, most = 1e30;
+  if (fabs(mean) > most || deviation > most) return true;
+  return deviation > 0 && (deviation < least || error > deviation / 1000);
 }
 
 /* ---- The file ---- */
@@ -129,25 +158,52 @@ dt_status norm_sums_create(int width, norm_sums *sums) {
   return DT_OK;
 }
 
+static inline void add_value(norm_sums *sums, int column, double value) {
+  double distance = value - sums->origin[column];
+  sums->sum[column] += distance;
+  sums->squares[column] += distance * distance;
+}
+
 void norm_sums_add(norm_sums *sums, const float *rows, int64_t count) {
   for (int64_t row = 0; row < count; row++, sums->rows++, rows += sums->width) {
     if (sums->rows == 0)
       for (int c = 0; c < sums->width; c++) sums->origin[c] = rows[c];
-    for (int c = 0; c < sums->width; c++) {
-      double distance = rows[c] - sums->origin[c];
-      sums->sum[c] += distance;
-      sums->squares[c] += distance * distance;
-    }
+    for (int c = 0; c < sums->width; c++) add_value(sums, c, rows[c]);
   }
+}
+
+void norm_sums_add_doubles(norm_sums *sums, const double *rows, int64_t count) {
+  if (sums->rows == 0 && count > 0) memcpy(sums->origin, rows, (size_t)sums->width * sizeof *rows);
+  sums->rows += count;
+  for (int64_t row = 0; row < count; row++, rows += sums->width)
+    for (int c = 0; c < sums->width; c++) add_value(sums, c, rows[c]);
+}
+
+void norm_sums_column(const norm_sums *sums, int column, double *mean, double *deviation) {
+  double shift = sums->sum[column] / (double)sums->rows, square = sums->squares[column] / (double)sums->rows;
+  *mean = sums->origin[column] + shift;
+  *deviation = isfinite(square) ? sqrt(fmax(square - shift * shift, 0)) : INFINITY;
+  if (*deviation <= 4 * DBL_EPSILON * fabs(*mean)) *deviation = 0;
 }
 
 dt_status norm_from_sums(const norm_sums *sums, norm *out) {
   DT_TRY(norm_create(sums->width, out));
   for (int c = 0; c < sums->width && sums->rows; c++) {
-    double shift = sums->sum[c] / (double)sums->rows;
-    double variance = sums->squares[c] / (double)sums->rows - shift * shift;
-    out->mean[c] = (float)(sums->origin[c] + shift);
-    if (variance > (double)FLT_MIN * FLT_MIN) out->scale[c] = (float)(1 / sqrt(variance));
+    double mean, deviation;
+    norm_sums_column(sums, c, &mean, &deviation);
+    out->mean[c] = (float)mean;
+    if (deviation > FLT_MIN) out->scale[c] = (float)(1 / deviation);
+  }
+  return DT_OK;
+}
+
+dt_status norm_from_sums_precisely(const norm_sums *sums, norm *out) {
+  DT_TRY(norm_create(sums->width, out));
+  DT_TRY(norm_make_precise(out));
+  for (int c = 0; c < sums->width; c++) {
+    double deviation;
+    norm_sums_column(sums, c, &out->precise_mean[c], &deviation);
+    out->precise_scale[c] = deviation > 0 ? 1 / deviation : 1;
   }
   return DT_OK;
 }

@@ -24,6 +24,25 @@ static const char *find_value(const char *dictionary, const char *key) {
   return *at == ':' ? skip_spaces(at + 1) : "";
 }
 
+#define NUMBER_LABELS                                                                                        \
+  "Number text labels with numpy.unique(y, return_inverse=True)[1], or save numbers with "                   \
+  ".astype('float64')."
+
+/* Ends the message about a dtype that cannot be read. */
+static const char *explain_dtype(const char *descr) {
+  if (descr[0] == '[')
+    return "..., a record of named fields. Save numpy.lib.recfunctions.structured_to_unstructured of it.";
+  switch (strlen(descr) > 2 ? descr[2] : 0) {
+  case 'U':
+  case 'S': return ", which is text. " NUMBER_LABELS;
+  case 'O': return ", which is Python objects, such as text or rows of different lengths. " NUMBER_LABELS;
+  case 'c': return ", which is complex. Save its real and imaginary parts as columns.";
+  case 'M':
+  case 'm': return ", which is dates or times. Save it with .astype('int64').";
+  default: return ". Save it with .astype('float64').";
+  }
+}
+
 static dt_status read_element(table *t, const char *descr) {
   static const char codes[][3] = {
       [STORED_BOOL] = "b1", [STORED_U8] = "u1",  [STORED_I8] = "i1",  [STORED_U16] = "u2",
@@ -36,9 +55,8 @@ static dt_status read_element(table *t, const char *descr) {
         t->storage->element = (element){type, .big_endian = descr[1] == '>'};
         return DT_OK;
       }
-  return DT_FAIL(DT_BAD_INPUT,
-                 "%s does not hold plain numbers: its dtype is %.*s. Save it with .astype('float32').",
-                 t->path, (int)strcspn(descr, "\n,"), descr);
+  return DT_FAIL(DT_BAD_INPUT, "%s does not hold plain numbers: its dtype is %.*s%s", t->path,
+                 (int)strcspn(descr, "\n,"), descr, explain_dtype(descr));
 }
 
 static dt_status read_shape(table *t, const char *tuple) {
@@ -85,9 +103,10 @@ size_t npy_header(const table_layout *layout, char *header) {
     used += snprintf(dims + used, sizeof dims - (size_t)used, ", %d", layout->row.dims[axis]);
   memcpy(header, "\x93NUMPY\x01", LENGTH_AT);
   field_store(header + LENGTH_AT, 2, false, BYTES - START);
-  int end = START + snprintf(header + START, TABLE_HEADER_BYTES - START,
-                             "{'descr': '%s', 'fortran_order': False, 'shape': (%lld%s), }",
-                             descrs[layout->row.kind], (long long)layout->rows, dims);
+  int end =
+      START + snprintf(header + START, TABLE_HEADER_BYTES - START,
+                       "{'descr': '%s', 'fortran_order': False, 'shape': (%lld%s), }",
+                       layout->as_doubles ? "<f8" : descrs[layout->row.kind], (long long)layout->rows, dims);
   memset(header + end, ' ', (size_t)(BYTES - end));
   header[BYTES - 1] = '\n';
   return BYTES;

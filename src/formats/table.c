@@ -45,6 +45,7 @@ dt_status table_set_shape(table *t, const uint64_t *dims, int rank) {
   t->row.width = (int)width;
   t->row.kind = e.type == STORED_U8 ? ELEMENT_BYTE : e.type < STORED_F16 ? ELEMENT_INTEGER : ELEMENT_REAL;
   t->element = element_name(e);
+  t->exceeds_float = element_exceeds_float(e);
   t->storage->row_bytes = (int64_t)width * element_bytes(e);
   return DT_OK;
 }
@@ -69,9 +70,7 @@ static dt_status read_header(const char *path, table *t) {
   case FORMAT_IDX: DT_TRY(idx_open(t)); break;
   case FORMAT_NPY: DT_TRY(npy_open(t)); break;
   case FORMAT_HTK: DT_TRY(htk_open(t)); break;
-  default:
-    return DT_FAIL(DT_BAD_INPUT, "%s is a %s file, not data. Give a pfile, or an IDX, .npy or HTK file.",
-                   path, format_name(t->format));
+  default: return format_refuse_as_data(path, t->format);
   }
   if (!t->storage->starts) {
     DT_TRY(DT_NEW(t->storage->starts, 2));
@@ -181,17 +180,20 @@ static dt_status read_column(const table *t, int column, int64_t first, size_t r
                              uint8_t *to) {
   const table_storage *s = t->storage;
   uint8_t stored[COLUMN_ROWS * sizeof(double)];
-  float converted[COLUMN_ROWS];
+  double converted[COLUMN_ROWS]; /* or any narrower type */
   size_t bytes = (size_t)element_bytes(s->element), width = (size_t)t->row.width;
   DT_TRY(fetch(s, s->offset + (fortran_column(&t->row, column) * t->rows + first) * (int64_t)bytes, stored,
                rows * bytes));
   size_t good = element_convert(s->element, stored, rows, type, converted);
   if (good < rows) return refuse_value(t, stored + good * bytes, type, first + (int64_t)good, column);
   for (size_t row = 0; row < rows; row++) {
+    size_t place = row * width + column;
     if (type == DT_U8)
-      to[row * width + column] = stored[row];
+      to[place] = stored[row];
+    else if (type == DT_F64)
+      memcpy(to + place * sizeof(double), converted + row, sizeof(double));
     else
-      memcpy(to + (row * width + column) * sizeof(float), converted + row, sizeof(float));
+      memcpy(to + place * sizeof(float), (char *)converted + row * sizeof(float), sizeof(float));
   }
   return DT_OK;
 }

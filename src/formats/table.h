@@ -42,6 +42,7 @@ typedef struct {
   const char *path;
   file_format format;
   const char *element; /* as stored, for people: "float32", "uint8", ... */
+  bool exceeds_float;  /* that type has values which float32 rounds */
   int64_t rows;        /* may be 0 */
   row_form row;
   /* Sentence s is rows starts[s] .. starts[s + 1] - 1, and may be empty. Only a pfile marks its sentences:
@@ -60,7 +61,7 @@ void table_close(table *t); /* takes NULL */
 void table_use_labels(table *t);
 
 /* Reads rows first .. first + count - 1 into `to`, as [count][row.width] in C order. Any thread.
- *   DT_F32  any table. A value that is not finite is refused with its row.
+ *   DT_F32  any table. A value that is not finite is refused with its row. So with DT_F64.
  *   DT_I32  any table. A value that is not a 32-bit whole number is refused with its row.
  *   DT_U8   a table of ELEMENT_BYTE. */
 dt_status table_read(const table *t, int64_t first, int64_t count, dt_type type, void *to);
@@ -69,9 +70,10 @@ dt_status table_read(const table *t, int64_t first, int64_t count, dt_type type,
 
 typedef struct {
   file_format format;
-  row_form row; /* stored as uint8, int32 or float32. A pfile holds ELEMENT_INTEGER as label columns, and
-                   ELEMENT_BYTE as features; HTK holds everything as float32. */
-  int64_t rows; /* that will be appended; a pfile needs no count */
+  row_form row;    /* stored as uint8, int32 or float32. A pfile holds ELEMENT_INTEGER as label columns, and
+                      ELEMENT_BYTE as features; HTK holds everything as float32. */
+  int64_t rows;    /* that will be appended; a pfile needs no count */
+  bool as_doubles; /* .npy only: ELEMENT_REAL is appended and stored as float64 */
   bool little_endian; /* HTK only */
 } table_layout;
 

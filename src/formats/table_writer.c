@@ -92,7 +92,9 @@ static dt_status put_words(table_writer *w, const uint8_t *row, element from) {
 dt_status table_append(table_writer *w, const void *values, int64_t count) {
   DT_TRY(check_rows(w->file.path, w->layout.format, w->rows + count));
   bool bytes = w->layout.row.kind == ELEMENT_BYTE;
-  size_t row_bytes = (size_t)w->layout.row.width * (bytes ? 1 : sizeof(uint32_t));
+  size_t row_bytes = (size_t)w->layout.row.width * (bytes                  ? 1
+                                                    : w->layout.as_doubles ? sizeof(double)
+                                                                           : sizeof(uint32_t));
   if (!w->as_floats && (bytes || !w->big_endian)) {
     w->rows += count;
     return put(w, values, (size_t)count * row_bytes);

@@ -2,6 +2,7 @@
 
 #include "base/integer.h"
 #include "base/memory.h"
+#include "src/formats/csv.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -27,6 +28,7 @@ static dt_status pass_open_data(pass *p, model *m, config *settings, named_files
 static dt_status pass_start(pass *p, const model *m, const config *settings) {
   data_range range;
   rowset *rows;
+  DT_TRY(model_prepare_data(m, p->data));
   DT_TRY(data_range_parse(p->data, "range", settings->range, &range));
   DT_TRY(rowset_select(p->data, m->rule, range, &rows));
   dt_status status;
@@ -109,36 +111,74 @@ static void softmax(float *row, int width) {
   for (int c = 0; c < width; c++) row[c] = (float)(row[c] / sum);
 }
 
-static dt_status predict_slab(const pass *p, int64_t index, output_choice output, evaluation *result,
-                              table_writer *writer) {
+/* A slab's predictions, and the file that they go to. */
+typedef struct {
+  output_choice output;
+  dt_type type;
+  evaluation result;
+  double *restored; /* for DT_F64 */
+  table_writer *npy;
+  csv_writer csv; /* if there is no `npy` */
+} predictions;
+
+static dt_status predict_slab(const pass *p, int64_t index, predictions *out) {
   const model *m = p->inference.model;
   walk_slab part;
   DT_TRY(walk_fetch(p->walk, index, &part));
-  DT_TRY(p->device->ops->evaluate(p->inference.plan, &part.data, 0, part.rows, result));
-  if (!result->outputs) return table_append(writer, result->guesses, part.rows);
-  if (output == OUTPUT_RAW) model_restore_units(m, result->outputs, part.rows);
-  if (output == OUTPUT_PROB && !net_ends_in_sigmoid(&m->net))
-    for (int64_t row = 0; row < part.rows; row++)
-      softmax(result->outputs + row * m->net.outputs, m->net.outputs);
-  return table_append(writer, result->outputs, part.rows);
+  DT_TRY(p->device->ops->evaluate(p->inference.plan, &part.data, 0, part.rows, &out->result));
+  float *outputs = out->result.outputs;
+  const void *values = outputs;
+  if (out->output == OUTPUT_LABEL) {
+    values = out->result.guesses;
+  } else if (out->type == DT_F64) {
+    model_restore_precisely(m, outputs, part.rows, out->restored);
+    values = out->restored;
+  } else if (out->output == OUTPUT_RAW) {
+    model_restore_units(m, outputs, part.rows);
+  } else if (!net_ends_in_sigmoid(&m->net)) {
+    for (int64_t row = 0; row < part.rows; row++) softmax(outputs + row * m->net.outputs, m->net.outputs);
+  }
+  if (out->npy) return table_append(out->npy, values, part.rows);
+  csv_append(&out->csv, values, out->type, part.rows);
+  return DT_OK;
+}
+
+static dt_status create_file(const pass *p, const char *path, predictions *out) {
+  int width = p->inference.model->net.outputs;
+  if (csv_is_named(path)) {
+    if (out->output == OUTPUT_LABEL) return csv_create(path, 1, "label", -1, &out->csv);
+    if (out->output == OUTPUT_RAW) return csv_create(path, width, "y", 1, &out->csv);
+    return csv_create(path, width, "", width == 1, &out->csv); /* a single output is class 1's probability */
+  }
+  row_form values = {.rank = 1, .dims = {width}, .width = width, .kind = ELEMENT_REAL},
+           label = {.width = 1, .kind = ELEMENT_INTEGER};
+  table_layout layout = {.format = FORMAT_NPY,
+                         .row = out->output == OUTPUT_LABEL ? label : values,
+                         .rows = p->walk->rows,
+                         .as_doubles = out->type == DT_F64};
+  return table_create(path, &layout, &out->npy);
 }
 
 static dt_status write_predictions(const pass *p, output_choice output, const char *path) {
-  int width = p->inference.model->net.outputs;
-  row_form values = {.rank = 1, .dims = {width}, .width = width, .kind = ELEMENT_REAL},
-           label = {.width = 1, .kind = ELEMENT_INTEGER};
-  table_layout layout = {
-      .format = FORMAT_NPY, .row = output == OUTPUT_LABEL ? label : values, .rows = p->walk->rows};
-  size_t count = (size_t)p->walk->slab_rows * (size_t)layout.row.width;
-  evaluation result = {0};
-  DT_TRY(output == OUTPUT_LABEL ? DT_NEW(result.guesses, count) : DT_NEW(result.outputs, count));
-  table_writer *writer;
-  dt_status status = table_create(path, &layout, &writer);
+  const model *m = p->inference.model;
+  bool is_precise = output == OUTPUT_RAW && m->target_norm.precise_mean;
+  predictions out = {.output = output,
+                     .type = output == OUTPUT_LABEL ? DT_I32
+                             : is_precise           ? DT_F64
+                                                    : DT_F32};
+  size_t rows = (size_t)p->walk->slab_rows, count = rows * (size_t)m->net.outputs;
+  dt_status status;
+  DT_TRY_GOTO(output == OUTPUT_LABEL ? DT_NEW(out.result.guesses, rows) : DT_NEW(out.result.outputs, count));
+  if (is_precise) DT_TRY_GOTO(DT_NEW(out.restored, count));
+  DT_TRY_GOTO(create_file(p, path, &out));
   for (int64_t index = 0; status == DT_OK && index < p->walk->slabs; index++)
-    status = predict_slab(p, index, output, &result, writer);
-  free(result.outputs);
-  free(result.guesses);
-  return table_finish(writer, status);
+    status = predict_slab(p, index, &out);
+  status = out.npy ? table_finish(out.npy, status) : file_finish(&out.csv.file, status);
+done:
+  free(out.result.outputs);
+  free(out.result.guesses);
+  free(out.restored);
+  return status;
 }
 
 dt_status apply_predict(model *m, config *settings, const char *inputs, const char *path) {

@@ -145,7 +145,8 @@ static float cell_gain(const model *m, int bin, float feature, float output) {
   if (m->audio.target == AUDIO_TARGET_MASK) return fminf(fmaxf(output, 0), 1);
   if (m->audio.variance_gain > 0 && m->target_norm.mean) {
     /* Equalisation lifts no cell above the noisy one: on a strong peak it would add many decibels. */
-    float mean = m->target_norm.mean[bin];
+    const norm *units = &m->target_norm;
+    float mean = units->precise_mean ? (float)units->precise_mean[bin] : units->mean[bin];
     output = fminf(mean + m->audio.variance_gain * (output - mean), fmaxf(output, feature));
   }
   const float loudest = 40; /* well above full scale, and far from overflow */

@@ -15,7 +15,15 @@ static const char *const edges[] = {"repeat", "drop", NULL};
 static const char *const truths[] = {"false", "true", NULL};
 static const char *const labels[] = {"values", "classes", "any", NULL};
 static const char *const audio_targets[] = {"unknown", "mask", "spectrum", NULL};
+static const char *const dtypes[] = {"float32", "float64", NULL};
 enum { ANY_KIND = 3, ANY_LABELS = 2 };
+
+typedef struct {
+  const char *mean, *scale, *dtype;
+} norm_keys;
+
+static const norm_keys input_keys = {"input_mean", "input_inverse_std", "input_dtype"};
+static const norm_keys target_keys = {"target_mean", "target_inverse_std", "target_dtype"};
 
 /* ---- Writing ---- */
 
@@ -29,12 +37,14 @@ static dt_status put_number(json_t *metadata, const char *key, double value) {
   return put_text(metadata, key, text_from_number(value, text));
 }
 
-/* A JSON array inside the string. Nine digits bring back the same float. */
-static dt_status put_floats(json_t *metadata, const char *key, const float *values, int count) {
+/* A JSON array inside the string. 9 digits bring back the same float, and 17 the same double. */
+static dt_status put_array(json_t *metadata, const char *key, const float *floats, const double *doubles,
+                           int count) {
   text_builder builder;
   DT_TRY(text_begin(&builder));
   fputc('[', builder.stream);
-  for (int i = 0; i < count; i++) fprintf(builder.stream, i ? ",%.9g" : "%.9g", values[i]);
+  for (int i = 0; i < count; i++)
+    fprintf(builder.stream, "%s%.*g", i ? "," : "", doubles ? 17 : 9, doubles ? doubles[i] : floats[i]);
   fputc(']', builder.stream);
   char *text;
   DT_TRY(text_finish(&builder, &text));
@@ -43,16 +53,17 @@ static dt_status put_floats(json_t *metadata, const char *key, const float *valu
   return status;
 }
 
-static dt_status put_norm(json_t *metadata, const char *mean_key, const char *scale_key, const norm *n) {
+static dt_status put_norm(json_t *metadata, const norm_keys *keys, const norm *n) {
   if (!n->width) return DT_OK;
-  DT_TRY(put_floats(metadata, mean_key, n->mean, n->width));
-  return put_floats(metadata, scale_key, n->scale, n->width);
+  if (n->precise_mean) DT_TRY(put_text(metadata, keys->dtype, dtypes[1]));
+  DT_TRY(put_array(metadata, keys->mean, n->mean, n->precise_mean, n->width));
+  return put_array(metadata, keys->scale, n->scale, n->precise_scale, n->width);
 }
 
 static dt_status put_inputs(const model *m, json_t *metadata) {
   float dims[TABLE_MAX_RANK]; /* exact: none is above 2^24 */
   for (int axis = 0; axis < m->frame.rank; axis++) dims[axis] = (float)m->frame.dims[axis];
-  DT_TRY(put_floats(metadata, "input_shape", dims, m->frame.rank));
+  DT_TRY(put_array(metadata, "input_shape", dims, NULL, m->frame.rank));
   DT_TRY(put_text(metadata, "layout", layouts[m->layout]));
   DT_TRY(put_text(metadata, "input_kind", kinds[m->any_kind ? ANY_KIND : (int)m->frame.kind]));
   DT_TRY(put_number(metadata, "input_scale", m->input_scale));
@@ -60,13 +71,13 @@ static dt_status put_inputs(const model *m, json_t *metadata) {
   DT_TRY(put_number(metadata, "target_offset", m->rule.offset));
   DT_TRY(put_text(metadata, "edges", edges[m->rule.whole_windows]));
   DT_TRY(put_text(metadata, "noise_estimate", truths[m->rule.noise_estimate]));
-  return put_norm(metadata, "input_mean", "input_inverse_std", &m->input_norm);
+  return put_norm(metadata, &input_keys, &m->input_norm);
 }
 
 static dt_status put_outputs(const model *m, json_t *metadata) {
   DT_TRY(put_text(metadata, "labels", labels[m->any_targets ? ANY_LABELS : m->classes]));
   if (!m->any_targets) DT_TRY(put_text(metadata, "loss", model_loss_name(m->loss)));
-  DT_TRY(put_norm(metadata, "target_mean", "target_inverse_std", &m->target_norm));
+  DT_TRY(put_norm(metadata, &target_keys, &m->target_norm));
   const model_audio *audio = &m->audio;
   if (audio->rate) DT_TRY(put_number(metadata, "audio_rate", audio->rate));
   if (audio->target) DT_TRY(put_text(metadata, "audio_target", audio_targets[audio->target]));
@@ -114,35 +125,41 @@ static dt_status get_factor(const safetensors *file, const char *key, double *va
   return text && text_to_number(text, value) && *value > 0 && *value <= FLT_MAX ? DT_OK : refuse(file, key);
 }
 
-/* Reads an array of `least` to `*count` numbers, and sets `*count`. */
-static dt_status get_floats(const safetensors *file, const char *key, int least, int *count, float *values) {
+/* Reads an array of `least` to `*count` numbers into `doubles`, or without it `floats`, and sets `*count`. */
+static dt_status get_array(const safetensors *file, const char *key, int least, int *count, float *floats,
+                           double *doubles) {
   json_t *array = json_loads(safetensors_text(file, key), JSON_DECODE_INT_AS_REAL, NULL);
   size_t size = json_array_size(array);
   bool good = json_is_array(array) && size >= (size_t)least && size <= (size_t)*count;
   for (size_t i = 0; good && i < size; i++) {
     const json_t *item = json_array_get(array, i);
-    values[i] = (float)json_real_value(item);
-    good = json_is_real(item) && isfinite(values[i]);
+    if (doubles)
+      doubles[i] = json_real_value(item);
+    else
+      floats[i] = (float)json_real_value(item);
+    good = json_is_real(item) && isfinite(floats[i]);
   }
   json_decref(array);
   *count = (int)size;
   return good ? DT_OK : refuse(file, key);
 }
 
-static dt_status get_norm(const safetensors *file, const char *mean_key, const char *scale_key, int width,
-                          norm *n) {
-  const char *means = safetensors_text(file, mean_key);
-  if (!means && !safetensors_text(file, scale_key)) return DT_OK;
-  if (!means || strlen(means) < (size_t)width) return refuse(file, mean_key);
+static dt_status get_norm(const safetensors *file, const norm_keys *keys, int width, norm *n) {
+  const char *means = safetensors_text(file, keys->mean);
+  if (!means && !safetensors_text(file, keys->scale)) return DT_OK;
+  if (!means || strlen(means) < (size_t)width) return refuse(file, keys->mean);
+  int is_precise = 0;
+  if (safetensors_text(file, keys->dtype)) DT_TRY(get_choice(file, keys->dtype, dtypes, &is_precise));
   DT_TRY(norm_create(width, n));
-  DT_TRY(get_floats(file, mean_key, width, &(int){width}, n->mean));
-  return get_floats(file, scale_key, width, &(int){width}, n->scale);
+  if (is_precise) DT_TRY(norm_make_precise(n));
+  DT_TRY(get_array(file, keys->mean, width, &(int){width}, n->mean, n->precise_mean));
+  return get_array(file, keys->scale, width, &(int){width}, n->scale, n->precise_scale);
 }
 
 static dt_status get_frame(const safetensors *file, model *m) {
   float dims[TABLE_MAX_RANK];
   m->frame = (row_form){.rank = TABLE_MAX_RANK, .width = 1};
-  DT_TRY(get_floats(file, "input_shape", 0, &m->frame.rank, dims));
+  DT_TRY(get_array(file, "input_shape", 0, &m->frame.rank, dims, NULL));
   for (int axis = 0; axis < m->frame.rank; axis++) {
     if (dims[axis] < 1 || (double)dims[axis] * m->frame.width > TABLE_MAX_WIDTH ||
         dims[axis] != floorf(dims[axis]))
@@ -157,7 +174,7 @@ static dt_status get_frame(const safetensors *file, model *m) {
   m->any_kind = kind == ANY_KIND;
   m->frame.kind = m->any_kind ? ELEMENT_REAL : (element_kind)kind;
   DT_TRY(get_factor(file, "input_scale", &m->input_scale));
-  return get_norm(file, "input_mean", "input_inverse_std", m->frame.width, &m->input_norm);
+  return get_norm(file, &input_keys, m->frame.width, &m->input_norm);
 }
 
 static dt_status get_rule(const safetensors *file, row_rule *rule) {
@@ -184,7 +201,7 @@ static dt_status get_targets(const safetensors *file, model *m) {
   m->any_targets = choice == ANY_LABELS;
   m->classes = choice == 1;
   if (!m->any_targets) DT_TRY(get_loss(file, m));
-  return get_norm(file, "target_mean", "target_inverse_std", m->net.outputs, &m->target_norm);
+  return get_norm(file, &target_keys, m->net.outputs, &m->target_norm);
 }
 
 static dt_status get_audio(const safetensors *file, model_audio *audio) {

@@ -2,7 +2,6 @@
 
 #include "base/log.h"
 #include "base/memory.h"
-#include "src/formats/dense.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -59,9 +58,14 @@ static dt_status change_norm_layout(model *m) {
   int pixels = s.height * s.width, rows = m->layout == LAYOUT_CHW ? s.channels : pixels;
   norm changed;
   DT_TRY(norm_copy(&m->input_norm, m->frame.width, &changed));
-  if (changed.width) {
-    dense_transpose(m->input_norm.mean, rows, changed.width / rows, changed.mean);
-    dense_transpose(m->input_norm.scale, rows, changed.width / rows, changed.scale);
+  const norm *old = &m->input_norm;
+  for (int from = 0, columns = changed.width / rows; from < changed.width; from++) {
+    int to = from % columns * rows + from / columns;
+    changed.mean[to] = old->mean[from];
+    changed.scale[to] = old->scale[from];
+    if (!old->precise_mean) continue;
+    changed.precise_mean[to] = old->precise_mean[from];
+    changed.precise_scale[to] = old->precise_scale[from];
   }
   norm_free(&m->input_norm);
   m->input_norm = changed;
@@ -164,17 +168,33 @@ dt_status model_choose_loss(model *m, const config *settings) {
   return model_check_loss(m);
 }
 
+static double restore_precisely(const norm *n, int column, float output) {
+  return output / n->precise_scale[column] + n->precise_mean[column];
+}
+
+void model_restore_precisely(const model *m, const float *outputs, int64_t rows, double *restored) {
+  for (int64_t row = 0; row < rows; row++)
+    for (int c = 0; c < m->target_norm.width; c++)
+      *restored++ = restore_precisely(&m->target_norm, c, *outputs++);
+}
+
 void model_restore_units(const model *m, float *outputs, int64_t rows) {
   const norm *n = &m->target_norm;
   for (int64_t row = 0; row < rows; row++, outputs += n->width)
     for (int c = 0; c < n->width; c++)
-      outputs[c] = (n->scale[c] != 0 ? outputs[c] / n->scale[c] : 0) + n->mean[c];
+      outputs[c] = n->precise_mean ? (float)restore_precisely(n, c, outputs[c])
+                                   : (n->scale[c] != 0 ? outputs[c] / n->scale[c] : 0) + n->mean[c];
 }
 
 /* ---- Running ---- */
 
+dt_status model_prepare_data(const model *m, dataset *data) {
+  return dataset_normalise_precisely(data, &m->input_norm, m->input_scale, &m->target_norm);
+}
+
 /* The gather's one step, (x - mean) * scale, that does both input_scale and the normalisation. */
 static dt_status fold_input_scale(const model *m, norm *folded) {
+  if (m->input_norm.precise_mean) return DT_OK; /* the host has done both */
   DT_TRY(norm_copy(&m->input_norm, m->frame.width, folded));
   if (m->input_scale == 1) return DT_OK;
   if (!folded->width) DT_TRY(norm_create(m->frame.width, folded));

@@ -75,7 +75,14 @@ static inline int model_class_count(const model *m) { return m->net.outputs == 1
 /* Turns [rows][outputs] of the net's outputs into the targets' own units. */
 void model_restore_units(const model *m, float *outputs, int64_t rows);
 
+/* The same, for precise target statistics, without rounding to float. */
+void model_restore_precisely(const model *m, const float *outputs, int64_t rows, double *restored);
+
 /* ---- Running ---- */
+
+/* Leaves to `data` the part of the normalisation that a plan does not do. Call it before rows are read for
+ * one. */
+dt_status model_prepare_data(const model *m, dataset *data);
 
 /* Makes a plan that holds the model's weights. The model supplies the spec's stages, gather and loss, and
  * `spec` the rest. Every command's plan is made here. Destroy `*plan` if it is set, on failure too. */

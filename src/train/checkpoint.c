@@ -169,6 +169,11 @@ model checkpoint_best_model(const checkpoint *state) {
 
 /* ---- To the other ranks. All run one build, so a structure travels as its bytes. ---- */
 
+static dt_status make_room_for_norm(const norm *sent, norm *statistics) {
+  if (sent->width > 0) DT_TRY(norm_create(sent->width, statistics));
+  return sent->precise_mean ? norm_make_precise(statistics) : DT_OK;
+}
+
 /* Rank 0's pointers arrive with the structure, and elsewhere only say which arrays there are. */
 static dt_status make_room(const checkpoint *sent, checkpoint *state) {
   *state = *sent;
@@ -182,9 +187,8 @@ static dt_status make_room(const checkpoint *sent, checkpoint *state) {
   state->arrays[PART_WEIGHTS] = m->parameters;
   for (int i = PART_WEIGHTS + 1; i < ARRAY_BEST; i++)
     if (sent->arrays[i]) DT_TRY(DT_NEW(state->arrays[i], m->net.parameters));
-  if (sent->model.input_norm.width > 0) DT_TRY(norm_create(sent->model.input_norm.width, &m->input_norm));
-  return sent->model.target_norm.width > 0 ? norm_create(sent->model.target_norm.width, &m->target_norm)
-                                           : DT_OK;
+  DT_TRY(make_room_for_norm(&sent->model.input_norm, &m->input_norm));
+  return make_room_for_norm(&sent->model.target_norm, &m->target_norm);
 }
 
 static dt_status broadcast_floats(comm *ranks, float *values, size_t count) {
@@ -192,6 +196,11 @@ static dt_status broadcast_floats(comm *ranks, float *values, size_t count) {
 }
 
 static dt_status broadcast_norm(comm *ranks, norm *statistics) {
+  if (statistics->precise_mean) {
+    size_t bytes = (size_t)statistics->width * sizeof(double);
+    DT_TRY(comm_broadcast(ranks, statistics->precise_mean, bytes));
+    return comm_broadcast(ranks, statistics->precise_scale, bytes);
+  }
   DT_TRY(broadcast_floats(ranks, statistics->mean, (size_t)statistics->width));
   return broadcast_floats(ranks, statistics->scale, (size_t)statistics->width);
 }

@@ -19,6 +19,8 @@ struct feed {
   dt_status (*match)(feed *self, model *m);
   /* The statistics of the inputs, times input_scale, and of the targets. Either may be NULL. Collective. */
   dt_status (*measure)(feed *self, double input_scale, norm *inputs, norm *targets);
+  /* May be NULL. The model now has its statistics, and no row has been read for training yet. */
+  dt_status (*prepare)(feed *self, const model *m);
   /* Settles `order` if it `is_new`, and else follows it. Collective. */
   dt_status (*open_source)(feed *self, const source_options *options, bool is_new, stream_order *order,
                            source **out);

@@ -3,6 +3,7 @@
 #include "src/data/fingerprint.h"
 #include "src/data/statistics.h"
 #include "src/data/training_data.h"
+#include "src/model/data_checks.h"
 #include "src/train/feed.h"
 
 #include <stdlib.h>
@@ -26,7 +27,7 @@ static dt_status match(feed *head, model *m) {
   if (net_ends_in_sigmoid(&m->net) && !m->classes && self->settings->normalize != NORMALIZE_BOTH)
     DT_TRY(
         statistics_warn_beyond_sigmoid(self->data.train, "Scale them to 0 to 1, or drop the last sigmoid."));
-  return self->data.valid ? fingerprint_sample(self->data.valid, &head->validation_hash) : DT_OK;
+  return data_check_reading(self->data.train, m, self->settings);
 }
 
 static dt_status measure(feed *head, double input_scale, norm *inputs, norm *targets) {
@@ -35,6 +36,15 @@ static dt_status measure(feed *head, double input_scale, norm *inputs, norm *tar
   int threads = self->hardware->threads;
   if (inputs) DT_TRY(statistics_compute(self->data.train, SIDE_INPUTS, input_scale, ranks, threads, inputs));
   return targets ? statistics_compute(self->data.train, SIDE_TARGETS, 1, ranks, threads, targets) : DT_OK;
+}
+
+static dt_status prepare(feed *head, const model *m) {
+  file_feed *self = (file_feed *)head;
+  DT_TRY(data_check_precision(self->data.train, m, self->settings));
+  DT_TRY(model_prepare_data(m, self->data.train->data));
+  if (!self->data.valid) return DT_OK;
+  DT_TRY(model_prepare_data(m, self->data.valid->data));
+  return fingerprint_sample(self->data.valid, &head->validation_hash);
 }
 
 static dt_status open_source(feed *head, const source_options *options, bool is_new, stream_order *order,
@@ -62,6 +72,7 @@ dt_status feed_open_files(const config *settings, const hardware *hw, row_rule r
   *self = (file_feed){.head = {.name = settings->train_x,
                                .match = match,
                                .measure = measure,
+                               .prepare = prepare,
                                .open_source = open_source,
                                .open_walk = open_walk,
                                .release = release_files,

@@ -223,6 +223,11 @@ static dt_status fill_statistics(setup *self) {
       (self->resumed || settings->init_layers == 0))
     DT_TRY(norm_copy(&from->target_norm, m->net.outputs, &m->target_norm));
 
+  if (settings->init && !self->feed->prepare && (m->input_norm.precise_mean || m->target_norm.precise_mean))
+    return DT_FAIL(DT_BAD_INPUT,
+                   "%s has float64 statistics, which only data files can use. Set statistics=data.",
+                   settings->init);
+
   norm *inputs = m->input_norm.width == 0 ? &m->input_norm : NULL;
   norm *targets = needs_targets && m->target_norm.width == 0 ? &m->target_norm : NULL;
   if (self->base.input_norm.width > 0 && !keeps_statistics(self))
@@ -235,6 +240,7 @@ dt_status setup_fill_model(setup *self) {
   const config *settings = self->settings;
   model *m = &self->model;
   DT_TRY(fill_statistics(self));
+  if (self->feed->prepare) DT_TRY(self->feed->prepare(self->feed, m));
   model_free(&self->base);
   if (self->resumed) {
     memcpy(m->parameters, self->resumed->parameters, m->net.parameters * sizeof *m->parameters);
