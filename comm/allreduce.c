@@ -84,10 +84,24 @@ dt_status allreduce_host(allreduce *sums, void *values, size_t count, dt_type ty
 
 /* ---- Device memory ---- */
 
-/* Asked of the library that is loaded: clusters swap one Open MPI for another under the same program. */
-bool allreduce_takes_device_memory(void) {
+/* Asked of the library that is loaded: clusters swap one Open MPI for another under the same program. In 4.1
+ * the query says only how it was compiled, so its parameter opal_cuda_support must be read too. */
+cuda_support allreduce_cuda_support(void) {
   int (*query)(void) = (int (*)(void))dlsym(RTLD_DEFAULT, "MPIX_Query_cuda_support");
-  return query && query() == 1;
+  const bool *is_built = dlsym(RTLD_DEFAULT, "opal_built_with_cuda_support");
+  const bool *is_enabled = dlsym(RTLD_DEFAULT, "opal_cuda_support");
+  if (is_built && *is_built && is_enabled && !*is_enabled) return CUDA_SUPPORT_OFF;
+  if (!query) return CUDA_SUPPORT_UNKNOWN;
+  return query() == 1 ? CUDA_SUPPORT_ON : CUDA_SUPPORT_ABSENT;
+}
+
+const char *comm_describe_cuda_support(void) {
+  static const char *const descriptions[] = {
+      [CUDA_SUPPORT_ON] = "this MPI takes device pointers",
+      [CUDA_SUPPORT_OFF] = "this MPI takes device pointers only with OMPI_MCA_opal_cuda_support=1 and a GPU",
+      [CUDA_SUPPORT_ABSENT] = "this MPI takes no device pointers",
+      [CUDA_SUPPORT_UNKNOWN] = "this MPI does not say whether it takes device pointers"};
+  return descriptions[allreduce_cuda_support()];
 }
 
 /* MPI has no bfloat16. It brings the operands of a user's operation to the host. */

@@ -24,8 +24,9 @@ void allreduce_close(allreduce *sums);
 /* Host memory. Adds in rank order and in fp32, so a bfloat16 sum is rounded once. Collective. */
 dt_status allreduce_host(allreduce *sums, void *values, size_t count, dt_type type);
 
-/* Whether the MPI library that was loaded takes device pointers. */
-bool allreduce_takes_device_memory(void);
+/* Whether the MPI library that was loaded takes device pointers, as it is now set up. */
+typedef enum { CUDA_SUPPORT_ON, CUDA_SUPPORT_OFF, CUDA_SUPPORT_ABSENT, CUDA_SUPPORT_UNKNOWN } cuda_support;
+cuda_support allreduce_cuda_support(void);
 
 /* Device memory, where it does. Collective. */
 dt_status allreduce_device(allreduce *sums, void *values, size_t count, dt_type type);

@@ -1,7 +1,7 @@
 /* Which rank a stalled job is waiting for, and how to say so. */
 #pragma once
 
-#include "comm/watch.h"
+#include "comm/watchdog.h"
 
 /* What one rank knows of another. */
 typedef struct {

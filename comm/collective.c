@@ -8,9 +8,9 @@
 #include <string.h>
 
 static dt_status wait_for_ranks(comm *ranks, MPI_Request *request) {
-  watch_waiting(ranks->watch, true);
+  watchdog_waiting(ranks->watchdog, true);
   dt_status status = job_wait(request, 1, 0, NULL);
-  watch_waiting(ranks->watch, false);
+  watchdog_waiting(ranks->watchdog, false);
   return status;
 }
 
@@ -50,7 +50,7 @@ static int choose_speaker(const dt_status *statuses, int size) {
 static dt_status adopt_failure(comm *ranks, const dt_status *statuses) {
   int speaker = choose_speaker(statuses, ranks->size);
   if (speaker < 0) return DT_OK;
-  watch_withdraw_failure(ranks->watch);
+  watchdog_withdraw_failure(ranks->watchdog);
 
   /* A fault that only some ranks have is a matter of their node, so the message says which. */
   bool is_shared = true;
@@ -65,9 +65,9 @@ static dt_status adopt_failure(comm *ranks, const dt_status *statuses) {
 
 dt_status job_agree_anew(comm *ranks, dt_status status) {
   if (ranks->size == 1) return status;
-  /* The others may be stuck in a sum that this rank will never join. If so, the deadline speaks for it. */
+  /* The others may be stuck in a sum that this rank will never join. If so, the watchdog speaks for it. */
   if (status != DT_OK && status != DT_STOPPED && ranks->agreed.status == DT_OK)
-    watch_fail(ranks->watch, status, error_message());
+    watchdog_fail(ranks->watchdog, status, error_message());
   dt_status *statuses = NULL;
   DT_TRY(DT_NEW(statuses, (size_t)ranks->size));
   status = gather(ranks, MPI_COMM_WORLD, &status, sizeof status, statuses);

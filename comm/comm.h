@@ -30,6 +30,9 @@ const char *comm_host(const comm *ranks);
 /* Writes "Open MPI v4.1.4", for the library that is loaded. */
 void comm_describe_library(char *text, size_t capacity);
 
+/* "this MPI takes device pointers", or why not. Only in a job of several ranks. */
+const char *comm_describe_cuda_support(void);
+
 /* ---- Host values. All are collective. ---- */
 
 /* Returns the status and message of the lowest rank whose status is not DT_OK, on every rank. Once that has
@@ -67,7 +70,13 @@ dt_status comm_open_device(comm *ranks, device_choice choice, int threads, backe
 
 /* ---- Sums of device values ---- */
 
-typedef enum { TRANSPORT_AUTO, TRANSPORT_NCCL, TRANSPORT_MPI } transport_choice;
+typedef enum {
+  TRANSPORT_AUTO,
+  TRANSPORT_NCCL,
+  TRANSPORT_MPI,        /* on GPUs, the next where the library says that it can, else the last */
+  TRANSPORT_MPI_CUDA,   /* MPI is given device pointers */
+  TRANSPORT_MPI_PINNED, /* values are copied through pinned host memory */
+} transport_choice;
 
 /* Makes what plan_spec.exchange takes: NULL for one rank. Once in a job. Collective. */
 dt_status comm_open_exchange(comm *ranks, transport_choice choice, backend_device *device,
@@ -81,7 +90,7 @@ void comm_close_exchange(comm *ranks);
  * "none". */
 const char *comm_exchange_name(const comm *ranks);
 
-/* ---- The deadline ----
+/* ---- The watchdog ----
  *
  * From comm_start to comm_stop, a heartbeat that is independent of the collectives tells every rank of every
  * other's progress. When one falls silent, or none makes progress, for the whole timeout, the stalled rank is

@@ -2,7 +2,8 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/module.h"
-#include "comm/courier.h"
+#include "comm/nccl_open.h"
+#include "comm/progress_thread.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -54,40 +55,49 @@ static dt_status choose_nccl(comm *ranks, transport_choice choice, const backend
   return status;
 }
 
-static dt_status open_nccl(comm *ranks, backend_device *device) {
-  nccl_address address = {0};
-  if (ranks->rank == 0) DT_TRY(ranks->nccl->listen(&address));
-  DT_TRY(comm_broadcast(ranks, &address, sizeof address));
+/* Slurm then hides a rank's neighbours from it, and NCCL may fail with "invalid device ordinal". */
+static bool slurm_binds_gpus(void) {
+  const char *binding = getenv("SLURM_GPU_BIND"), *per_task = getenv("SLURM_TRES_PER_TASK");
+  if (binding) return !strstr(binding, "none");
+  return getenv("SLURM_GPUS_PER_TASK") || (per_task && strstr(per_task, "gpu"));
+}
 
-  nccl_group *group = NULL;
-  watch_waiting(ranks->watch, true);
-  dt_status status = ranks->nccl->open(&address, ranks->rank, ranks->size, device, &group, &ranks->exchange);
-  watch_waiting(ranks->watch, false);
-  DT_TRY(status);
-  ranks->nccl_group = group;
-  ranks->nccl->describe(ranks->exchange_name, sizeof ranks->exchange_name);
+/* Sets ranks->nccl_group, on every rank or on none. Collective. */
+static dt_status try_nccl(comm *ranks, transport_choice choice, backend_device *device) {
+  DT_TRY(choose_nccl(ranks, choice, device));
+  if (!ranks->nccl) return DT_OK;
+  kept_failure refusal = {0};
+  DT_TRY(nccl_open(ranks, device, &refusal));
+  if (refusal.status == DT_OK) return DT_OK;
+
+  const char *cure =
+      slurm_binds_gpus() ? " Give srun --gpu-bind=none, so that each rank sees its neighbours' GPUs." : "";
+  if (choice == TRANSPORT_NCCL) return DT_FAIL(DT_FAILED, "comm=nccl, but %s%s", refusal.message, cure);
+  log_warning("comm=auto takes MPI, which is slower: %s%s", refusal.message, cure);
   return DT_OK;
 }
 
 dt_status comm_open_exchange(comm *ranks, transport_choice choice, backend_device *device,
                              const backend_exchange **exchange) {
-  static const char *const settings[] = {"comm=auto", "comm=nccl", "comm=mpi"};
+  static const char *const settings[] = {"comm=auto", "comm=nccl", "comm=mpi", "comm=mpi_cuda",
+                                         "comm=mpi_pinned"};
   *exchange = NULL;
   DT_TRY(comm_compare(ranks, "settings", settings[choice]));
   if (ranks->size == 1) return DT_OK;
-  if (choice == TRANSPORT_NCCL && device->is_host)
-    return DT_FAIL(DT_BAD_INPUT,
-                   "comm=nccl needs GPUs, but the ranks are on the CPU. Give comm=mpi or comm=auto.");
-  if (choice != TRANSPORT_MPI && !device->is_host) DT_TRY(choose_nccl(ranks, choice, device));
-  DT_TRY(comm_agree(ranks, ranks->nccl ? open_nccl(ranks, device) : courier_open(ranks, device)));
+  if (device->is_host && choice != TRANSPORT_AUTO && choice != TRANSPORT_MPI)
+    return DT_FAIL(DT_BAD_INPUT, "%s needs GPUs, but the ranks are on the CPU. Give comm=mpi or comm=auto.",
+                   settings[choice]);
+  if (!device->is_host && (choice == TRANSPORT_AUTO || choice == TRANSPORT_NCCL))
+    DT_TRY(try_nccl(ranks, choice, device));
+  DT_TRY(comm_agree(ranks, ranks->nccl_group ? DT_OK : progress_thread_open(ranks, choice, device)));
   *exchange = &ranks->exchange;
   return DT_OK;
 }
 
 /* NCCL's clean-up waits for the other ranks, so it is left to comm_stop. */
 void comm_close_exchange(comm *ranks) {
-  courier_close(ranks->courier);
-  ranks->courier = NULL;
+  progress_thread_close(ranks->progress_thread);
+  ranks->progress_thread = NULL;
 }
 
 const char *comm_exchange_name(const comm *ranks) {

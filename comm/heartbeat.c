@@ -24,7 +24,7 @@ struct heartbeat {
   atomic_bool is_leaving;
 };
 
-/* MPI's errors are ignored here: a beat that is lost is silence, which is the deadline's business. */
+/* MPI's errors are ignored here: a beat that is lost is silence, which is the watchdog's business. */
 
 static bool is_sent(peer *other) {
   int done = 0;
@@ -55,7 +55,7 @@ static void receive_beats(heartbeat *pulse) {
                            MPI_STATUS_IGNORE) != MPI_SUCCESS)
       continue;
     pulse->peers[envelope.MPI_SOURCE].has_left = theirs.is_leaving;
-    watch_hear(pulse->ranks->watch, envelope.MPI_SOURCE, &theirs);
+    watchdog_hear(pulse->ranks->watchdog, envelope.MPI_SOURCE, &theirs);
   }
 }
 
@@ -71,7 +71,7 @@ static bool all_have_left(heartbeat *pulse) {
 /* NCCL's kernels wait for ever on a broken connection, and it tells only those who ask. */
 static void poll_nccl(comm *ranks) {
   nccl_group *group = ranks->nccl_group;
-  if (group && ranks->nccl->poll(group) != DT_OK) watch_fail(ranks->watch, DT_FAILED, error_message());
+  if (group && ranks->nccl->poll(group) != DT_OK) watchdog_fail(ranks->watchdog, DT_FAILED, error_message());
 }
 
 static void *keep_beating(void *argument) {
@@ -79,7 +79,7 @@ static void *keep_beating(void *argument) {
   double last_sent = -INFINITY;
   while (!all_have_left(pulse)) {
     beat mine;
-    double interval = watch_speak(pulse->ranks->watch, &mine);
+    double interval = watchdog_speak(pulse->ranks->watchdog, &mine);
     mine.is_leaving = pulse->is_leaving;
     if (mine.is_leaving || clock_seconds() - last_sent >= interval) {
       send_beat(pulse, &mine);

@@ -79,22 +79,22 @@ dt_status comm_start(comm **ranks) {
   job->size = job->node_size = 1;
   job->node = MPI_COMM_NULL;
   gethostname(job->host, sizeof job->host - 1);
-  DT_TRY(watch_start(job->host, &job->watch));
+  DT_TRY(watchdog_start(job->host, &job->watchdog));
 
   int launched_rank = 0, launched_size = 0;
   read_launcher(&launched_rank, &launched_size);
   if (launched_size == 1) return DT_OK;
   if (getenv("PMIX_RANK") || getenv("PMI_RANK")) {
-    watch_waiting(job->watch, true);
+    watchdog_waiting(job->watchdog, true);
     leaks_begin_excuse();
     dt_status status = start_mpi(job);
     leaks_end_excuse();
-    watch_waiting(job->watch, false);
+    watchdog_waiting(job->watchdog, false);
     DT_TRY(status);
   }
   if (job->size < launched_size) return refuse_strangers(launched_rank, launched_size);
   if (job->size == 1) return DT_OK;
-  DT_TRY(watch_join(job->watch, job->rank, job->size));
+  DT_TRY(watchdog_join(job->watchdog, job->rank, job->size));
   DT_TRY(heartbeat_start(job));
   return compare_builds(job);
 }
@@ -122,7 +122,7 @@ dt_status comm_stop(comm *ranks, dt_status status) {
   print_message(ranks->rank == 0 ? status : DT_OK);
   fflush(stdout); /* once any rank exits with a failure, the launcher may end this one */
 
-  if (ranks->watch) watch_conclude(ranks->watch, status);
+  if (ranks->watchdog) watchdog_conclude(ranks->watchdog, status);
   heartbeat_stop(ranks->heartbeat);
   /* After a failure NCCL may hold unmatched work, and its clean-up would wait for that. */
   if (ranks->nccl_group && status != DT_FAILED) ranks->nccl->close(ranks->nccl_group);
@@ -130,7 +130,7 @@ dt_status comm_stop(comm *ranks, dt_status status) {
   leaks_begin_excuse();
   if (ranks->has_mpi) MPI_Finalize();
   leaks_end_excuse();
-  watch_stop(ranks->watch);
+  watchdog_stop(ranks->watchdog);
   free(ranks);
   return status;
 }
@@ -150,8 +150,8 @@ void comm_describe_library(char *text, size_t capacity) {
 
 const char *comm_host(const comm *ranks) { return ranks->host; }
 
-void comm_set_timeout(comm *ranks, double seconds) { watch_set_timeout(ranks->watch, seconds); }
+void comm_set_timeout(comm *ranks, double seconds) { watchdog_set_timeout(ranks->watchdog, seconds); }
 
-void comm_progress(comm *ranks, int64_t step) { watch_reach(ranks->watch, step); }
+void comm_progress(comm *ranks, int64_t step) { watchdog_reach(ranks->watchdog, step); }
 
-void comm_busy(comm *ranks, const char *activity) { watch_busy(ranks->watch, activity); }
+void comm_busy(comm *ranks, const char *activity) { watchdog_busy(ranks->watchdog, activity); }

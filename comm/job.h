@@ -4,29 +4,29 @@
 #include "base/failure.h"
 #include "comm/comm.h"
 #include "comm/nccl/module.h"
-#include "comm/watch.h"
+#include "comm/watchdog.h"
 
 #include <mpi.h>
 #include <stdatomic.h>
 
 typedef struct heartbeat heartbeat;
-typedef struct courier courier;
+typedef struct progress_thread progress_thread;
 
 struct comm {
   int rank, size;
   int node_rank, node_size;
-  char host[WATCH_HOST_BYTES];
+  char host[WATCHDOG_HOST_BYTES];
   bool has_mpi; /* MPI was started. Host collectives use MPI_COMM_WORLD, and each thread a copy of it */
   MPI_Comm node;
 
   kept_failure agreed; /* the one that ended the collectives */
 
-  watch *watch;
+  watchdog *watchdog;
   heartbeat *heartbeat;
 
   backend_exchange exchange;
   char exchange_name[64];
-  courier *courier; /* the MPI exchange, while open */
+  progress_thread *progress_thread; /* the MPI exchange, while open */
   const nccl_module *nccl;
   _Atomic(nccl_group *) nccl_group; /* the NCCL exchange, until comm_stop; the heartbeat polls it */
 };

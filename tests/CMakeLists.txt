@@ -15,6 +15,8 @@ add_subdirectory(fuzz)
 # Run under mpirun by e2e/test_comm.py.
 add_executable(drill ranks/drill.c)
 target_link_libraries(drill PRIVATE dt_comm)
+add_library(mock-nccl MODULE ranks/mock_nccl.c)
+add_dependencies(drill mock-nccl)
 
 # Each e2e/test_NAME.py is a test, and so are its cases that need a GPU, which then show as skipped without one.
 find_package(Python3 COMPONENTS Interpreter)

@@ -49,36 +49,39 @@ static dt_status finish_sum(void *context) {
   return DT_OK;
 }
 
-/* The values are whatever the memory held: only the connections matter. */
-static dt_status warm_up(ncclComm_t group, backend_device *device, void *values, backend_stream *stream) {
-  for (size_t bytes = WARM_UP_FIRST_BYTES; bytes <= WARM_UP_LAST_BYTES; bytes *= WARM_UP_GROWTH)
-    DT_TRY(start_sum(group, values, bytes / sizeof(float), DT_F32, stream));
-  DT_TRY(start_sum(group, values, WARM_UP_FIRST_BYTES, DT_BF16, stream));
-  return device->ops->stream_wait(device, stream);
-}
+static dt_status connect_ranks(const nccl_address *address, int rank, int size, backend_device *device,
+                               nccl_group **group) {
+  /* NCCL takes the GPU that is current on this thread, as any call of the backend's makes it. */
+  backend_stream *stream = NULL;
+  DT_TRY(device->ops->stream_create(device, &stream));
+  device->ops->stream_destroy(device, stream);
 
-static dt_status open_group(const nccl_address *address, int rank, int size, backend_device *device,
-                            nccl_group **group, backend_exchange *exchange) {
   ncclUniqueId id;
   memcpy(&id, address, sizeof id);
   ncclComm_t joined = NULL;
+  DT_TRY(check(ncclCommInitRank(&joined, size, id, rank), "connect the ranks"));
+  *group = (nccl_group *)joined;
+  return DT_OK;
+}
+
+/* The values are whatever the memory held: only the connections matter. A failure releases nothing, since
+ * sums may be waiting on the stream, and releasing would wait for them. */
+static dt_status warm_up(nccl_group *group, backend_device *device, backend_exchange *exchange) {
+  int size = 0;
   backend_stream *stream = NULL;
   void *values = NULL;
-  dt_status status = DT_OK;
-
-  /* These also make the GPU current on this thread, which is how NCCL learns of it. */
-  DT_TRY_GOTO(device->ops->stream_create(device, &stream));
-  DT_TRY_GOTO(device->ops->alloc(device, WARM_UP_LAST_BYTES, "connecting the ranks", &values));
-  DT_TRY_GOTO(check(ncclCommInitRank(&joined, size, id, rank), "connect the ranks"));
-  /* After a failure here, sums may be waiting on the stream for ever, and releasing would wait for them. */
-  DT_TRY(warm_up(joined, device, values, stream));
-  *group = (nccl_group *)joined;
+  DT_TRY(check(ncclCommCount((ncclComm_t)group, &size), "count the ranks"));
+  DT_TRY(device->ops->stream_create(device, &stream));
+  DT_TRY(device->ops->alloc(device, WARM_UP_LAST_BYTES, "connecting the ranks", &values));
+  for (size_t bytes = WARM_UP_FIRST_BYTES; bytes <= WARM_UP_LAST_BYTES; bytes *= WARM_UP_GROWTH)
+    DT_TRY(start_sum(group, values, bytes / sizeof(float), DT_F32, stream));
+  DT_TRY(start_sum(group, values, WARM_UP_FIRST_BYTES, DT_BF16, stream));
+  DT_TRY(device->ops->stream_wait(device, stream));
+  device->ops->release(device, values);
+  device->ops->stream_destroy(device, stream);
   *exchange = (backend_exchange){
-      .context = joined, .start = start_sum, .finish = finish_sum, .capturable = true, .ranks = size};
-done:
-  if (values) device->ops->release(device, values);
-  if (stream) device->ops->stream_destroy(device, stream);
-  return status;
+      .context = group, .start = start_sum, .finish = finish_sum, .capturable = true, .ranks = size};
+  return DT_OK;
 }
 
 static dt_status poll_group(nccl_group *group) {
@@ -87,10 +90,14 @@ static dt_status poll_group(nccl_group *group) {
   return state == ncclInProgress ? DT_OK : check(state, "finish a sum");
 }
 
+static void abort_group(nccl_group *group) { ncclCommAbort((ncclComm_t)group); }
+
 static void close_group(nccl_group *group) { ncclCommDestroy((ncclComm_t)group); }
 
 const nccl_module nccl_functions = {.describe = describe,
                                     .listen = listen_for_ranks,
-                                    .open = open_group,
+                                    .connect = connect_ranks,
+                                    .warm_up = warm_up,
                                     .poll = poll_group,
+                                    .abort = abort_group,
                                     .close = close_group};

@@ -14,11 +14,15 @@ typedef struct {
   /* Writes "NCCL 2.28.9". */
   void (*describe)(char *text, size_t capacity);
   dt_status (*listen)(nccl_address *address);
-  /* Joins the ranks and connects them, so that a graph can capture any sum. Collective. */
-  dt_status (*open)(const nccl_address *address, int rank, int size, backend_device *device,
-                    nccl_group **group, backend_exchange *exchange);
+  /* Joins the ranks. Collective; any thread. */
+  dt_status (*connect)(const nccl_address *address, int rank, int size, backend_device *device,
+                       nccl_group **group);
+  /* Runs sums of every size, so that a graph can then capture any. Collective; any thread. */
+  dt_status (*warm_up)(nccl_group *group, backend_device *device, backend_exchange *exchange);
   /* Fails if a connection has broken. Any thread. */
   dt_status (*poll)(nccl_group *group);
+  /* Ends the group and its sums, without the other ranks. */
+  void (*abort)(nccl_group *group);
   /* Only after every graph that holds a sum is destroyed. Collective. */
   void (*close)(nccl_group *group);
 } nccl_module;

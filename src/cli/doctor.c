@@ -162,7 +162,8 @@ static dt_status print_sums(comm *ranks, const workbench *bench, transport_choic
     printf("\nallreduce: one rank has none; check the links with mpirun -np N dtrain doctor\n");
     return DT_OK;
   }
-  if (comm_rank(ranks) == 0) printf("\nallreduce, %s\n", comm_exchange_name(ranks));
+  if (comm_rank(ranks) == 0)
+    printf("\nallreduce, %s (%s)\n", comm_exchange_name(ranks), comm_describe_cuda_support());
   DT_TRY(print_sum(ranks, bench, exchange, 4 << 10, DT_F32));
   DT_TRY(print_sum(ranks, bench, exchange, 1 << 20, DT_F32));
   DT_TRY(print_sum(ranks, bench, exchange, 1 << 20, DT_BF16));

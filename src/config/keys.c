@@ -221,8 +221,9 @@ const config_key config_keys[] = {
      .help = "Of the matrix products. Hardware without the one asked for uses fp32."},
     {KEY(threads, INT), NULL, LOOP | INFERENCE | COMMAND_DOCTOR, WITHIN(1, 4096),
      .help = "CPU threads for a rank. Without it: the cores that it may use, shared fairly on a node."},
-    {KEY(comm, CHOICE), "auto", LOOP | COMMAND_DOCTOR, .choices = "auto|nccl|mpi",
-     .help = "What carries the gradients. auto takes NCCL where every rank has its own GPU, else MPI."},
+    {KEY(comm, CHOICE), "auto", LOOP | COMMAND_DOCTOR, .choices = "auto|nccl|mpi|mpi_cuda|mpi_pinned",
+     .help = "What carries the gradients. auto takes NCCL where every rank has its own GPU, else MPI. "
+             "mpi_cuda gives MPI device pointers, and mpi_pinned copies through the host."},
     {KEY(exchange, CHOICE), "allreduce", LOOP, KEY_DECIDES, .choices = "allreduce|block",
      .help =
          "allreduce sums the gradients in every step. block takes local steps and averages the models with "

@@ -12,7 +12,7 @@ _Static_assert((int)LAUNCH_LAG < (int)LAUNCH_MAX_PENDING, "a backend cannot hold
 static const double LAUNCH_SECONDS = 0.04;
 
 /* Between two syncs of block momentum, ranks wait for each other only at a launch's record, and no signal is
- * answered anyway. Long launches let their speeds even out, but must show progress well within the deadline.
+ * answered anyway. Long launches let their speeds even out, but must show progress well within the watchdog.
  */
 static const double BLOCK_LAUNCH_SECONDS = 8, BLOCK_LAUNCHES_IN_TIMEOUT = 50;
 

@@ -56,6 +56,66 @@ def test_a_busy_rank_is_not_a_silent_rank(drill):
     drill("work-long", "0", ranks=2)
 
 
+@pytest.fixture
+def with_mock_nccl(drill, dtrain, tmp_path):
+    """Runs the drill's `route` on ranks that pose as GPUs. `behaviours` has each rank's MOCK_NCCL."""
+    program = shutil.copy(DRILL, tmp_path)
+    shutil.copy(DRILL.with_name("libmock-nccl.so"), tmp_path / "libdtrain-nccl.so")
+
+    def run(comm, behaviours, **options):
+        script = f'all=({behaviours}); MOCK_NCCL=${{all[OMPI_COMM_WORLD_RANK]}} exec "$@"'
+        wrapper = ["bash", "-c", script, "bash"]
+        return dtrain("route", "", comm, program=program, ranks=2, wrapper=wrapper, timeout=60, **options)
+
+    return run
+
+
+def test_auto_takes_nccl_where_it_opens(with_mock_nccl, brisk_mpirun):
+    result = with_mock_nccl("auto", "works works")
+    assert result.stdout == "mock NCCL\n" and "warning" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("behaviours", "reason"),
+    [
+        ("listen works", "rank 0, the mock could not listen"),
+        ("connect connect", "rank 0, the mock could not connect"),
+        ("works connect", "rank 1, the mock could not connect"),
+        ("connect-hangs connect", "rank 1, the mock could not connect"),
+        ("warm-up-hangs warm-up", "rank 1, the mock could not warm-up"),
+        ("connect-hangs connect-hangs", "rank 0, NCCL did not connect the ranks within rank_timeout"),
+    ],
+)
+def test_where_nccl_does_not_open_auto_warns_and_all_take_mpi(with_mock_nccl, brisk_mpirun, behaviours, reason):
+    result = with_mock_nccl("auto", behaviours, env={"DRILL_IMPATIENT": 1} if "timeout" in reason else {})
+    assert result.stdout == "MPI through pinned memory\n"
+    (warning,) = re.findall("warning: .*", result.stderr)
+    assert reason in warning and "--gpu-bind" not in warning
+
+
+def test_nccl_that_is_insisted_on_fails_once_and_names_slurms_binding(with_mock_nccl, brisk_mpirun):
+    (message,) = with_mock_nccl("nccl", "works connect", env={"SLURM_GPUS_PER_TASK": 1}, expect=1).messages
+    assert "on rank 1, the mock could not connect" in message and "--gpu-bind=none" in message
+
+
+@pytest.mark.parametrize(
+    ("comm", "env", "route"),
+    [
+        ("mpi", {}, "MPI through pinned memory"),
+        ("mpi", {"DRILL_CUDA_SUPPORT": 1}, "CUDA-aware MPI"),
+        ("mpi_cuda", {"DRILL_CUDA_SUPPORT": 1}, "CUDA-aware MPI"),
+        ("mpi_pinned", {"DRILL_CUDA_SUPPORT": 1}, "MPI through pinned memory"),
+    ],
+)
+def test_mpi_gets_device_pointers_only_where_its_support_is_on(drill, brisk_mpirun, comm, env, route):
+    assert drill("route", "", comm, ranks=2, env=env).stdout == route + "\n"
+
+
+def test_device_pointers_are_not_forced_on_an_mpi_that_would_crash(drill, brisk_mpirun):
+    (message,) = drill("route", "", "mpi_cuda", ranks=2, expect=2).messages
+    assert "OMPI_MCA_opal_cuda_support=1" in message
+
+
 def test_processes_that_are_not_one_job_are_refused_once(dtrain):
     step = {"SLURM_STEP_NUM_TASKS": 4}
     assert "srun --mpi=pmix" in dtrain.refuses("doctor", env={**step, "SLURM_PROCID": 0})
@@ -76,7 +136,9 @@ def test_doctor_checks_every_rank_and_the_links(dtrain, flavour):
     report = dtrain("doctor", ranks=2, **flavour).stdout
     assert len(re.findall(r"^rank [01] +right; fp32 ", report, re.M)) == 2
     assert len(re.findall(r"KiB of (fp32|bf16): right", report)) == 4
-    assert re.search("allreduce, " + ("NCCL" if flavour.get("comm") == "nccl" else ".*MPI"), report)
+    assert re.search(
+        "allreduce, " + ("NCCL" if flavour.get("comm") == "nccl" else ".*MPI") + ".* device pointers", report
+    )
 
 
 def threads_of(report):
@@ -98,6 +160,11 @@ def test_without_a_gpu_auto_says_why_once_and_cuda_is_refused(dtrain):
     assert dtrain("doctor", ranks=2, env=hidden).stderr.count("device=auto takes the CPU: ") == 1
     assert "device=cpu" in dtrain.refuses("doctor", device="cuda", ranks=2, env=hidden)
     assert "comm=mpi" in dtrain.refuses("doctor", comm="nccl", ranks=2, env=hidden)
+
+
+@pytest.mark.gpu
+def test_the_cuda_module_was_built_and_loads(dtrain):
+    assert "CUDA" in dtrain("doctor", device="cuda").stdout
 
 
 @pytest.mark.gpu

@@ -1,14 +1,16 @@
 /* Puts comm/ through what training cannot be made to do on demand. tests/e2e/test_comm.py runs it.
  *
- *   mpirun -np N drill SCENARIO [RANKS]
+ *   mpirun -np N drill SCENARIO [RANKS [COMM]]
  *
- * RANKS is a string of digits: the ranks that misbehave. */
+ * RANKS is a string of digits: the ranks that misbehave. With COMM, a value of that key, each rank's CPU
+ * poses as a GPU of its own. */
 #include "base/bf16.h"
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "comm/comm.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -101,6 +103,17 @@ static dt_status step(const drill *d, int64_t number) {
   return DT_OK;
 }
 
+/* Prints the route, and tries it. The mock of NCCL carries no sums. */
+static dt_status route(const drill *d) {
+  if (d->rank == 0) puts(comm_exchange_name(d->ranks));
+  if (!d->exchange->start) return DT_OK;
+  float value = (float)d->rank;
+  DT_TRY(d->exchange->start(d->exchange->context, &value, 1, DT_F32, NULL));
+  DT_TRY(d->exchange->finish(d->exchange->context));
+  REQUIRE(2 * value == (float)(d->size * (d->size - 1)));
+  return DT_OK;
+}
+
 /* The others finish the sum, and then meet the chosen ranks, which have not yet asked for theirs. */
 static dt_status overlap(const drill *d) {
   float value = 1;
@@ -156,6 +169,7 @@ static const struct {
 } scenarios[] = {
     {"host-values", host_values},
     {"sums", sums},
+    {"route", route},
     {"overlap", overlap},
     {"fail-before-collective", fail_before_collective},
     {"fail-before-step", fail_before_step},
@@ -165,12 +179,34 @@ static const struct {
     {"hang-while-busy", hang_while_busy},
 };
 
-static dt_status run(drill *d, const char *name, const char *chosen) {
+/* As an Open MPI 4.1 that was compiled with CUDA answers, whatever opal_cuda_support is. Being the program's
+ * own, this comes before the library's. */
+int MPIX_Query_cuda_support(void);
+int MPIX_Query_cuda_support(void) { return 1; }
+
+static void pose_as_cuda_aware_mpi(void) {
+  *(bool *)dlsym(RTLD_DEFAULT, "opal_built_with_cuda_support") = true;
+  *(bool *)dlsym(RTLD_DEFAULT, "opal_cuda_support") = getenv("DRILL_CUDA_SUPPORT") != NULL;
+}
+
+static transport_choice pose_as_gpu(const drill *d, const char *transport) {
+  static const char *const names[] = {"auto", "nccl", "mpi", "mpi_cuda", "mpi_pinned"};
+  pose_as_cuda_aware_mpi();
+  d->device->is_host = false;
+  d->device->uuid[0] = (uint8_t)d->rank;
+  transport_choice choice = TRANSPORT_AUTO;
+  while (choice < TRANSPORT_MPI_PINNED && strcmp(transport, names[choice]) != 0) choice++;
+  return choice;
+}
+
+static dt_status run(drill *d, const char *name, const char *chosen, const char *transport) {
   d->rank = comm_rank(d->ranks);
   d->size = comm_size(d->ranks);
   d->is_chosen = strchr(chosen, '0' + d->rank);
   DT_TRY(comm_open_device(d->ranks, DEVICE_CPU, 1, &d->device));
-  DT_TRY(comm_open_exchange(d->ranks, TRANSPORT_MPI, d->device, &d->exchange));
+  comm_set_timeout(d->ranks, getenv("DRILL_IMPATIENT") ? TIMEOUT_SECONDS : 600);
+  DT_TRY(comm_open_exchange(d->ranks, transport ? pose_as_gpu(d, transport) : TRANSPORT_MPI, d->device,
+                            &d->exchange));
   comm_busy(d->ranks, NULL);
   for (size_t i = 0; i < sizeof scenarios / sizeof *scenarios; i++)
     if (strcmp(name, scenarios[i].name) == 0) return scenarios[i].run(d);
@@ -180,7 +216,9 @@ static dt_status run(drill *d, const char *name, const char *chosen) {
 int main(int count, char **arguments) {
   drill d = {0};
   dt_status status = comm_start(&d.ranks);
-  if (status == DT_OK) status = run(&d, count > 1 ? arguments[1] : "", count > 2 ? arguments[2] : "");
+  if (status == DT_OK)
+    status = run(&d, count > 1 ? arguments[1] : "", count > 2 ? arguments[2] : "",
+                 count > 3 ? arguments[3] : NULL);
   if (d.device) {
     comm_close_exchange(d.ranks);
     d.device->ops->device_close(d.device);

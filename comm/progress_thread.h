@@ -4,8 +4,8 @@
 
 #include "comm/job.h"
 
-/* Sets ranks->courier, ranks->exchange and its name. Close it even after a failure. Collective. */
-dt_status courier_open(comm *ranks, backend_device *device);
+/* Sets ranks->progress_thread, ranks->exchange and its name. Close it even after a failure. Collective. */
+dt_status progress_thread_open(comm *ranks, transport_choice choice, backend_device *device);
 
 /* Abandons any sum that is unfinished. Takes NULL. */
-void courier_close(courier *carrier);
+void progress_thread_close(progress_thread *self);
