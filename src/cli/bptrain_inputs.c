@@ -71,14 +71,14 @@ static dt_status check_keys(const config *settings) {
   DT_TRY(require(keys->targ_file, "targ_file"));
   DT_TRY(require(settings->norm_file, "norm_file"));
   DT_TRY(require(keys->outwts_file, "outwts_file"));
-  DT_TRY(check_output_name(keys->outwts_file));
   DT_TRY(require(keys->train_sent_range, "train_sent_range"));
   DT_TRY(require(CONFIG_GIVEN(settings, bptrain.bunchsize), "bunchsize"));
   DT_TRY(require(CONFIG_GIVEN(settings, bptrain.traincache), "traincache"));
   DT_TRY(require(CONFIG_GIVEN(settings, bptrain.lrate), "lrate"));
   DT_TRY(check_span("weight", keys->init_randem_weight_min, keys->init_randem_weight_max));
   DT_TRY(check_span("bias", keys->init_randem_bias_min, keys->init_randem_bias_max));
-  return check_outputs_apart(settings);
+  DT_TRY(check_outputs_apart(settings));
+  return check_output_name(keys->outwts_file);
 }
 
 /* ---- Data ---- */

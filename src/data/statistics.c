@@ -9,10 +9,13 @@
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* The rows are cut into parts that depend on the data alone, and the parts' sums are added in order. */
 enum { MOST_PARTS = 256, MOST_SUMS = 1 << 22, READ_VALUES = 1 << 18 };
 
+/* Files that exceed float32 are summed as twice their columns: rounded to float32, and then exact. So where
+ * no column needs precise statistics, they get those of their float32 copy, in one pass. */
 typedef struct {
   const rowset *set;
   const file_list *files;
@@ -20,6 +23,15 @@ typedef struct {
   norm_sums total; /* every part shares its origin, the first row */
   double *sums;    /* [parts][2][width]: each part's sums and squares */
 } summing;
+
+/* Spreads [rows][columns] to [rows][2][columns], in place. */
+static void add_rounded_copies(double *values, int64_t rows, int64_t columns) {
+  for (int64_t row = rows - 1; row >= 0; row--) {
+    double *rounded = values + 2 * row * columns, *exact = rounded + columns;
+    memcpy(exact, values + row * columns, (size_t)columns * sizeof *exact);
+    for (int64_t c = 0; c < columns; c++) rounded[c] = (float)exact[c];
+  }
+}
 
 /* Adds rows row .. end - 1, in the narrower type that holds them. */
 static dt_status add_rows(const summing *job, int64_t row, int64_t end, norm_sums *sums) {
@@ -30,10 +42,12 @@ static dt_status add_rows(const summing *job, int64_t row, int64_t end, norm_sum
   for (; status == DT_OK && row < end; row += most) {
     int64_t rows = min64(most, end - row);
     DT_TRY_GOTO(rowset_read(job->set, job->files, row, rows, type, values));
-    if (type == DT_F64)
+    if (type == DT_F64) {
+      add_rounded_copies(values, rows, job->files->row.width);
       norm_sums_add_doubles(sums, values, rows);
-    else
+    } else {
       norm_sums_add(sums, values, rows);
+    }
   }
 done:
   free(values);
@@ -65,23 +79,27 @@ static void add_parts(summing *job, double unit) {
 
 /* The statistics are precise only where some column needs that: the rest is normalised on the device. */
 static dt_status finish(const summing *job, double unit, norm *out) {
+  const norm_sums *total = &job->total;
+  int columns = job->files->row.width, last = total->width - columns;
+  norm_sums rounded = {columns, total->rows, total->origin, total->sum, total->squares};
+  norm_sums exact = {columns, total->rows, total->origin + last, total->sum + last, total->squares + last};
   bool is_precise = false;
-  for (int c = 0; c < job->width; c++) {
+  for (int c = 0; c < columns; c++) {
     double mean, deviation;
-    norm_sums_column(&job->total, c, &mean, &deviation);
+    norm_sums_column(&exact, c, &mean, &deviation);
     if (!isfinite(mean) || !isfinite(deviation))
       return DT_FAIL(
           DT_BAD_INPUT,
           "%s has values in column %d (from 0) whose squares overflow float64. Scale them below 1e150.",
           job->files->name, c);
-    if (job->total.squares[c] < DBL_MIN && job->total.sum[c] != 0)
+    if (exact.squares[c] < DBL_MIN && exact.sum[c] != 0)
       log_warning("%s has values in column %d (from 0) whose squares underflow float64, so it is not "
                   "normalised. Scale them above 1e-150.",
                   job->files->name, c);
     double error = job->files->exceeds_float ? fabs(mean) * FLT_EPSILON : 0;
     is_precise |= norm_exceeds_float(mean / unit, deviation / unit, error / unit);
   }
-  return is_precise ? norm_from_sums_precisely(&job->total, out) : norm_from_sums(&job->total, out);
+  return is_precise ? norm_from_sums_precisely(&exact, out) : norm_from_sums(&rounded, out);
 }
 
 dt_status statistics_compute(const rowset *rows, data_side side, double unit, comm *ranks, int threads,
@@ -90,6 +108,7 @@ dt_status statistics_compute(const rowset *rows, data_side side, double unit, co
   if (rows->rows == 0) return DT_FAIL(DT_BAD_INPUT, "%s has no rows to take statistics of.", job.files->name);
   job.width = job.files->row.width;
   job.parts = max64(min64(min64(MOST_PARTS, rows->rows), MOST_SUMS / 2 / job.width), 1);
+  if (job.files->exceeds_float) job.width *= 2;
   int rank = ranks ? comm_rank(ranks) : 0, size = ranks ? comm_size(ranks) : 1;
   job.first_part = share_start(job.parts, rank, size);
   size_t count = (size_t)(2 * job.parts * job.width);

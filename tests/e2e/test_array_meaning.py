@@ -103,6 +103,13 @@ def test_exact_or_constant_columns_are_not_wide(dtrain):
     assert "input_dtype" not in described and json.loads(described["input_inverse_std"])[1] == 1
 
 
+def test_ordinary_doubles_train_as_their_floats(dtrain, tmp_path):
+    for dtype in ("f4", "f8"):
+        save(Z.astype(dtype), SIGNAL.astype(dtype))
+        dtrain(**{**QUICK, "lr": 0.1}, normalize="both", out=dtype)
+    assert (tmp_path / "f4/model.safetensors").read_bytes() == (tmp_path / "f8/model.safetensors").read_bytes()
+
+
 # ---- Shards ----
 
 
