@@ -20,20 +20,31 @@ typedef struct {
   bptrain_result result;
 } bptrain_run;
 
+/* Variant 2019 may train sum(|e|^shapefactor), whose gradient takes the place of 2 e. */
+static bool trains_power(const bptrain_keys *keys) {
+  return keys->variant == VARIANT_2019 && keys->shapefactor != 2 && keys->shapefactor != 0;
+}
+
 /* BPtrain's step, for the mean gradient g of half the squared error over a bunch of N, is
  *
  *   delta = momentum * delta - c * lrate * (2 / N * g + weightcost * W),   W += delta.
  *
  * The rate is constant and delta starts at 0, so that is SGD with momentum at a rate of c * lrate, on a
- * gradient taken 2 / N times. */
-static double gradient_factor(const bptrain_keys *keys) { return 2.0 / keys->bunchsize; }
+ * gradient taken 2 / N times. LOSS_POWER is not halved, so its gradient is taken 1 / N times. */
+static double gradient_factor(const bptrain_keys *keys) {
+  return (trains_power(keys) ? 1.0 : 2.0) / keys->bunchsize;
+}
 
 static void translate_keys(bptrain_run *run) {
   config *settings = run->settings;
   const bptrain_keys *keys = &settings->bptrain;
   bool is_damped = keys->variant == VARIANT_2016 || keys->variant == VARIANT_2017;
   run->lr = keys->lrate * (is_damped ? 1 - keys->momentum : 1);
-  settings->loss = LOSS_BPTRAIN;
+  if (trains_power(keys)) {
+    run->inputs.model.loss = LOSS_POWER;
+    run->inputs.model.loss_exponent = (float)keys->shapefactor;
+  }
+  settings->loss = run->inputs.model.loss;
   settings->optimizer = OPTIMIZER_SGD;
   settings->lr = (number_list){&run->lr, 1};
   settings->momentum = (number_list){&keys->momentum, 1};
@@ -63,9 +74,9 @@ static dt_status compare_keys(const bptrain_keys *keys, comm *ranks) {
       text, sizeof text,
       "variant "
       "%d\nlrate=%.9g\nmomentum=%.9g\nweightcost=%.9g\nbunchsize=%d\ntraincache=%d\ninit_randem_seed=%" PRId64
-      "\ndropoutflag=%d\nvisible_omit=%.9g\nhid_omit=%.9g",
+      "\ndropoutflag=%d\nvisible_omit=%.9g\nhid_omit=%.9g\nshapefactor=%.9g",
       keys->variant, keys->lrate, keys->momentum, keys->weightcost, keys->bunchsize, keys->traincache,
-      keys->init_randem_seed, keys->dropoutflag, keys->visible_omit, keys->hid_omit);
+      keys->init_randem_seed, keys->dropoutflag, keys->visible_omit, keys->hid_omit, keys->shapefactor);
   return comm_compare(ranks, "settings", text);
 }
 
@@ -96,12 +107,17 @@ static dt_status open_validation(const bptrain_run *run, walk_options options, w
   return walk_open(run->inputs.valid, &options, rows);
 }
 
+/* The figure to report is the squared error, which the loop measures only if it trains that. */
+static bool loop_validates(const bptrain_run *run) {
+  return run->inputs.valid && !trains_power(&run->settings->bptrain);
+}
+
 static dt_status attach_data(const bptrain_run *run, trainer *loop) {
   source_options options = trainer_source_options(loop);
   walk_options validation;
   walk *valid = NULL;
   source *rows = NULL;
-  if (run->inputs.valid && trainer_walk_options(loop, &validation))
+  if (loop_validates(run) && trainer_walk_options(loop, &validation))
     DT_TRY(open_validation(run, validation, &valid));
   dt_status status = chunks_source_open(&run->inputs.tour, &options, &rows);
   if (status == DT_OK) return trainer_attach(loop, rows, valid);
@@ -122,7 +138,7 @@ static dt_status train_epoch(bptrain_run *run) {
                    .hardware = &run->hardware,
                    .model = &run->inputs.model,
                    .gradient_factor = gradient_factor(&run->settings->bptrain),
-                   .valid_rows = run->inputs.valid ? run->inputs.valid->rows : 0,
+                   .valid_rows = loop_validates(run) ? run->inputs.valid->rows : 0,
                    .listener = {run, on_slab, on_epoch}};
   trainer *loop = NULL;
   dt_status status = DT_OK;
@@ -135,23 +151,23 @@ done:
   return status;
 }
 
-/* Variant 2019 logs the mean absolute error too, as its "square root squared error". */
-static dt_status measure_absolute_error(bptrain_run *run) {
-  model absolute = run->inputs.model;
-  absolute.loss = LOSS_MAE;
+/* The trained net's mean `loss` over the validation rows. */
+static dt_status measure_error(const bptrain_run *run, loss_kind loss, double *mean) {
+  model scored = run->inputs.model;
+  scored.loss = loss;
   backend_device *device = run->hardware.device;
   inference engine = {0};
   walk *rows = NULL;
   walk_score score = {0};
   dt_status status = DT_OK;
-  DT_TRY_GOTO(inference_open(&absolute, device, run->hardware.precision, &engine));
+  DT_TRY_GOTO(inference_open(&scored, device, run->hardware.precision, &engine));
   DT_TRY_GOTO(open_validation(
       run,
       (walk_options){
           .device = device, .block_rows = engine.block_rows, .ranks = 1, .threads = run->hardware.threads},
       &rows));
-  DT_TRY_GOTO(inference_score(&absolute, device, engine.plan, rows, &score));
-  run->result.absolute_error = score.loss / (double)score.rows;
+  DT_TRY_GOTO(inference_score(&scored, device, engine.plan, rows, &score));
+  *mean = score.loss / (double)score.rows;
 done:
   free(score.confusion);
   walk_close(rows);
@@ -164,8 +180,11 @@ static dt_status publish(bptrain_run *run, double started) {
   const bptrain_keys *keys = &run->settings->bptrain;
   comm_busy(run->hardware.ranks, "saving the weights");
   DT_TRY(weights_save(&run->inputs.model, keys->outwts_file, FORMAT_WTS));
+  if (run->inputs.valid && !loop_validates(run))
+    DT_TRY(measure_error(run, LOSS_BPTRAIN, &run->result.squared_error));
+  /* Variant 2019 logs the mean absolute error too, as its "square root squared error". */
   if (run->inputs.valid && run->log.stream && keys->variant == VARIANT_2019)
-    DT_TRY(measure_absolute_error(run));
+    DT_TRY(measure_error(run, LOSS_MAE, &run->result.absolute_error));
   run->result.seconds = clock_seconds() - started;
   bptrain_log_result(&run->log, run->result);
   if (run->inputs.valid) printf("CV over. squared error: %f\n", run->result.squared_error);

@@ -25,13 +25,19 @@ static dt_status require(bool is_given, const char *key) {
                   : DT_FAIL(DT_BAD_INPUT, "%s is not set. bptrain needs it; see dtrain bptrain --help.", key);
 }
 
-static dt_status check_squared_error(const char *key, double value) {
-  if (value == 0 || value == 2) return DT_OK;
-  return DT_FAIL(
-      DT_BAD_INPUT,
-      "%s=%g asks for BPtrain's generalised Gaussian loss, which dtrain does not have. Use MLflag=0 and "
-      "shapefactor=2 for squared error.",
-      key, value);
+static dt_status check_objective(const bptrain_keys *keys) {
+  if (keys->MLflag != 0 && keys->MLflag != 2)
+    return DT_FAIL(DT_BAD_INPUT,
+                   "MLflag=%d asks for maximum likelihood with a scale for each output, which dtrain cannot "
+                   "train. MLflag=0 trains the same shapefactor without the scales.",
+                   keys->MLflag);
+  if (keys->variant != VARIANT_2019 || keys->shapefactor > 0) return DT_OK;
+  if (keys->shapefactor < 0)
+    return DT_FAIL(DT_BAD_INPUT,
+                   "shapefactor=%g is negative. Give 2 for squared error, or 1 for absolute error.",
+                   keys->shapefactor);
+  log_warning("shapefactor=0 has no gradient, and is taken as 2: squared error.");
+  return DT_OK;
 }
 
 static dt_status check_span(const char *part, double low, double high) {
@@ -65,8 +71,7 @@ static dt_status check_outputs_apart(const config *settings) {
 
 static dt_status check_keys(const config *settings) {
   const bptrain_keys *keys = &settings->bptrain;
-  DT_TRY(check_squared_error("MLflag", keys->MLflag));
-  if (keys->variant == VARIANT_2019) DT_TRY(check_squared_error("shapefactor", keys->shapefactor));
+  DT_TRY(check_objective(keys));
   DT_TRY(require(keys->fea_file, "fea_file"));
   DT_TRY(require(keys->targ_file, "targ_file"));
   DT_TRY(require(settings->norm_file, "norm_file"));

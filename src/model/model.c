@@ -217,6 +217,7 @@ dt_status model_plan_create(const model *m, backend_device *device, plan_spec sp
   spec.stages = lowered.stages;
   spec.stage_count = lowered.count;
   spec.loss = m->loss;
+  spec.loss_exponent = m->loss_exponent;
   spec.gather = (gather_spec){.frame_width = m->frame.width,
                               .context = m->rule.context,
                               .noise_estimate = m->rule.noise_estimate,

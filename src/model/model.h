@@ -31,7 +31,8 @@ typedef struct {
   norm target_norm; /* empty, or [net.outputs]: the net gives (t - mean) * scale */
   bool classes;     /* the targets are class labels */
   loss_kind loss;
-  bool any_targets; /* `classes` and `loss` mean nothing: the model was converted, and not told its loss */
+  float loss_exponent; /* of LOSS_POWER, which only `bptrain` trains; not stored */
+  bool any_targets;    /* `classes` and `loss` mean nothing: the model was converted, and not told its loss */
   model_audio audio;
 } model;
 

@@ -114,7 +114,8 @@ class Trainer:
         momentum = self.number("momentum")
         rate = self.number("lrate") * (1 - momentum if self.variant in ("2016", "2017") else 1)
         layers = self.forward(x)
-        error = 2 / len(x) * (layers.pop() - target)
+        miss, power = layers.pop() - target, self.number("shapefactor", 2) if self.variant == "2019" else 2
+        error = power * np.sign(miss) * np.abs(np.where(miss == 0, 1, miss)) ** (power - 1) / len(x)
         for i in reversed(range(0, len(self.weights), 2)):
             below = layers.pop()
             gradient = below.T @ error / len(x) + self.number("weightcost") * self.weights[i]

@@ -126,6 +126,10 @@ CASES = {
     "2016": {"variant": "2016", "init_randem_seed": 2**31 - 1},
     "2017, deep": {"variant": "2017", "hidden": (7, 33, 5, 8), "lrate": 0.2, "init_randem_seed": -3},
     "2019, targets wider than a frame": {"variant": "2019", "outputs": 15, "lrate": 0.1},
+    "2019, absolute error": {"variant": "2019", "lrate": 0.1, "MLflag": 0, "shapefactor": 1},
+    "2019, a power of 1.5": {"variant": "2019", "lrate": 0.1, "shapefactor": 1.5},
+    "2019, a power of 3": {"variant": "2019", "lrate": 0.1, "shapefactor": 3},
+    "a power that only 2019 reads": {"shapefactor": 1},
     "no hidden layer, one output": {"hidden": (), "outputs": 1},
     "other ranges": {"init_randem_weight_min": -0.5, "init_randem_bias_min": 0.2, "init_randem_bias_max": 0.3},
     "an even window, the target last": {"fea_context": 10, "targ_offset": 9},
@@ -201,7 +205,20 @@ def test_mlflag_chooses_2019_and_is_refused_where_set(dtrain, tmp_path):
     keys = job(tmp_path, variant="2019", lrate=0.1)
     check_against_rules(dtrain, keys, variant=None, MLflag=0)
     assert "MLflag=1" in dtrain.refuses("bptrain", **keys, MLflag=1)
-    assert "shapefactor=1.5" in dtrain.refuses("bptrain", **keys, shapefactor=1.5)
+    assert "shapefactor=-1" in dtrain.refuses("bptrain", **keys, shapefactor=-1)
+
+
+def test_ranks_train_a_power_of_the_error(dtrain, tmp_path, flavour):
+    check_against_rules(dtrain, job(tmp_path, variant="2019", lrate=0.1, shapefactor=1), ranks=2, **flavour)
+
+
+def test_an_error_of_zero_has_no_gradient_under_a_power_below_one(dtrain, tmp_path, device):
+    zeros = {f"init_randem_{part}_{end}": 0 for part in ("weight", "bias") for end in ("min", "max")}
+    keys = job(tmp_path, variant="2019", shapefactor=0.5, device=device, **zeros)
+    write_norm(tmp_path / "x.norm", [0] * 6, [1] * 6)
+    write_pfile(tmp_path / "y.pfile", [0 * targets for targets in read_pfile(tmp_path / "y.pfile")])
+    dtrain("bptrain", **keys)
+    assert not any(array.any() for array in read_wts(tmp_path / "out.wts"))
 
 
 def test_scipy_reads_the_weights(dtrain, tmp_path):
