@@ -109,7 +109,7 @@ static dt_status score_samples(const take *clean, const char *test_path, const w
 }
 
 static dt_status load_take(take *recording) {
-  DT_TRY(waveform_load(recording->path, &recording->rate, &recording->wave, NULL));
+  DT_TRY(waveform_load(recording->path, 0, &recording->rate, &recording->wave, NULL));
   if (recording->rate >= 1000) return DT_OK;
   return DT_FAIL(DT_BAD_INPUT, "%s has a rate of %d Hz. Save it at 1 kHz or more.", recording->path,
                  recording->rate);

@@ -85,11 +85,10 @@ static void average_channels(float *samples, int64_t ticks, int channels) {
   }
 }
 
-static dt_status load(const char *path, bool quiet, int *rate, waveform *wave, uint64_t *hash) {
+dt_status waveform_load(const char *path, unsigned flags, int *rate, waveform *wave, uint64_t *hash) {
   enum { BLOCK = 16384 };
   sound_reader reader;
-  DT_TRY(sound_open(path, &reader));
-  reader.quiet = quiet;
+  DT_TRY(sound_open(path, flags, &reader));
   if (!*rate) *rate = reader.info.samplerate;
   resampler r = {0};
   float *block = NULL;
@@ -107,13 +106,4 @@ done:
   free(block);
   sound_close(&reader);
   return status;
-}
-
-dt_status waveform_load(const char *path, int *rate, waveform *wave, uint64_t *hash) {
-  return load(path, false, rate, wave, hash);
-}
-
-dt_status waveform_reload(const char *path, int rate, waveform *wave) {
-  wave->count = 0;
-  return load(path, true, &rate, wave, NULL);
 }

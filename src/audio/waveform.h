@@ -46,8 +46,6 @@ void resampler_free(resampler *r);
 dt_status waveform_resample(const waveform *from, int from_rate, int to_rate, waveform *to);
 
 /* Reads the mean of a file's channels into an empty waveform, at `*rate`; a rate of 0 becomes the file's.
- * Unless it is NULL, `*hash` takes in the samples as they are stored. Free the waveform even on failure. */
-dt_status waveform_load(const char *path, int *rate, waveform *wave, uint64_t *hash);
-
-/* The same for a file that has been loaded before: it repeats no warning, and replaces what `wave` holds. */
-dt_status waveform_reload(const char *path, int rate, waveform *wave);
+ * `flags` are sound_open's. Unless it is NULL, `*hash` takes in the samples as they are stored. Free the
+ * waveform even on failure. */
+dt_status waveform_load(const char *path, unsigned flags, int *rate, waveform *wave, uint64_t *hash);

@@ -55,6 +55,7 @@ typedef enum { SCHEDULE_CONSTANT, SCHEDULE_LINEAR, SCHEDULE_COSINE, SCHEDULE_NEW
 typedef enum { EXCHANGE_ALLREDUCE, EXCHANGE_BLOCK } exchange_choice;
 typedef enum { VALIDATE_RANK0, VALIDATE_ALL } validate_choice;
 typedef enum { TARGET_MASK, TARGET_SPECTRUM } target_choice;
+typedef enum { AUDIO_LENGTH_CONTENT, AUDIO_LENGTH_HEADER } audio_length_choice;
 typedef enum { OUTPUT_RAW, OUTPUT_PROB, OUTPUT_LABEL } output_choice;
 typedef enum { COLUMNS_FEATURES, COLUMNS_LABELS } columns_choice;
 typedef enum { BYTE_ORDER_BIG, BYTE_ORDER_LITTLE } byte_order_choice;
@@ -145,6 +146,7 @@ typedef struct {
   target_choice target;
   bool noise_aware, augment;
   int mixtures;
+  audio_length_choice audio_length;
 
   /* Optimisation. */
   int bunch, epochs;

@@ -132,6 +132,9 @@ const config_key config_keys[] = {
      .help = "How many times each clean recording is mixed: in an epoch, or by prepare."},
     {KEY(augment, BOOL), "true", TRAINING, AUDIO, .needs = NEEDS_AUDIO | NEEDS_MIXING,
      .help = "Vary the speech and the noise, and add generated noise."},
+    {KEY(audio_length, CHOICE), "content", TRAINING, AUDIO, .choices = "content|header", .former = "header",
+     .needs = NEEDS_AUDIO,
+     .help = "Read all of a recording, or only what its header says. A resumed run keeps its own."},
     {KEY(noise_aware, BOOL), "false", TRAINING, KEY_DECIDES,
      .help = "Append a noise estimate, the mean of a sentence's first six frames, to each input."},
 

@@ -70,7 +70,7 @@ static dt_status hold_out(const config *settings, collection *c, int64_t fewest)
 
 static dt_status lay_out(builder *b, int threads) {
   const config *s = b->settings;
-  DT_TRY(recordings_survey("clean", s->clean, s->noisy, s->rate, threads, &b->speech.files));
+  DT_TRY(recordings_survey("clean", s->clean, s->noisy, s, threads, &b->speech.files));
   DT_TRY(place(b, &b->speech));
   DT_TRY(hold_out(s, &b->speech, FEWEST_SPEECH));
   if (s->noisy) {
@@ -78,7 +78,7 @@ static dt_status lay_out(builder *b, int threads) {
     b->frames *= 2;
     return DT_OK;
   }
-  DT_TRY(recordings_survey("noise", s->noise, NULL, s->rate, threads, &b->noise.files));
+  DT_TRY(recordings_survey("noise", s->noise, NULL, s, threads, &b->noise.files));
   DT_TRY(place(b, &b->noise));
   DT_TRY(hold_out(s, &b->noise, FEWEST_NOISE));
   clip_list *generated = &b->corpus->train.generated;

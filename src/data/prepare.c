@@ -230,8 +230,8 @@ dt_status prepare_mixtures(const config *settings, int threads) {
   preparation p = {.settings = settings};
   dt_status status;
   DT_TRY_GOTO(check_outputs(&p));
-  DT_TRY_GOTO(recordings_survey("clean", settings->clean, NULL, settings->rate, threads, &p.speech));
-  DT_TRY_GOTO(recordings_survey("noise", settings->noise, NULL, settings->rate, threads, &p.noise));
+  DT_TRY_GOTO(recordings_survey("clean", settings->clean, NULL, settings, threads, &p.speech));
+  DT_TRY_GOTO(recordings_survey("noise", settings->noise, NULL, settings, threads, &p.noise));
   DT_TRY_GOTO(stft_create(settings->rate, &p.transform));
   DT_TRY_GOTO(norm_sums_create(p.transform.bins, &p.sums));
   status = write_all(&p);

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/parallel.h"
+#include "src/formats/sound.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -24,15 +25,16 @@ static double audible_power(const waveform *wave) {
   return waveform_power(wave->samples, wave->count) - mean * mean;
 }
 
-static dt_status load_usable(const char *path, int rate, waveform *wave, uint64_t *hash) {
-  DT_TRY(waveform_load(path, &rate, wave, hash));
+static dt_status load_usable(const recordings *all, const char *path, waveform *wave, uint64_t *hash) {
+  int rate = all->rate;
+  DT_TRY(waveform_load(path, all->flags, &rate, wave, hash));
   if ((double)wave->count < shortest_seconds * rate)
     return DT_FAIL(DT_BAD_INPUT, "%s is too short: under %g s.", path, shortest_seconds);
   return audible_power(wave) < silent_power ? DT_FAIL(DT_BAD_INPUT, "%s is silent.", path) : DT_OK;
 }
 
 static dt_status measure(const recordings *all, recording *item, waveform *clean, waveform *noisy) {
-  DT_TRY(load_usable(item->file->path, all->rate, clean, &item->hash));
+  DT_TRY(load_usable(all, item->file->path, clean, &item->hash));
   item->samples = clean->count;
   item->power = waveform_power(clean->samples, clean->count);
   if (!all->noisy_files.count) return DT_OK;
@@ -40,7 +42,7 @@ static dt_status measure(const recordings *all, recording *item, waveform *clean
   item->noisy = folder_match(&all->noisy_files, item->file->name);
   if (!item->noisy)
     return DT_FAIL(DT_BAD_INPUT, "%s has no noisy recording of the same name.", item->file->path);
-  DT_TRY(load_usable(item->noisy->path, all->rate, noisy, &item->hash));
+  DT_TRY(load_usable(all, item->noisy->path, noisy, &item->hash));
   if (!waveform_lengths_agree(noisy->count, clean->count, all->rate))
     return DT_FAIL(DT_BAD_INPUT, "%s lasts %.2f s but %s lasts %.2f s, so they are not a pair.",
                    item->file->path, (double)clean->count / all->rate, item->noisy->path,
@@ -107,9 +109,10 @@ static void warn_of_misfits(const recordings *all, const char *clean_path, const
                 (long long)tally.unrelated, (long long)tally.pairs, clean_path, noisy_path);
 }
 
-dt_status recordings_survey(const char *key, const char *path, const char *noisy_path, int rate, int threads,
-                            recordings *out) {
-  *out = (recordings){.rate = rate};
+dt_status recordings_survey(const char *key, const char *path, const char *noisy_path, const config *settings,
+                            int threads, recordings *out) {
+  *out = (recordings){.rate = settings->rate,
+                      .flags = settings->audio_length == AUDIO_LENGTH_HEADER ? SOUND_TRUST_HEADER : 0};
   DT_TRY(folder_search(path, &out->files));
   if (noisy_path) DT_TRY(folder_search(noisy_path, &out->noisy_files));
   DT_TRY(DT_NEW(out->items, (size_t)out->files.count));
@@ -128,7 +131,9 @@ dt_status recordings_survey(const char *key, const char *path, const char *noisy
 
 dt_status recordings_load(const recordings *all, const recording *item, const folder_entry *file,
                           waveform *wave) {
-  DT_TRY(waveform_reload(file->path, all->rate, wave));
+  int rate = all->rate;
+  wave->count = 0;
+  DT_TRY(waveform_load(file->path, all->flags | SOUND_QUIET, &rate, wave, NULL));
   if (wave->count < item->samples)
     return DT_FAIL(DT_BAD_INPUT, "%s changed while it was being read. Run the command again.", file->path);
   wave->count = item->samples;

@@ -49,7 +49,7 @@ static bool is_named_as_foreign_audio(const char *path) {
 sound_verdict sound_identify(const char *path) {
   if (sound_has_known_suffix(path)) return SOUND_AUDIO;
   sound_reader reader;
-  if (sound_open(path, &reader) == DT_OK) {
+  if (sound_open(path, 0, &reader) == DT_OK) {
     sound_close(&reader);
     return SOUND_AUDIO;
   }

@@ -6,11 +6,16 @@
 
 #include <sndfile.h>
 
+typedef enum {
+  SOUND_QUIET = 1 << 0,        /* no warnings, for a file that has been read before */
+  SOUND_TRUST_HEADER = 1 << 1, /* only what libsndfile finds by itself */
+} sound_flag;
+
 /* It must not move while it is open. */
 typedef struct {
   const char *path; /* the caller's */
   SF_INFO info;     /* `frames` is not to be trusted */
-  bool quiet;       /* the caller may set this, for a file that has been warned of */
+  unsigned flags;   /* sound_flag bits */
   bool has_header;  /* that sound_part_find knows; set on failure too */
   int64_t ticks;    /* read so far */
 
@@ -24,7 +29,7 @@ typedef struct {
   bool ended;
 } sound_reader;
 
-dt_status sound_open(const char *path, sound_reader *reader);
+dt_status sound_open(const char *path, unsigned flags, sound_reader *reader);
 
 /* Reads `capacity` ticks, or all that are left. Audio that is missing or left out is a warning. What cannot
  * be decoded, or a value that is not finite, is refused. */

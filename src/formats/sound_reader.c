@@ -43,7 +43,8 @@ static void open_part(sound_reader *reader, SF_INFO *info) {
 
 static void report_part(sound_reader *reader) {
   const char *fault = reader->part_ticks < reader->part.promised ? sound_part_cut_off : reader->part.fault;
-  if (fault && !reader->quiet && fault != reader->reported) log_warning("%s %s.", reader->path, fault);
+  if (fault && !(reader->flags & SOUND_QUIET) && fault != reader->reported)
+    log_warning("%s %s.", reader->path, fault);
   if (fault) reader->reported = fault;
 }
 
@@ -51,7 +52,7 @@ static void report_part(sound_reader *reader) {
 static void leave_rest(sound_reader *reader, long rate, int channels) {
   double seconds = (double)reader->ticks / reader->info.samplerate;
   reader->ended = true;
-  if (reader->quiet) return;
+  if (reader->flags & SOUND_QUIET) return;
   if (!rate)
     log_warning("%s is several files joined, and is read only up to %.2f s, where a damaged one starts.",
                 reader->path, seconds);
@@ -130,7 +131,9 @@ static dt_status decode_mpeg(sound_reader *reader, float *samples, int64_t capac
 /* ---- The reader ---- */
 
 static dt_status open_decoder(sound_reader *reader) {
-  reader->has_header = sound_part_find(&reader->input, 0, &reader->part);
+  bool trusts = reader->flags & SOUND_TRUST_HEADER;
+  reader->part.end = reader->input.bytes;
+  reader->has_header = !trusts && sound_part_find(&reader->input, 0, &reader->part);
   if (reader->has_header)
     open_part(reader, &reader->info);
   else /* by its path, as libsndfile knows headerless files by their endings */
@@ -139,11 +142,11 @@ static dt_status open_decoder(sound_reader *reader) {
   if (!reader->file)
     return DT_FAIL(DT_BAD_INPUT, "%s cannot be read as audio: %s Save it again as WAV or FLAC.", reader->path,
                    sf_strerror(NULL));
-  return (reader->info.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_MPEG ? open_mpeg(reader) : DT_OK;
+  return !trusts && (reader->info.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_MPEG ? open_mpeg(reader) : DT_OK;
 }
 
-dt_status sound_open(const char *path, sound_reader *reader) {
-  *reader = (sound_reader){.path = path};
+dt_status sound_open(const char *path, unsigned flags, sound_reader *reader) {
+  *reader = (sound_reader){.path = path, .flags = flags};
   dt_status status = file_open(path, &reader->input);
   if (status == DT_OK) status = open_decoder(reader);
   if (status != DT_OK) sound_close(reader);

@@ -94,7 +94,7 @@ static dt_status pass_through(transfer *t) {
 dt_status enhance_file(enhancer *engine, const char *input, const char *output, plot *picture,
                        double *seconds) {
   transfer t = {.engine = engine};
-  DT_TRY(sound_open(input, &t.reader));
+  DT_TRY(sound_open(input, 0, &t.reader));
   t.channels = t.reader.info.channels;
   dt_status status;
   DT_TRY_GOTO(open_lanes(&t));

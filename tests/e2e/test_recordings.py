@@ -7,6 +7,7 @@ import struct
 import numpy as np
 import pytest
 
+from files import read_metrics
 from speech import hiss, read_wav, talk, write_corpus, write_wav
 from test_enhance import write_model
 
@@ -153,6 +154,18 @@ def test_every_command_names_a_cut_file_once_and_a_format_it_cannot_read(dtrain,
     assert (scored.json()["files"], scored.json()["missing"]) == (3, 2)
     for log in [*logs, scored.stderr]:
         assert [log.count(words) for words in ("cut.wav is cut off", "memo.M4A", "codec.take")] == [1, 1, 1]
+
+
+def test_a_run_that_began_by_the_headers_lengths_resumes_so(dtrain, tmp_path):
+    keys = {**write_corpus(tmp_path, 16000, talks=2), "net": "dense:257 sigmoid", "device": "cpu", "threads": 1}
+    (tmp_path / "speech" / "take.ogg").write_bytes(encode(FIRST, "VORBIS"))
+    dtrain("train", **keys, epochs=2, out="first-part")
+    (tmp_path / "speech" / "take.ogg").write_bytes(encode(FIRST, "VORBIS") + encode(SECOND, "VORBIS"))
+    dtrain("train", **keys, epochs=1, out="run", audio_length="header")
+    dtrain("train", **keys, epochs=2, out="run")
+    dtrain("train", **keys, epochs=2, out="whole")
+    first_part, resumed, whole = (read_metrics(tmp_path / out)[1] for out in ("first-part", "run", "whole"))
+    assert first_part["valid_loss"] == resumed["valid_loss"] != whole["valid_loss"]
 
 
 @pytest.mark.parametrize(("kind", "name"), [("NIST", "SA1.WAV"), ("FLAC", "a.wav"), ("WAV", "a.sph")])
