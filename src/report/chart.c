@@ -5,15 +5,12 @@
 /* In the picture's own units. */
 enum { WIDTH = 460, HEIGHT = 260, LEFT = 58, RIGHT = 446, TOP = 10, BOTTOM = 220 };
 
-enum {
-  MOST_POINTS = 400, /* a longer line is drawn as the means of runs of points */
-  MOST_DOTS = 30,    /* a line of up to so many points marks them */
-};
+enum { MOST_DOTS = 30 }; /* a line of up to so many points marks them */
 
 /* One field of one run. */
 typedef struct {
-  const json_t *lines;
-  const char *x, *y;
+  const curve *curve;
+  figure x, y;
   double factor;
 } series;
 
@@ -21,25 +18,15 @@ typedef struct {
   double x, y;
 } point;
 
-static series series_of(const chart *c, const run_record *run, const char *field) {
-  return (series){c->by_step ? run->steps : run->epochs, c->by_step ? "step" : "epoch", field, c->factor};
+static series series_of(const chart *c, const run_record *run, figure field) {
+  return c->by_step ? (series){&run->steps, FIGURE_STEP, field, c->factor}
+                    : (series){&run->epochs, FIGURE_EPOCH, field, c->factor};
 }
 
-static size_t series_stride(const series *s) { return json_array_size(s->lines) / MOST_POINTS + 1; }
-
-/* The mean of the stride that starts at line `first`. False if it has no value that an axis could hold. */
-static bool series_point(const series *s, size_t first, point *p) {
-  int count = 0;
-  *p = (point){0, 0};
-  for (size_t i = first; i < first + series_stride(s); i++) {
-    const json_t *line = json_array_get(s->lines, i);
-    double x = run_figure(line, s->x), y = run_figure(line, s->y) * s->factor;
-    if (!(fabs(x) < 1e100 && fabs(y) < 1e100)) continue;
-    *p = (point){p->x + x, p->y + y};
-    count++;
-  }
-  if (count > 0) *p = (point){p->x / count, p->y / count};
-  return count > 0;
+/* False if the point has no value. */
+static bool series_point(const series *s, int index, point *p) {
+  *p = (point){curve_value(s->curve, index, s->x), curve_value(s->curve, index, s->y) * s->factor};
+  return !isnan(p->x) && !isnan(p->y);
 }
 
 /* ---- Axes ---- */
@@ -52,7 +39,7 @@ typedef struct {
 
 static void widen(axis *x, axis *y, const series *s) {
   point p;
-  for (size_t i = 0; i < json_array_size(s->lines); i += series_stride(s)) {
+  for (int i = 0; i < s->curve->points; i++) {
     if (!series_point(s, i, &p)) continue;
     *x = (axis){.low = fmin(x->low, p.x), .high = fmax(x->high, p.x)};
     *y = (axis){.low = fmin(y->low, p.y), .high = fmax(y->high, p.y)};
@@ -127,23 +114,23 @@ static void start_line(FILE *page, const run_record *run, bool dashed) {
 }
 
 static void draw_series(FILE *page, const series *s, const axis *x, const axis *y) {
-  size_t count = json_array_size(s->lines);
+  int count = s->curve->points;
   point p;
   fputs("<polyline points='", page);
-  for (size_t i = 0; i < count; i += series_stride(s))
+  for (int i = 0; i < count; i++)
     if (series_point(s, i, &p))
       fprintf(page, "%.1f,%.1f ", place(x, p.x, LEFT, RIGHT), place(y, p.y, BOTTOM, TOP));
   fputs("'/>", page);
-  for (size_t i = 0; i < count && count <= MOST_DOTS; i++)
+  for (int i = 0; i < count && count <= MOST_DOTS; i++)
     if (series_point(s, i, &p))
       fprintf(page, "<circle cx='%.1f' cy='%.1f' r='2.6'><title>%s %.0f: %.5g</title></circle>",
-              place(x, p.x, LEFT, RIGHT), place(y, p.y, BOTTOM, TOP), s->x, p.x, p.y);
+              place(x, p.x, LEFT, RIGHT), place(y, p.y, BOTTOM, TOP), figure_names[s->x], p.x, p.y);
   fputs("</g>\n", page);
 }
 
 void chart_draw(FILE *page, const chart *c, const run_record *runs, int count) {
-  const char *fields[] = {c->field, c->dashed};
-  int field_count = c->dashed ? 2 : 1;
+  figure fields[] = {c->field, FIGURE_TRAIN_LOSS};
+  int field_count = c->with_training ? 2 : 1;
   axis x = {.low = INFINITY, .high = -INFINITY}, y = x;
   for (int i = 0; i < count * field_count; i++) {
     series s = series_of(c, &runs[i / field_count], fields[i % field_count]);

@@ -10,8 +10,8 @@ enum { CHART_COLOURS = 8 };
 typedef struct {
   const char *title;
   bool by_step;       /* of the lines of kind "step", not the epochs' */
-  const char *field;  /* drawn solid */
-  const char *dashed; /* a second field, or NULL */
+  figure field;       /* drawn solid */
+  bool with_training; /* adds the training loss, dashed */
   double factor;      /* multiplies the values */
   bool from_zero;     /* else the axis fits the values, and is logarithmic where they span decades */
 } chart;

@@ -54,27 +54,20 @@ static void print_name(FILE *page, const run_record *run) {
 
 /* ---- All runs together ---- */
 
-static double total_seconds(const run_record *run) {
-  double seconds = 0;
-  for (size_t i = 0; i < json_array_size(run->epochs); i++)
-    seconds += run_figure(json_array_get(run->epochs, i), "seconds");
-  return seconds;
-}
-
 static void print_ranking(FILE *page, const run_record *runs, int count) {
   start_table(page, "ranking");
   fputs("<tr><th class='text'>run</th><th>epochs</th><th>best epoch</th>"
         "<th>validation loss</th><th>validation error</th><th>training loss</th><th>time</th></tr>\n",
         page);
   for (const run_record *run = runs; run < runs + count; run++) {
-    double seconds = total_seconds(run), unit = seconds >= 6000 ? 3600 : seconds >= 600 ? 60 : 1;
+    double seconds = run->seconds, unit = seconds >= 6000 ? 3600 : seconds >= 600 ? 60 : 1;
     fputs("<tr><td class='text'>", page);
     print_name(page, run);
-    fprintf(page, "</td><td>%zu of %d</td>", json_array_size(run->epochs), run->settings.epochs);
-    number_cell(page, run_figure(run->best, "epoch"), 9, "");
-    number_cell(page, run_figure(run->best, "valid_loss"), 5, "");
-    number_cell(page, 100 * run_figure(run->best, "valid_error"), 4, "%");
-    number_cell(page, run_figure(run->best, "train_loss"), 5, "");
+    fprintf(page, "</td><td>%lld of %d</td>", (long long)run->epochs.lines, run->settings.epochs);
+    number_cell(page, run->best[FIGURE_EPOCH], 9, "");
+    number_cell(page, run->best[FIGURE_VALID_LOSS], 5, "");
+    number_cell(page, 100 * run->best[FIGURE_VALID_ERROR], 4, "%");
+    number_cell(page, run->best[FIGURE_TRAIN_LOSS], 5, "");
     number_cell(page, seconds / unit, 3, unit == 3600 ? "&nbsp;h" : unit == 60 ? "&nbsp;min" : "&nbsp;s");
     fputs("</tr>\n", page);
   }
@@ -83,16 +76,16 @@ static void print_ranking(FILE *page, const run_record *runs, int count) {
 
 static void print_charts(FILE *page, const run_record *runs, int count) {
   static const chart both_losses = {
-      "Loss: validation, and training dashed", false, "valid_loss", "train_loss", 1, false};
+      "Loss: validation, and training dashed", false, FIGURE_VALID_LOSS, true, 1, false};
   static const chart charts[] = {
-      {"Validation loss", false, "valid_loss", NULL, 1, false},
-      {"Training loss", false, "train_loss", NULL, 1, false},
-      {"Validation error, %", false, "valid_error", NULL, 100, false},
-      {"Training loss by step", true, "train_loss", NULL, 1, false},
-      {"Learning rate", false, "lr", NULL, 1, true},
-      {"Throughput, rows a second", false, "samples_per_s", NULL, 1, true},
+      {"Validation loss", false, FIGURE_VALID_LOSS, false, 1, false},
+      {"Training loss", false, FIGURE_TRAIN_LOSS, false, 1, false},
+      {"Validation error, %", false, FIGURE_VALID_ERROR, false, 100, false},
+      {"Training loss by step", true, FIGURE_TRAIN_LOSS, false, 1, false},
+      {"Learning rate", false, FIGURE_LR, false, 1, true},
+      {"Throughput, rows a second", false, FIGURE_SAMPLES_PER_S, false, 1, true},
   };
-  bool joins_losses = count == 1 && !isnan(run_figure(runs->best, "valid_loss"));
+  bool joins_losses = count == 1 && !isnan(runs->best[FIGURE_VALID_LOSS]);
   fputs("<div class='charts'>\n", page);
   if (joins_losses) chart_draw(page, &both_losses, runs, count);
   for (size_t i = joins_losses ? 2 : 0; i < sizeof charts / sizeof *charts; i++)

@@ -12,8 +12,8 @@
 /* Runs without validation come last. Ties keep the order in which they were named. */
 static int compare_runs(const void *left, const void *right) {
   const run_record *a = left, *b = right;
-  double first = fmin(run_figure(a->best, "valid_loss"), INFINITY);
-  double second = fmin(run_figure(b->best, "valid_loss"), INFINITY);
+  double first = fmin(a->best[FIGURE_VALID_LOSS], INFINITY);
+  double second = fmin(b->best[FIGURE_VALID_LOSS], INFINITY);
   return first < second ? -1 : first > second ? 1 : a->number - b->number;
 }
 
@@ -24,13 +24,13 @@ static dt_status write_page(const char *path, const run_record *runs, int count)
 }
 
 static void print_ranking(FILE *stream, const run_record *runs, int count) {
-  static const char *const fields[] = {"valid_loss", "valid_error", "train_loss", "epoch"};
+  static const figure fields[] = {FIGURE_VALID_LOSS, FIGURE_VALID_ERROR, FIGURE_TRAIN_LOSS, FIGURE_EPOCH};
   enum { FIELDS = sizeof fields / sizeof *fields };
-  for (int f = 0; f < FIELDS; f++) fprintf(stream, "%-12s ", fields[f]);
+  for (int f = 0; f < FIELDS; f++) fprintf(stream, "%-12s ", figure_names[fields[f]]);
   fputs("run\n", stream);
   for (const run_record *run = runs; run < runs + count; run++) {
     for (int f = 0; f < FIELDS; f++) {
-      double value = run_figure(run->best, fields[f]);
+      double value = run->best[fields[f]];
       if (isnan(value))
         fprintf(stream, "%-12s ", "-");
       else

@@ -6,13 +6,44 @@
 
 #include <jansson.h>
 
+/* The numeric fields of metrics.jsonl. */
+typedef enum {
+  FIGURE_EPOCH,
+  FIGURE_STEP,
+  FIGURE_LR,
+  FIGURE_TRAIN_LOSS,
+  FIGURE_VALID_LOSS,
+  FIGURE_VALID_ERROR,
+  FIGURE_SAMPLES_PER_S,
+  FIGURE_SECONDS,
+  FIGURE_COUNT,
+} figure;
+
+extern const char *const figure_names[FIGURE_COUNT];
+
+enum { CURVE_MOST_POINTS = 400 };
+
+/* The lines of one kind, in bounded memory: each point is the mean of 2^halvings lines, but for the last. */
+typedef struct {
+  int64_t lines;
+  int points, halvings;
+  struct {
+    double sum, count;
+  } figures[CURVE_MOST_POINTS][FIGURE_COUNT];
+} curve;
+
+/* NAN where none of the point's lines has the figure. */
+double curve_value(const curve *c, int point, figure which);
+
 typedef struct {
   const char *folder;
   int number; /* its place among the runs that were named, from 0: it picks the colour */
   config settings;
-  json_t *epochs, *steps; /* the lines of metrics.jsonl, by kind */
-  const json_t *best; /* the epoch with the lowest validation loss; without validation the last; or NULL */
-  json_t *summary;    /* run.json, or NULL before the run has ended */
+  curve epochs, steps;
+  double seconds; /* of all epochs */
+  /* The epoch with the lowest validation loss, or without validation the last. NAN for what it lacks. */
+  double best[FIGURE_COUNT];
+  json_t *summary; /* run.json, or NULL before the run has ended */
   net net;
   bool has_shapes; /* the net's are known once weights have been saved */
 } run_record;
@@ -20,6 +51,3 @@ typedef struct {
 /* Free it even on failure. */
 dt_status run_read(const char *folder, int number, run_record *run);
 void run_free(run_record *run);
-
-/* A field of a line of metrics.jsonl, or NAN if either is missing. */
-double run_figure(const json_t *line, const char *field);
