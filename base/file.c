@@ -24,12 +24,25 @@ static dt_status copy_path(const char *path, char **copy) {
 
 /* ---- Reading ---- */
 
+static void note_facts(file_reader *reader, const struct stat *facts) {
+  reader->bytes = facts->st_size;
+  reader->modified_ns =
+      (int64_t)((uint64_t)facts->st_mtim.tv_sec * 1000000000 + (uint64_t)facts->st_mtim.tv_nsec);
+}
+
+/* Explains `errno`. */
+static dt_status fail_to_open(const char *path) {
+  const char *cure = errno == EMFILE   ? "Raise `ulimit -n`."
+                     : errno == EACCES ? "Check its permissions."
+                                       : "Check the path.";
+  return DT_FAIL(DT_BAD_INPUT, "cannot open %s: %s. %s", path, strerror(errno), cure);
+}
+
 dt_status file_open(const char *path, file_reader *reader) {
   *reader = (file_reader){0};
   /* Without O_NONBLOCK, opening a pipe would wait for its writer. */
   int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0)
-    return DT_FAIL(DT_BAD_INPUT, "cannot open %s: %s. Check the path.", path, strerror(errno));
+  if (descriptor < 0) return fail_to_open(path);
   struct stat facts = {0};
   dt_status status = DT_OK;
   if (fstat(descriptor, &facts) != 0 || !S_ISREG(facts.st_mode))
@@ -41,7 +54,14 @@ dt_status file_open(const char *path, file_reader *reader) {
     return status;
   }
   reader->descriptor = descriptor;
-  reader->bytes = facts.st_size;
+  note_facts(reader, &facts);
+  return DT_OK;
+}
+
+dt_status file_refresh(file_reader *reader) {
+  struct stat facts;
+  if (fstat(reader->descriptor, &facts) != 0) return fail_to_open(reader->path);
+  note_facts(reader, &facts);
   return DT_OK;
 }
 
@@ -58,8 +78,13 @@ dt_status file_read_at(const file_reader *reader, int64_t offset, void *to, size
   return DT_OK;
 }
 
+void file_close_descriptor(file_reader *reader) {
+  if (reader->path && reader->descriptor >= 0) close(reader->descriptor);
+  reader->descriptor = -1;
+}
+
 void file_close(file_reader *reader) {
-  if (reader->path) close(reader->descriptor);
+  file_close_descriptor(reader);
   free(reader->path);
   *reader = (file_reader){0};
 }
@@ -112,33 +137,46 @@ static dt_status fail_to_write(const char *path) {
     cure = "Choose a folder that you can write to.";
   } else if (cause == ENOENT || cause == ENOTDIR) {
     cure = "Check that its folder exists.";
+  } else if (cause == EMFILE) {
+    cure = "Raise `ulimit -n`.";
+    status = DT_FAILED;
   } else if (cause != EISDIR && cause != ENAMETOOLONG) {
     status = DT_FAILED;
   }
   return DT_FAIL(status, "cannot write %s: %s. %s", path, strerror(cause), cure);
 }
 
+static const char *folder_of(const char *path, char folder[PATH_MAX]) {
+  snprintf(folder, PATH_MAX, "%s", path);
+  return dirname(folder);
+}
+
+static const char *name_of(const char *path) { return strrchr(path, '/') ? strrchr(path, '/') + 1 : path; }
+
 /* Opens and empties a temporary file unless a live process holds it; the lock dies with its process. The
  * holder may also have renamed the file into place since it was opened here. Returns -1 on failure. */
-static int claim_temporary(const char *name) {
-  int descriptor = open(name, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
+static int claim_temporary(int folder, const char *name) {
+  int descriptor = openat(folder, name, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
   if (descriptor < 0) return -1;
   /* Some cluster file systems have no locks, so only a refusal counts. */
   bool held = flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
   struct stat opened, named;
-  if (!held && fstat(descriptor, &opened) == 0 && lstat(name, &named) == 0 && opened.st_ino == named.st_ino &&
-      ftruncate(descriptor, 0) == 0)
+  if (!held && fstat(descriptor, &opened) == 0 && fstatat(folder, name, &named, AT_SYMLINK_NOFOLLOW) == 0 &&
+      opened.st_ino == named.st_ino && ftruncate(descriptor, 0) == 0)
     return descriptor;
   close(descriptor);
   return -1;
 }
 
 static dt_status open_temporary(file_writer *writer) {
+  char folder[PATH_MAX];
+  writer->folder = open(folder_of(writer->path, folder), O_PATH | O_DIRECTORY | O_CLOEXEC);
+  if (writer->folder < 0) return fail_to_write(writer->path);
   size_t room = strlen(writer->path) + sizeof ".tmp99";
   DT_TRY(DT_NEW(writer->temporary, room));
   for (int attempt = 0; attempt < TEMPORARY_NAMES; attempt++) {
-    snprintf(writer->temporary, room, "%s.tmp%.0d", writer->path, attempt); /* .tmp, .tmp1, ... */
-    int descriptor = claim_temporary(writer->temporary);
+    snprintf(writer->temporary, room, "%s.tmp%.0d", name_of(writer->path), attempt); /* .tmp, .tmp1, ... */
+    int descriptor = claim_temporary(writer->folder, writer->temporary);
     if (descriptor < 0) continue;
     writer->stream = fdopen(descriptor, "wb");
     if (writer->stream) return DT_OK;
@@ -154,13 +192,14 @@ static bool is_special(const char *path) {
 }
 
 static void free_writer(file_writer *writer) {
+  if (writer->folder >= 0) close(writer->folder);
   free(writer->path);
   free(writer->temporary);
   *writer = (file_writer){0};
 }
 
 dt_status file_create(const char *path, file_writer *writer) {
-  *writer = (file_writer){0};
+  *writer = (file_writer){.folder = -1};
   struct stat facts;
   if (lstat(path, &facts) == 0 && S_ISLNK(facts.st_mode)) writer->path = realpath(path, NULL);
   if (!writer->path) DT_TRY(copy_path(path, &writer->path));
@@ -180,15 +219,9 @@ dt_status file_write(file_writer *writer, const void *content, size_t bytes) {
   return DT_OK;
 }
 
-static const char *folder_of(const char *path, char folder[PATH_MAX]) {
-  snprintf(folder, PATH_MAX, "%s", path);
-  return dirname(folder);
-}
-
 /* Makes a rename durable. Not every file system can sync a folder, and the content is safe either way. */
-static void sync_folder_of(const char *path) {
-  char folder[PATH_MAX];
-  int descriptor = open(folder_of(path, folder), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+static void sync_folder(int folder) {
+  int descriptor = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (descriptor < 0) return;
   fsync(descriptor);
   close(descriptor);
@@ -196,8 +229,15 @@ static void sync_folder_of(const char *path) {
 
 /* By a link where the file system has them, so that the path itself is never missing. */
 static dt_status keep_previous(const file_writer *writer) {
-  unlink(writer->previous);
-  if (link(writer->path, writer->previous) == 0 || rename(writer->path, writer->previous) == 0) return DT_OK;
+  char from[PATH_MAX], to[PATH_MAX];
+  bool is_beside = strcmp(folder_of(writer->path, from), folder_of(writer->previous, to)) == 0;
+  int folder = is_beside ? writer->folder : AT_FDCWD;
+  const char *name = name_of(writer->path),
+             *previous = is_beside ? name_of(writer->previous) : writer->previous;
+  unlinkat(folder, previous, 0);
+  if (linkat(writer->folder, name, folder, previous, 0) == 0 ||
+      renameat(writer->folder, name, folder, previous) == 0)
+    return DT_OK;
   return fail_to_write(writer->previous);
 }
 
@@ -205,18 +245,21 @@ static dt_status publish(const file_writer *writer) {
   if (fflush(writer->stream) != 0 || ferror(writer->stream)) return fail_to_write(writer->path);
   if (!writer->temporary) return DT_OK;
   struct stat old;
-  if (stat(writer->path, &old) == 0) fchmod(fileno(writer->stream), old.st_mode & 0777);
+  const char *name = name_of(writer->path);
+  bool replaces = fstatat(writer->folder, name, &old, 0) == 0;
+  if (replaces) fchmod(fileno(writer->stream), old.st_mode & 0777);
   if (fsync(fileno(writer->stream)) != 0) return fail_to_write(writer->path);
-  if (writer->previous && file_exists(writer->path)) DT_TRY(keep_previous(writer));
-  if (rename(writer->temporary, writer->path) != 0) return fail_to_write(writer->path);
-  sync_folder_of(writer->path);
+  if (writer->previous && replaces) DT_TRY(keep_previous(writer));
+  if (renameat(writer->folder, writer->temporary, writer->folder, name) != 0)
+    return fail_to_write(writer->path);
+  sync_folder(writer->folder);
   return DT_OK;
 }
 
 dt_status file_finish(file_writer *writer, dt_status status) {
   if (!writer->stream) return status;
   if (status == DT_OK) status = publish(writer);
-  if (status != DT_OK && writer->temporary) unlink(writer->temporary);
+  if (status != DT_OK && writer->temporary) unlinkat(writer->folder, writer->temporary, 0);
   fclose(writer->stream); /* last, as it drops the lock */
   free_writer(writer);
   return status;

@@ -12,7 +12,7 @@
 typedef struct {
   char *path; /* NULL while closed, so a zeroed reader may be closed */
   int descriptor;
-  int64_t bytes;
+  int64_t bytes, modified_ns;
 } file_reader;
 
 /* Opens a regular file. */
@@ -21,7 +21,11 @@ dt_status file_open(const char *path, file_reader *reader);
 /* Reads exactly `bytes` at `offset`, or says that the file is cut off. Any thread. */
 dt_status file_read_at(const file_reader *reader, int64_t offset, void *to, size_t bytes);
 
+/* Brings the size and the time up to date. */
+dt_status file_refresh(file_reader *reader);
+
 void file_close(file_reader *reader);
+void file_close_descriptor(file_reader *reader); /* the rest lasts until file_close */
 
 /* A whole file of at most `limit` bytes, followed by a NUL. Free `*content`. `bytes` may be NULL. */
 dt_status file_read_all(const char *path, size_t limit, char **content, size_t *bytes);
@@ -38,9 +42,10 @@ dt_status file_read_text(const char *path, size_t limit, char **text);
  */
 
 typedef struct {
-  FILE *stream;         /* may be printed to and sought; file_finish notices its errors */
-  char *path;           /* with links followed */
-  char *temporary;      /* PATH.tmp; NULL where the path is a device or a pipe, which is written directly */
+  FILE *stream;    /* may be printed to and sought; file_finish notices its errors */
+  char *path;      /* with links followed */
+  int folder;      /* the one that `path` was in at the start, wherever that is moved meanwhile */
+  char *temporary; /* NAME.tmp there; NULL where the path is a device or a pipe, which is written directly */
   const char *previous; /* the caller may set this: the old file is then kept under that path */
 } file_writer;
 

@@ -36,7 +36,7 @@ dt_status bank_create(backend_device *device, int64_t frames, int bins, int64_t 
     return status;
   }
   unlink(path); /* so that no ending, however sudden, leaves it behind */
-  out->scratch = (file_reader){path, descriptor, (int64_t)bytes};
+  out->scratch = (file_reader){.path = path, .descriptor = descriptor, .bytes = (int64_t)bytes};
   log_info("the recordings' spectra take %zu MB, more than the cache, and stream from a scratch file in %s",
            (bytes >> 20) + 1, folder);
   return DT_OK;

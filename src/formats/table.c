@@ -78,7 +78,7 @@ static dt_status read_header(const char *path, table *t) {
     t->sentences = 1;
   }
   t->starts = t->storage->starts;
-  return DT_OK;
+  return table_file_watch(&t->storage->file, &t->storage->watch);
 }
 
 dt_status table_open(const char *path, table **out) {
@@ -114,8 +114,9 @@ void table_use_labels(table *t) {
 
 /* ---- Reading ---- */
 
-static dt_status fetch(const table_storage *s, int64_t offset, void *to, size_t bytes) {
-  if (!s->unpacked) return file_read_at(&s->file, offset, to, bytes);
+static dt_status fetch(const table *t, int64_t offset, void *to, size_t bytes) {
+  table_storage *s = t->storage;
+  if (!s->unpacked) return table_file_read(&s->file, &s->watch, offset, to, bytes);
   memcpy(to, s->unpacked + offset, bytes);
   return DT_OK;
 }
@@ -156,7 +157,7 @@ static dt_status read_by_rows(const table *t, int64_t first, int64_t count, dt_t
   dt_status status = DT_OK;
   for (int64_t row = 0; row < count; row += piece_rows) {
     int64_t rows = min64(count - row, piece_rows);
-    DT_TRY_GOTO(fetch(s, s->offset + (first + row) * s->row_bytes, piece, (size_t)(rows * s->row_bytes)));
+    DT_TRY_GOTO(fetch(t, s->offset + (first + row) * s->row_bytes, piece, (size_t)(rows * s->row_bytes)));
     DT_TRY_GOTO(
         convert_rows(t, piece, first + row, rows, type, to + row * t->row.width * (int64_t)type_bytes(type)));
   }
@@ -182,7 +183,7 @@ static dt_status read_column(const table *t, int column, int64_t first, size_t r
   uint8_t stored[COLUMN_ROWS * sizeof(double)];
   double converted[COLUMN_ROWS]; /* or any narrower type */
   size_t bytes = (size_t)element_bytes(s->element), width = (size_t)t->row.width;
-  DT_TRY(fetch(s, s->offset + (fortran_column(&t->row, column) * t->rows + first) * (int64_t)bytes, stored,
+  DT_TRY(fetch(t, s->offset + (fortran_column(&t->row, column) * t->rows + first) * (int64_t)bytes, stored,
                rows * bytes));
   size_t good = element_convert(s->element, stored, rows, type, converted);
   if (good < rows) return refuse_value(t, stored + good * bytes, type, first + (int64_t)good, column);

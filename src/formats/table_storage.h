@@ -4,10 +4,12 @@
 #include "base/file.h"
 #include "src/formats/element.h"
 #include "src/formats/table.h"
+#include "src/formats/table_file.h"
 
 /* Where a table's values are. Row r's start at `offset + r * row_bytes + skip`. */
 struct table_storage {
-  file_reader file;
+  file_reader file; /* its descriptor is for the header alone */
+  table_watch watch;
   uint8_t *unpacked; /* stands in for the file, if that is compressed */
   element element;
   int64_t offset, row_bytes;
