@@ -1,9 +1,41 @@
 #include "base/memory.h"
 
+#include "base/integer.h"
+#include "base/proc.h"
+
+#include <malloc.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 
 void *memory_zeroed(size_t count, size_t item_bytes) {
   void *memory = calloc(count ? count : 1, item_bytes);
-  if (!memory) error_set("out of memory: %.1f MB more was needed.", (double)count * (double)item_bytes / 1e6);
+  if (!memory) (void)memory_fail((double)count * (double)item_bytes, NULL);
   return memory;
+}
+
+static int64_t limit_of(int resource) {
+  struct rlimit limit;
+  return getrlimit(resource, &limit) == 0 && limit.rlim_cur < INT64_MAX ? (int64_t)limit.rlim_cur : INT64_MAX;
+}
+
+bool memory_is_limited(void) { return min64(limit_of(RLIMIT_AS), limit_of(RLIMIT_DATA)) < INT64_MAX; }
+
+int64_t memory_address_room(void) {
+  return min64(limit_of(RLIMIT_AS) - 1024 * proc_figure("/proc/self/status", "VmSize:", 0),
+               limit_of(RLIMIT_DATA) - 1024 * proc_figure("/proc/self/status", "VmData:", 0));
+}
+
+const char *memory_advice(void) {
+  if (!memory_is_limited()) return "";
+  return limit_of(RLIMIT_AS) <= limit_of(RLIMIT_DATA) ? " Raise `ulimit -v`." : " Raise `ulimit -d`.";
+}
+
+dt_status memory_fail(double bytes, const char *purpose) {
+  return DT_FAIL(DT_FAILED, "out of memory: %.1f MB more was needed%s%s.%s", bytes / 1e6,
+                 purpose ? " for " : "", purpose ? purpose : "", memory_advice());
+}
+
+/* glibc sets 64 MB of addresses aside for each thread that allocates. */
+__attribute__((constructor)) static void share_one_arena(void) {
+  if (memory_is_limited()) mallopt(M_ARENA_MAX, 1);
 }

@@ -3,6 +3,9 @@
 
 #include "base/error.h"
 
+#include <stdbool.h>
+#include <stdint.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -13,6 +16,15 @@ void *memory_zeroed(size_t count, size_t item_bytes);
 /* `DT_TRY(DT_NEW(weights, count));` points `weights` at `count` zeroed items of its own type. */
 #define DT_NEW(pointer, count)                                                                               \
   (((pointer) = (__typeof__(pointer))memory_zeroed((count), sizeof *(pointer))) ? DT_OK : DT_FAILED)
+
+/* Says that `bytes` could not be had, and returns DT_FAILED. `purpose` may be NULL. */
+dt_status memory_fail(double bytes, const char *purpose);
+
+/* Whether ulimit -v or -d is set; the bytes that they still allow; and "" or a sentence that names the one.
+ */
+bool memory_is_limited(void);
+int64_t memory_address_room(void);
+const char *memory_advice(void);
 
 #ifdef __cplusplus
 }

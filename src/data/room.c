@@ -2,6 +2,7 @@
 
 #include "base/cgroup.h"
 #include "base/integer.h"
+#include "base/memory.h"
 #include "base/proc.h"
 
 #include <math.h>
@@ -12,7 +13,8 @@ static int64_t host_room(int node_ranks) {
   int64_t available = 1024 * proc_figure("/proc/meminfo", "MemAvailable:", INT64_MAX / 1024);
   int64_t taken = 1024 * proc_figure("/proc/self/status", "VmRSS:", 0);
   int64_t limit = (int64_t)fmin(cgroup_memory_bytes(), 0x1p62);
-  return max64(min64(available / node_ranks, limit / node_ranks - taken), 0);
+  int64_t share = min64(available / node_ranks, limit / node_ranks - taken);
+  return max64(min64(share, memory_address_room()), 0);
 }
 
 dt_status room_measure(backend_device *device, int node_ranks, room *out) {

@@ -124,7 +124,7 @@ dt_status walk_open(rowset *rows, const walk_options *options, walk **out) {
   room available = {options->cache, options->cache};
   if (options->cache == 0) {
     /* Half, since training data may be about to take its part. */
-    DT_TRY(room_measure(options->device, options->ranks, &available));
+    DT_TRY(room_measure(options->device, (int)max64(options->node_ranks, 1), &available));
     available = (room){available.host / 2, available.device / 2};
   }
   file_walk *self = NULL;

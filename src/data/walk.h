@@ -9,6 +9,7 @@ typedef struct {
   backend_device *device;
   int block_rows;  /* the plan's eval_rows: slabs and shares are whole blocks, but for the very last */
   int rank, ranks; /* 0 and 1 for every row */
+  int node_ranks;  /* that share this host's memory, whether they walk or not; 0 counts as 1 */
   int64_t cache; /* the most bytes to hold; 0 for a part of what is free. Rows that fit stay on the device. */
   int64_t most_rows; /* in a slab, to bound the caller's own buffers; 0 for no limit */
   int threads;

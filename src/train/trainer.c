@@ -118,6 +118,7 @@ bool trainer_walk_options(const trainer *t, walk_options *options) {
                             .block_rows = t->eval_rows,
                             .rank = is_shared ? hw->rank : 0,
                             .ranks = is_shared ? hw->size : 1,
+                            .node_ranks = comm_node_size(hw->ranks),
                             .cache = divide_up(t->job.settings->cache, VALIDATION_CACHE_PARTS),
                             .threads = hw->threads};
   return t->job.valid_rows > 0 && (is_shared || hw->rank == 0);
