@@ -1,6 +1,7 @@
 #include "base/parallel.h"
 
 #include "base/failure.h"
+#include "base/worker.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -49,7 +50,7 @@ dt_status parallel_run(int threads, int64_t count, parallel_job *job, void *cont
   int started = 0;
   /* A thread that cannot be started only leaves more for the others. */
   while (started + 1 < threads && started + 1 < count && started + 1 < MOST_THREADS &&
-         pthread_create(&helpers[started], NULL, work, &all) == 0)
+         worker_create(&helpers[started], work, &all) == 0)
     started++;
   work(&all);
   for (int i = 0; i < started; i++) pthread_join(helpers[i], NULL);

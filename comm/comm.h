@@ -94,7 +94,11 @@ const char *comm_exchange_name(const comm *ranks);
  *
  * From comm_start to comm_stop, a heartbeat that is independent of the collectives tells every rank of every
  * other's progress. When one falls silent, or none makes progress, for the whole timeout, the stalled rank is
- * named and every process exits with DT_FAILED on the spot. */
+ * named and every process exits with DT_FAILED on the spot.
+ *
+ * Work need not be announced: a rank makes progress whenever this thread or a worker (base/worker.h) uses the
+ * CPU, except in a wait for other ranks or for the GPU. So long work is safe, while a read or a write that
+ * hangs is not. Wait by blocking, as a loop that polls would pass for work. */
 
 /* Ten minutes until this is called. Every rank must be given the same. */
 void comm_set_timeout(comm *ranks, double seconds);
@@ -102,7 +106,16 @@ void comm_set_timeout(comm *ranks, double seconds);
 /* Marks progress: this rank has finished `step` steps. Call it for every collected launch. Any thread. */
 void comm_progress(comm *ranks, int64_t step);
 
-/* Begins work of this rank's own that may outlast the timeout, such as "validating"; NULL ends it. Meanwhile
- * the rank makes progress for as long as this thread gets any work done, so a long job is safe while a read
- * that hangs is not. `activity` must be a literal. A rank is "starting" until the first call. */
+/* CUDA waits by spinning, which must not pass for work where a sum over the ranks may never end. */
+typedef enum {
+  GPU_IDLE,    /* it holds no sums */
+  GPU_QUEUED,  /* it may, and workers may spin behind them */
+  GPU_AWAITED, /* this thread may spin on them too */
+} gpu_state;
+
+/* Does nothing for the CPU. */
+void comm_note_gpu(comm *ranks, const backend_device *device, gpu_state state);
+
+/* Names what this rank is doing, such as "validating", for the message should it stall there; NULL means
+ * taking steps. A rank is "starting" until the first call. */
 void comm_busy(comm *ranks, const char *activity);

@@ -76,6 +76,7 @@ static void poll_nccl(comm *ranks) {
 
 static void *keep_beating(void *argument) {
   heartbeat *pulse = argument;
+  worker_resign();
   double last_sent = -INFINITY;
   while (!all_have_left(pulse)) {
     beat mine;

@@ -154,4 +154,8 @@ void comm_set_timeout(comm *ranks, double seconds) { watchdog_set_timeout(ranks-
 
 void comm_progress(comm *ranks, int64_t step) { watchdog_reach(ranks->watchdog, step); }
 
+void comm_note_gpu(comm *ranks, const backend_device *device, gpu_state state) {
+  if (!device->is_host) watchdog_gpu(ranks->watchdog, state);
+}
+
 void comm_busy(comm *ranks, const char *activity) { watchdog_busy(ranks->watchdog, activity); }

@@ -64,6 +64,7 @@ static dt_status sum_whole(progress_thread *self, const queued_sum *whole) {
 
 static void *run_sums(void *argument) {
   progress_thread *self = argument;
+  worker_resign(); /* it reports the pieces that it finishes */
   pthread_mutex_lock(&self->lock);
   while (!self->is_closing && self->failure.status == DT_OK) {
     if (self->summed == self->started) {

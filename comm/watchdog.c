@@ -34,7 +34,8 @@ struct watchdog {
   double timeout;
   double stillness; /* seconds since any rank made progress */
   double overdue;   /* seconds since a verdict fell due */
-  struct timespec watched_time;
+  gpu_state gpu;
+  uint64_t watched_time, workers_time; /* CPU nanoseconds, at the last tick */
   char failure[DT_MESSAGE_BYTES];
 };
 
@@ -63,17 +64,22 @@ static _Noreturn void end_job(watchdog *self, dt_status status, const char *mess
   _exit((int)status);
 }
 
+/* Whether this rank has used the CPU since the last tick, other than to wait. */
+static bool has_worked(watchdog *self) {
+  uint64_t watched = clock_nanoseconds(self->watched_clock), workers = worker_nanoseconds();
+  bool watched_works = watched != self->watched_time && self->gpu != GPU_AWAITED;
+  bool workers_work = workers != self->workers_time && self->gpu == GPU_IDLE;
+  self->watched_time = watched;
+  self->workers_time = workers;
+  return (watched_works || workers_work) && !own_beat(self)->is_waiting && !self->has_concluded;
+}
+
 /* Time is counted in ticks and not read off a clock, so a job that is suspended and resumed loses none. */
 static void pass_time(watchdog *self, double seconds) {
   self->stillness += seconds;
   for (int rank = 0; rank < self->size; rank++)
     if (rank != self->rank) self->views[rank].silence += seconds;
-
-  struct timespec used = self->watched_time;
-  clock_gettime(self->watched_clock, &self->watched_time);
-  bool has_run = used.tv_sec != self->watched_time.tv_sec || used.tv_nsec != self->watched_time.tv_nsec;
-  const beat *mine = own_beat(self);
-  if (has_run && *mine->activity && !mine->is_waiting && !self->has_concluded) note_work(self);
+  if (has_worked(self)) note_work(self);
 }
 
 /* The lowest rank that is heard from speaks for all; if any have failed, the lowest of those. */
@@ -113,6 +119,7 @@ static void judge(watchdog *self, double seconds) {
 
 static void *run_watchdog(void *argument) {
   watchdog *self = argument;
+  worker_resign();
   pthread_mutex_lock(&self->lock);
   while (!self->is_stopping) {
     double before = clock_seconds();
@@ -229,6 +236,12 @@ void watchdog_waiting(watchdog *self, bool is_waiting) {
   pthread_mutex_lock(&self->lock);
   own_beat(self)->is_waiting = is_waiting;
   note_work(self);
+  pthread_mutex_unlock(&self->lock);
+}
+
+void watchdog_gpu(watchdog *self, gpu_state state) {
+  pthread_mutex_lock(&self->lock);
+  self->gpu = state;
   pthread_mutex_unlock(&self->lock);
 }
 

@@ -4,7 +4,7 @@
  * that the heartbeat thread carries. Every function here may be called from any thread, except as noted. */
 #pragma once
 
-#include "base/error.h"
+#include "comm/comm.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -20,7 +20,7 @@ typedef struct {
   bool is_waiting;                        /* for other ranks */
   bool has_ended;                         /* the reason has been printed, and every rank is to exit now */
   bool is_leaving;                        /* its last beat */
-  char activity[WATCHDOG_ACTIVITY_BYTES]; /* empty while it takes steps */
+  char activity[WATCHDOG_ACTIVITY_BYTES]; /* for messages; empty while it takes steps */
   char host[WATCHDOG_HOST_BYTES];
 } beat;
 
@@ -42,6 +42,8 @@ void watchdog_busy(watchdog *self, const char *activity);
 
 /* The watched thread begins or ends a wait for other ranks, in which using the CPU is not progress. */
 void watchdog_waiting(watchdog *self, bool is_waiting);
+
+void watchdog_gpu(watchdog *self, gpu_state state);
 
 /* ---- Endings ---- */
 

@@ -116,11 +116,14 @@ static dt_status print_products(comm *ranks, const workbench *bench, int side) {
 
 /* ---- The allreduce ---- */
 
-static dt_status sum_once(const workbench *bench, const backend_exchange *exchange, size_t count,
+static dt_status sum_once(comm *ranks, const workbench *bench, const backend_exchange *exchange, size_t count,
                           dt_type type) {
+  comm_note_gpu(ranks, bench->device, GPU_AWAITED);
   DT_TRY(exchange->start(exchange->context, bench->on_device, count, type, bench->stream));
   DT_TRY(exchange->finish(exchange->context));
-  return bench->device->ops->stream_wait(bench->device, bench->stream);
+  DT_TRY(bench->device->ops->stream_wait(bench->device, bench->stream));
+  comm_note_gpu(ranks, bench->device, GPU_IDLE);
+  return DT_OK;
 }
 
 /* Each value gets a part from one rank and 1 from the next, so that its sum is small on any number. */
@@ -133,7 +136,7 @@ static dt_status check_sum(comm *ranks, const workbench *bench, const backend_ex
     giver = next;
   }
   DT_TRY(copy(bench, bench->on_device, bench->host, count * type_bytes(type)));
-  DT_TRY(sum_once(bench, exchange, count, type));
+  DT_TRY(sum_once(ranks, bench, exchange, count, type));
   DT_TRY(copy(bench, bench->host, bench->on_device, count * type_bytes(type)));
   for (size_t i = 0; i < count; i++)
     if (get_value(bench->host, i, type) != (float)(operand(i) + 1))
@@ -147,7 +150,7 @@ static dt_status print_sum(comm *ranks, const workbench *bench, const backend_ex
   size_t count = bytes / type_bytes(type);
   DT_TRY(check_sum(ranks, bench, exchange, count, type));
   double start = clock_seconds();
-  for (int repeat = 0; repeat < REPEATS; repeat++) DT_TRY(sum_once(bench, exchange, count, type));
+  for (int repeat = 0; repeat < REPEATS; repeat++) DT_TRY(sum_once(ranks, bench, exchange, count, type));
   double seconds = (clock_seconds() - start) / REPEATS;
   if (comm_rank(ranks) == 0)
     printf("%6zu KiB of %s: right; %9.0f us, %6.2f GB/s\n", bytes >> 10, type == DT_BF16 ? "bf16" : "fp32",

@@ -12,7 +12,7 @@ _Static_assert((int)LAUNCH_LAG < (int)LAUNCH_MAX_PENDING, "a backend cannot hold
 static const double LAUNCH_SECONDS = 0.04;
 
 /* Between two syncs of block momentum, ranks wait for each other only at a launch's record, and no signal is
- * answered anyway. Long launches let their speeds even out, but must show progress well within the watchdog.
+ * answered anyway. Long launches let their speeds even out, but must show progress well within rank_timeout.
  */
 static const double BLOCK_LAUNCH_SECONDS = 8, BLOCK_LAUNCHES_IN_TIMEOUT = 50;
 
@@ -36,11 +36,17 @@ int launcher_length(const launcher *self, int64_t most) {
   return length;
 }
 
+static void note_gpu(const launcher *self, gpu_state state) {
+  comm_note_gpu(self->hardware->ranks, self->hardware->device, state);
+}
+
 dt_status launcher_launch(launcher *self, const slab *data, const step_args *steps, int count, int last_bunch,
                           launch_votes votes) {
   float ballot[LAUNCH_VOTES] = {
       [VOTE_STOP] = votes.stop, [VOTE_SAVE] = votes.save, [VOTE_LENGTH] = length_vote(self)};
+  note_gpu(self, GPU_AWAITED);
   DT_TRY(self->hardware->device->ops->launch(self->plan, data, steps, count, ballot));
+  note_gpu(self, GPU_QUEUED);
   launch_result *slot = &self->pending[self->launched++ % LAUNCH_MAX_PENDING];
   slot->steps = count;
   slot->last_bunch = last_bunch;
@@ -49,7 +55,9 @@ dt_status launcher_launch(launcher *self, const slab *data, const step_args *ste
 
 dt_status launcher_collect(launcher *self, const launch_result **result) {
   launch_result *slot = &self->pending[self->collected % LAUNCH_MAX_PENDING];
+  note_gpu(self, GPU_AWAITED);
   DT_TRY(self->hardware->device->ops->collect(self->plan, &slot->record));
+  note_gpu(self, launcher_pending(self) > 1 ? GPU_QUEUED : GPU_IDLE);
   if (self->collected++ == 0)
     self->timed_from = clock_seconds();
   else

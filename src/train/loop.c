@@ -182,9 +182,11 @@ static dt_status end_block(trainer *t) {
   DT_TRY(collect(t, 0));
   t->in_block = false;
   double computed = clock_seconds();
+  comm_note_gpu(t->job.hardware->ranks, device, GPU_AWAITED);
   DT_TRY(t->ops->block_end(t->plan, t->block_momentum));
   DT_TRY(t->ops->stream_follow_steps(device, t->block_stream));
   DT_TRY(t->ops->stream_wait(device, t->block_stream));
+  comm_note_gpu(t->job.hardware->ranks, device, GPU_IDLE);
   if (t->blocks++ == 0) return DT_OK; /* the first average also connects the ranks */
   t->times.compute += computed - t->block_started;
   t->times.exposed += clock_seconds() - computed;

@@ -16,7 +16,6 @@
 
 /* Short epochs may each bring a new best, far faster than a disk takes them. */
 static const double BEST_PAUSE_SECONDS = 10;
-static const double WAIT_POLL_SECONDS = 0.001;
 
 struct saver {
   run_folder *folder;
@@ -28,7 +27,7 @@ struct saver {
   bool best_is_unwritten;
   float best_variance_gain;
   double best_written_at;
-  double warn_at; /* when the write under way will have taken rank_timeout */
+  double overdue_at; /* when the write under way will have taken rank_timeout */
   bool has_thread;
   pthread_t thread;
 
@@ -107,7 +106,7 @@ static dt_status start_writing(saver *self, bool with_checkpoint) {
   if (self->exports_best) take_best_slot(self);
   if (self->writes_best) self->best_written_at = clock_seconds();
 
-  self->warn_at = clock_seconds() + self->folder->settings->rank_timeout;
+  self->overdue_at = clock_seconds() + self->folder->settings->rank_timeout;
   self->is_writing = true;
   dt_status status = thread_start(&self->thread, run_thread, self, "to write files");
   self->has_thread = status == DT_OK;
@@ -117,34 +116,24 @@ static dt_status start_writing(saver *self, bool with_checkpoint) {
 
 bool saver_is_busy(const saver *self) { return self->is_writing; }
 
-static void warn_if_overdue(saver *self) {
-  if (clock_seconds() < self->warn_at) return;
-  self->warn_at = INFINITY;
-  log_warning("a write to %s has taken longer than rank_timeout. The run waits for it, and saves nothing "
-              "newer until it ends. Check that disk.",
-              self->folder->settings->out);
-}
-
-/* The wait counts as progress. A slow disk cannot be told from a hung one, and ending the job would lose the
- * very steps that are not yet saved. */
+/* The watchdog ends the job if the write then gets nowhere for rank_timeout. */
 dt_status saver_wait(saver *self) {
   if (!self->has_thread) return DT_OK;
-  while (self->is_writing) {
-    comm_busy(self->folder->hardware->ranks, "writing a checkpoint");
-    warn_if_overdue(self);
-    clock_sleep(WAIT_POLL_SECONDS);
-  }
-  comm_busy(self->folder->hardware->ranks, NULL);
+  comm_busy(self->folder->hardware->ranks, "writing a checkpoint");
   pthread_join(self->thread, NULL);
+  comm_busy(self->folder->hardware->ranks, NULL);
   self->has_thread = false;
   /* Whatever the cause, it is now the run that has failed, and not its input. */
   return failure_raise(&self->failure) == DT_OK ? DT_OK : DT_FAILED;
 }
 
+/* Steps taken beside a write that hangs could never be saved. */
 dt_status saver_poll(saver *self) {
-  if (!self->is_writing) return saver_wait(self);
-  warn_if_overdue(self);
-  return DT_OK;
+  if (self->is_writing && clock_seconds() < self->overdue_at) return DT_OK;
+  if (self->is_writing)
+    log_warning("a write to %s has taken longer than rank_timeout, so the run waits for it. Check that disk.",
+                self->folder->settings->out);
+  return saver_wait(self);
 }
 
 dt_status saver_save(saver *self, const run_position *position) {

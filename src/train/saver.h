@@ -28,5 +28,5 @@ dt_status saver_offer_best(saver *self);
 dt_status saver_flush_best(saver *self);
 
 bool saver_is_busy(const saver *self);
-dt_status saver_poll(saver *self); /* never waits */
+dt_status saver_poll(saver *self); /* waits only for a write that has outlasted rank_timeout */
 dt_status saver_wait(saver *self);

@@ -39,6 +39,7 @@ def test_a_sum_proceeds_while_its_rank_does_something_else(drill):
         ("fail-before-step", "12", 2, r"dtrain: rank 1 on \S+: the drill's fault"),
         ("fail-while-others-stop", "2", 1, r"dtrain: rank 2 on \S+: the drill's fault"),
         ("hang", "0", 1, r"dtrain: rank 0 on \S+ stalled after step 7, .*rank_timeout\."),
+        ("spin-on-gpu", "", 1, r"dtrain: every rank stalled after step 7, .*"),
         ("hang-while-busy", "2", 1, r"dtrain: rank 2 on \S+ stalled while validating, .*"),
     ],
 )
@@ -52,8 +53,9 @@ def test_a_fault_is_printed_once_and_ends_every_rank_alike(drill, tmp_path, scen
     assert (tmp_path / "codes").read_text().split() == [str(code)] * 3
 
 
-def test_a_busy_rank_is_not_a_silent_rank(drill):
-    drill("work-long", "0", ranks=2)
+@pytest.mark.parametrize("scenario", ["work-long", "await-worker"])
+def test_long_work_is_progress_without_being_announced(drill, scenario):
+    drill(scenario, "0", ranks=2)
 
 
 @pytest.fixture

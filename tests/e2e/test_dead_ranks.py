@@ -54,6 +54,20 @@ def test_a_job_that_is_suspended_whole_goes_on(dtrain, tmp_path):
     assert job.finish().returncode == 75
 
 
+@pytest.mark.parametrize("epochs", [2, FOREVER], ids=["at-the-end", "while-training"])
+def test_a_write_that_hangs_ends_the_job_and_the_run_resumes(dtrain, tmp_path, brisk_mpirun, epochs):
+    """A pipe in the model's place is never read."""
+    keys = endless_problem(tmp_path, device="cpu", threads=1) | {"checkpoint_every": "0.1s"}
+    dtrain(**keys | {"epochs": 1})
+    (tmp_path / "run/model.safetensors").unlink()
+    os.mkfifo(tmp_path / "run/model.safetensors")
+    (message,) = dtrain(ranks=2, rank_timeout="2s", expect=1, timeout=40, **keys | {"epochs": epochs}).messages
+    assert message.startswith("dtrain: rank 0 on ") and "stalled while writing a checkpoint" in message
+
+    (tmp_path / "run/model.safetensors").unlink()
+    assert "resum" in dtrain(**keys | {"epochs": an_epoch_ahead(tmp_path / "run")}).stderr.lower()
+
+
 class TwoHosts:
     """Joined by a virtual cable, on addresses set aside for documentation."""
 

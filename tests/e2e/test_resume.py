@@ -343,21 +343,6 @@ def test_a_full_disk_leaves_the_last_checkpoint_good(dtrain, tmp_path):
     assert_ends_as_if_unbroken(dtrain, run, keys)
 
 
-def test_a_slow_disk_is_not_a_stalled_rank(dtrain, tmp_path):
-    """A pipe in the model's place holds the save up until it is read."""
-    run, keys = tmp_path / "run", small_problem(tmp_path, **CPU)
-    dtrain(out=run, **keys)
-    (run / "model.safetensors").unlink()
-    os.mkfifo(run / "model.safetensors")
-    job = dtrain.start(out=run, ranks=2, rank_timeout="2s", **{**keys, "epochs": 5})
-    wait_until(lambda: checkpoint_step(run) == 25, 60, "the last checkpoint")
-    time.sleep(3)
-    assert job.poll() is None
-    assert dtrain.spawn(["cat", run / "model.safetensors"]).finish(10).stdout
-    result = job.finish()
-    assert result.returncode == 0 and result.stderr.count("has taken longer than rank_timeout") == 1
-
-
 def test_metrics_that_cannot_be_written_fail_the_run(dtrain, tmp_path):
     keys = small_problem(tmp_path, epochs=FOREVER, lr=0.001, **CPU)
     (message,) = dtrain(wrapper=["prlimit", "--fsize=4096"], expect=1, **keys).messages

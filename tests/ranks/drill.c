@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/random.h"
+#include "base/thread.h"
 #include "comm/comm.h"
 
 #include <dlfcn.h>
@@ -140,14 +141,38 @@ static dt_status fail_while_others_stop(const drill *d) {
   return d->is_chosen ? DT_FAIL(DT_FAILED, "the drill's fault") : DT_FAIL(DT_STOPPED, "stopped");
 }
 
+static void *stay_busy(void *unused) {
+  for (double start = clock_seconds(); clock_seconds() - start < 2 * TIMEOUT_SECONDS;) clock_sleep(0.01);
+  return unused;
+}
+
+/* Nothing announces the work. */
 static dt_status work_long(const drill *d) {
   comm_set_timeout(d->ranks, TIMEOUT_SECONDS);
+  if (d->is_chosen) stay_busy(NULL);
+  return step(d, 1);
+}
+
+static dt_status await_worker(const drill *d) {
+  comm_set_timeout(d->ranks, TIMEOUT_SECONDS);
   if (d->is_chosen) {
-    comm_busy(d->ranks, "validating");
-    for (double start = clock_seconds(); clock_seconds() - start < 2 * TIMEOUT_SECONDS;) clock_sleep(0.01);
-    comm_busy(d->ranks, NULL);
+    pthread_t worker;
+    DT_TRY(thread_start(&worker, stay_busy, NULL, "to work"));
+    pthread_join(worker, NULL);
   }
   return step(d, 1);
+}
+
+/* As CUDA's waits do, on this thread and on a loader's, behind a sum that never ends. */
+static dt_status spin_on_gpu(const drill *d) {
+  comm_set_timeout(d->ranks, TIMEOUT_SECONDS);
+  DT_TRY(step(d, 7));
+  pthread_t worker;
+  DT_TRY(thread_start(&worker, stay_busy, NULL, "to work"));
+  comm_note_gpu(d->ranks, &(backend_device){.is_host = false}, GPU_AWAITED);
+  stay_busy(NULL);
+  pthread_join(worker, NULL);
+  return DT_OK;
 }
 
 /* The heartbeat goes on, as it does while a read from a dead file server hangs. */
@@ -175,6 +200,8 @@ static const struct {
     {"fail-before-step", fail_before_step},
     {"fail-while-others-stop", fail_while_others_stop},
     {"work-long", work_long},
+    {"await-worker", await_worker},
+    {"spin-on-gpu", spin_on_gpu},
     {"hang", hang},
     {"hang-while-busy", hang_while_busy},
 };
