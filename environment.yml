@@ -6,6 +6,7 @@ channels:
 dependencies:
   - binutils
   - c-compiler
+  - cxx-compiler # for nvcc
   - cmake >=3.22
   - make
   - pkg-config

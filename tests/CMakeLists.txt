@@ -21,9 +21,15 @@ add_dependencies(drill mock-nccl)
 # Each e2e/test_NAME.py is a test, and so are its cases that need a GPU, which then show as skipped without one.
 find_package(Python3 COMPONENTS Interpreter)
 file(GLOB e2e_tests CONFIGURE_DEPENDS e2e/test_*.py)
+# A group with any skipped case shows as skipped, and CTest ends with what those groups left out.
+set(skip_log ${CMAKE_CURRENT_BINARY_DIR}/skipped.txt)
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/CTestCustom.cmake CONTENT [[
+set(CTEST_CUSTOM_PRE_TEST "\"@CMAKE_COMMAND@\" -E rm -f \"@skip_log@\"" "\"@CMAKE_COMMAND@\" -E touch \"@skip_log@\"")
+set(CTEST_CUSTOM_POST_TEST "\"@CMAKE_COMMAND@\" -E cat \"@skip_log@\"")
+]] @ONLY)
 function(add_e2e_test name source marks)
-  add_test(NAME ${name} COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/e2e/run_file.py ${source} -m ${marks}
-                                -q -p no:cacheprovider --basetemp ${CMAKE_CURRENT_BINARY_DIR}/${name})
+  add_test(NAME ${name} COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/e2e/run_file.py ${name} ${skip_log}
+                                ${source} -m ${marks} -q -p no:cacheprovider --basetemp ${CMAKE_CURRENT_BINARY_DIR}/${name})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT DTRAIN=$<TARGET_FILE:dtrain> SKIP_RETURN_CODE 77 TIMEOUT 900)
 endfunction()
 if(Python3_FOUND)

@@ -18,7 +18,11 @@ import launcher  # noqa: E402
 
 @functools.cache
 def has_gpu():
-    """Asks the driver and not dtrain, so that a build that fails to find its GPU fails the tests."""
+    """Asks the system and not dtrain, so that a build or a driver that fails to find its GPU fails the tests."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") == "":
+        return False
+    if any(Path("/dev").glob("nvidia[0-9]*")):
+        return True
     if not shutil.which("nvidia-smi"):
         return False
     return subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=60, check=False).stdout.startswith(b"GPU")

@@ -1,24 +1,37 @@
-"""Runs pytest for CTest. Exits 77, which CTest shows as skipped, where no test ran."""
+"""Runs pytest for CTest: run_file.py GROUP SKIP_LOG PYTEST_ARGUMENT ...
+
+A group passes only if all of its cases ran. Else it exits 77, which CTest shows as skipped, and a line in SKIP_LOG
+says how many did run and why the rest did not.
+"""
 
 import sys
+
+
+def skip(reason):
+    with open(sys.argv[2], "a") as log:
+        print(f"{sys.argv[1]}: {reason}", file=log)
+    sys.exit(77)
+
 
 try:
     import numpy  # noqa: F401
     import pytest
 except ImportError as missing:
-    print(f"skipped: {missing} in {sys.executable}; tests/run installs it")
-    sys.exit(77)
+    skip(f"{missing} in {sys.executable}; tests/run installs it")
 
 
-class Count:
-    passed = 0
+class Outcomes:
+    def pytest_terminal_summary(self, terminalreporter):
+        self.passed = len(terminalreporter.stats.get("passed", []))
+        self.skips = [
+            report.longrepr[2].removeprefix("Skipped: ") for report in terminalreporter.stats.get("skipped", [])
+        ]
 
-    def pytest_runtest_logreport(self, report):
-        self.passed += report.when == "call" and report.passed
 
-
-if __name__ == "__main__":
-    count = Count()
-    status = pytest.main(sys.argv[1:], plugins=[count])
-    nothing_failed = status in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
-    sys.exit(77 if nothing_failed and count.passed == 0 else status)
+outcomes = Outcomes()
+status = pytest.main(sys.argv[3:], plugins=[outcomes])
+if status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+    sys.exit(status)
+if outcomes.skips or not outcomes.passed:
+    reasons = "; ".join(sorted(set(outcomes.skips))) or "it has no cases"
+    skip(f"{outcomes.passed} passed, {len(outcomes.skips)} skipped ({reasons})")

@@ -4,6 +4,7 @@ Each test builds dtrain afresh, so they run only where DTRAIN_TEST_INSTALL is se
 """
 
 import os
+import re
 import shutil
 
 import pytest
@@ -49,6 +50,7 @@ def test_quick_start_source_and_packages(shell, fashion):
 
     tested = shell.run(blocks("README.md")[0].text, BUILD_SECONDS)
     assert read_metrics(shell.folder / "runs/fashion-mlp")[-1]["valid_error"] <= 0.13
+    assert re.search(r"trained on CPU.* error of 1?\d\.\d+%.*runs/fashion-mlp/report.html\n", tested.stderr)
     assert "100% tests passed" in tested.stdout and "Skipped" not in tested.stdout
 
     for block in blocks("docs/install.md"):

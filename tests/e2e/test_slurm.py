@@ -5,6 +5,7 @@ import pytest
 from cluster import one_node_slurm, wait_until
 from files import distance, read_metrics
 from launcher import PROGRAM, ROOT, environment
+from pages import Shell
 from workload import FOREVER, an_epoch_ahead, small_problem, wait_for_checkpoint
 
 
@@ -70,6 +71,18 @@ def test_the_script_for_many_nodes_trains(slurm, tmp_path):
     job = submit(slurm, tmp_path, "many-nodes.sbatch", *TWO_RANKS)
     assert wait_for_state(slurm, job, "COMPLETED")["ExitCode"] == "0:0", (tmp_path / "log").read_text()
     assert len(read_metrics(tmp_path / "runs" / "small")) == 2
+
+
+@pytest.mark.parametrize(
+    ("script", "launcher", "per_node", "words"),
+    [("mpirun", "mpirun", 4, "-np 8 "), ("sweep", "srun", 1, "--mpi=none ")],
+)
+def test_scripts_need_no_task_count_and_one_rank_no_pmix(dtrain, tmp_path, script, launcher, per_node, words):
+    shell = Shell(dtrain, tmp_path / "job")
+    shell.provide(launcher, 'echo "$*"')
+    nodes = f"SLURM_JOB_NUM_NODES={2 if per_node > 1 else 1} SLURM_NTASKS_PER_NODE={per_node}"
+    job = f"{nodes} SLURM_CPUS_PER_TASK=4 SLURM_ARRAY_TASK_ID=0 bash {ROOT}/launch/{script}.sbatch small.ini"
+    assert shell.run(job).stdout.startswith(words)
 
 
 def test_plain_srun_is_refused_once(slurm, dtrain):
