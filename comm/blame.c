@@ -52,7 +52,8 @@ static void describe_stall(const rank_view *views, int size, double timeout, cha
   else
     snprintf(when, sizeof when, "after step %" PRId64, last->step);
   snprintf(message, capacity,
-           "%s stalled %s, with no progress for %g s. Check %s, and run the same command again to resume; if "
+           "%s stalled %s, with no progress for %g s. Check %s, and run the same command, without "
+           "overwrite=true, to resume; if "
            "the job was only slow, raise rank_timeout.",
            is_everyone ? "every rank" : laggards.names, when, timeout,
            is_everyone ? "the network and the GPUs" : "the node's GPU and file systems");
@@ -74,7 +75,8 @@ void blame_describe(const rank_view *views, int size, int self, double quiet, do
     snprintf(message, capacity,
              "%s stopped answering after step %" PRId64
              " (rank_timeout is %g s): dead, frozen or cut off from "
-             "rank %d. Check the node and its network, and run the same command again to resume.",
+             "rank %d. Check the node and its network, and run the same command, without overwrite=true, to "
+             "resume.",
              silent.names, views[silent.first].last.step, timeout, self);
   else
     describe_stall(views, size, timeout, message, capacity);

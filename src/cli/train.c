@@ -3,11 +3,13 @@
 #include "base/log.h"
 #include "src/cli/commands.h"
 #include "src/report/report.h"
+#include "src/report/run.h"
 #include "src/train/resume.h"
 #include "src/train/setup.h"
 #include "src/train/summary.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 typedef struct {
   hardware hardware;
@@ -46,6 +48,23 @@ static void log_start(const run *r, const config *settings) {
   resume_log(&r->folder, trainer_position(r->trainer), rows->steps);
 }
 
+/* From the folder, since a run that has already finished may have been trained elsewhere. */
+static void log_outcome(const run *r, const config *settings) {
+  run_record record;
+  if (run_read(settings->out, 0, &record) == DT_OK && file_exists(r->folder.paths[RUN_REPORT])) {
+    const json_t *devices = json_object_get(record.summary, "devices");
+    const char *device = json_string_value(json_array_get(devices, 0));
+    size_t ranks = json_array_size(devices);
+    double error = record.best[FIGURE_VALID_ERROR];
+    char reached[64] = "";
+    if (!isnan(error)) snprintf(reached, sizeof reached, ", to a validation error of %.2f%%", 100 * error);
+    if (device)
+      log_info("trained on %s (%zu rank%s)%s; the report is %s", device, ranks, ranks == 1 ? "" : "s",
+               reached, r->folder.paths[RUN_REPORT]);
+  }
+  run_free(&record);
+}
+
 static void log_end(const run *r, const config *settings, const char *state) {
   const run_position *at = trainer_position(r->trainer);
   int epochs = (int)(at->step / trainer_source(r->trainer)->steps);
@@ -55,6 +74,7 @@ static void log_end(const run *r, const config *settings, const char *state) {
   if (at->best_epoch > 0)
     log_info("the lowest validation loss was %.5g, in epoch %d: %s", at->best_loss, at->best_epoch,
              r->folder.paths[RUN_BEST]);
+  if (r->hardware.rank == 0) log_outcome(r, settings);
 }
 
 static dt_status write_report(run *r) {

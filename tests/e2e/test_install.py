@@ -1,6 +1,6 @@
 """The README's two commands and those of docs/install.md, as written, in a copy of the source.
 
-Each test builds dtrain afresh, so they run only where DTRAIN_TEST_INSTALL is set.
+Those that build dtrain afresh run only where DTRAIN_TEST_INSTALL is set.
 """
 
 import os
@@ -37,6 +37,17 @@ def check_installed(shell, prefix, fashion, runner=""):
     assert os.listdir(prefix / "share/dtrain/launch")
     for name in ("man/man1/dtrain.1", "bash-completion/completions/dtrain"):
         assert "weight_decay" in (prefix / "share" / name).read_text()
+
+
+def test_the_last_line_names_the_device_the_error_and_the_report(dtrain, tmp_path, fashion, device):
+    recipe = (ROOT / "examples/fashion-mlp.ini").read_text().replace("/usr/share/datasets/fashion-mnist", str(fashion))
+    (tmp_path / "short.ini").write_text(recipe)
+    keys = {"epochs": 1, "train_range": "0-511", "valid_range": "0-499", "out": "run"}
+    last = dtrain("short.ini", device=device, **keys).stderr.splitlines()[-1]
+    error = 100 * read_metrics(tmp_path / "run")[-1]["valid_error"]
+    assert last.endswith(f"(1 rank), to a validation error of {error:.2f}%; the report is run/report.html")
+    assert last.startswith("trained on CPU") == (device == "cpu")
+    assert dtrain("short.ini", device="cpu", **keys).stderr.splitlines()[-1] == last  # now that it has finished
 
 
 @pytest.mark.skipif(not WANTED, reason="DTRAIN_TEST_INSTALL is not set")
