@@ -100,7 +100,7 @@ static void describe_commands(const style *s) {
   s->term("0", "Done.");
   s->term("1", "The run failed.");
   s->term("2", "Bad usage or bad input.");
-  s->term("75", "Stopped early with a checkpoint. Run the same command again.");
+  s->term("75", "Stopped early with a checkpoint. Run the same command again, without overwrite=true.");
 }
 
 static void describe_key(const style *s, const config_key *key) {

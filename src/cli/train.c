@@ -1,9 +1,12 @@
 /* dtrain train: trains a net into a run folder, or goes on with the run that is there. */
+#include "base/failure.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "src/cli/commands.h"
 #include "src/report/report.h"
 #include "src/report/run.h"
+#include "src/train/advice.h"
+#include "src/train/input_stamps.h"
 #include "src/train/resume.h"
 #include "src/train/setup.h"
 #include "src/train/summary.h"
@@ -16,6 +19,7 @@ typedef struct {
   run_folder folder;
   setup setup;
   trainer *trainer;
+  input_stamps stamps; /* rank 0's, from before anything was read */
 } run;
 
 /* Everything that can be refused is refused here, before the folder is changed. */
@@ -23,6 +27,7 @@ static dt_status prepare(run *r, config *settings, comm *ranks) {
   DT_TRY(hardware_open(settings, ranks, &r->hardware));
   DT_TRY(folder_open(settings, &r->hardware, &r->folder));
   if (r->folder.has_earlier) DT_TRY(config_inherit(settings, &r->folder.earlier));
+  if (r->hardware.rank == 0) r->stamps = input_stamps_take(settings);
   DT_TRY(setup_open(settings, &r->hardware, r->folder.resumes ? &r->folder.resumed.model : NULL, &r->setup));
   DT_TRY(resume_check_settings(&r->folder, &r->setup.model));
   DT_TRY(setup_fill_model(&r->setup));
@@ -33,7 +38,11 @@ static dt_status prepare(run *r, config *settings, comm *ranks) {
                    .gradient_factor = 1,
                    .valid_rows = r->setup.feed->valid_rows,
                    .folder = &r->folder};
-  DT_TRY(trainer_create(&job, &r->trainer));
+  dt_status status = trainer_create(&job, &r->trainer);
+  if (status != DT_OK && r->folder.resumes)
+    return DT_FAIL(status, "%s A run that resumes keeps its bunch and net: to change those, give a new out=.",
+                   error_message());
+  DT_TRY(status);
   DT_TRY(setup_attach(&r->setup, r->trainer, &r->folder.inputs.order));
   return comm_agree(ranks, resume_check_inputs(&r->folder, trainer_source(r->trainer), r->setup.feed));
 }
@@ -46,12 +55,13 @@ static void log_start(const run *r, const config *settings) {
            rows->rows, r->folder.inputs.order.lanes > 0 ? ", streamed," : "", rows->steps,
            r->setup.feed->valid_rows);
   resume_log(&r->folder, trainer_position(r->trainer), rows->steps);
+  advice_on_resuming(&r->folder);
 }
 
 /* From the folder, since a run that has already finished may have been trained elsewhere. */
-static void log_outcome(const run *r, const config *settings) {
+static void log_outcome(const run *r) {
   run_record record;
-  if (run_read(settings->out, 0, &record) == DT_OK && file_exists(r->folder.paths[RUN_REPORT])) {
+  if (run_read(r->folder.place, 0, &record) == DT_OK && file_exists(r->folder.paths[RUN_REPORT])) {
     const json_t *devices = json_object_get(record.summary, "devices");
     const char *device = json_string_value(json_array_get(devices, 0));
     size_t ranks = json_array_size(devices);
@@ -74,13 +84,13 @@ static void log_end(const run *r, const config *settings, const char *state) {
   if (at->best_epoch > 0)
     log_info("the lowest validation loss was %.5g, in epoch %d: %s", at->best_loss, at->best_epoch,
              r->folder.paths[RUN_BEST]);
-  if (r->hardware.rank == 0) log_outcome(r, settings);
+  if (r->hardware.rank == 0) log_outcome(r);
 }
 
 static dt_status write_report(run *r) {
   DT_TRY(summary_write(r->trainer));
   /* The weights are safe by now, and `dtrain report` can try again. */
-  if (comm_rank(r->hardware.ranks) == 0 && report_write(&r->folder.settings->out, 1, NULL) != DT_OK)
+  if (comm_rank(r->hardware.ranks) == 0 && report_write(&r->folder.place, 1, NULL) != DT_OK)
     log_warning("there is no report: %s", error_message());
   return DT_OK;
 }
@@ -99,7 +109,13 @@ static dt_status revisit_finished(run *r, const config *settings) {
 static dt_status train(run *r, const config *settings) {
   log_start(r, settings);
   DT_TRY(folder_begin(&r->folder));
-  DT_TRY(trainer_run(r->trainer, INT64_MAX));
+  kept_failure outcome = {0};
+  failure_keep(&outcome, trainer_run(r->trainer, INT64_MAX));
+  comm_busy(r->hardware.ranks, "checking the inputs");
+  if (r->hardware.rank == 0 && (outcome.status == DT_OK || outcome.status == DT_STOPPED))
+    input_stamps_compare(settings, &r->stamps);
+  comm_busy(r->hardware.ranks, NULL);
+  DT_TRY(failure_raise(&outcome));
   DT_TRY(write_report(r));
   log_end(r, settings, "finished");
   return DT_OK;

@@ -108,7 +108,7 @@ const config_key config_keys[] = {
     {KEY(norm_file, PATH), NULL, TRAINING | WTS, INPUT, .needs = FOR_MODEL,
      .help = "The inputs' means and reciprocal deviations, in QuickNet's norm format."},
     {KEY(shuffle, BOOL), "true", TRAINING, KEY_DECIDES, .help = "false takes the rows in file order."},
-    {KEY(cache, BYTES), NULL, TRAINING, KEY_DECIDES,
+    {KEY(cache, BYTES), NULL, TRAINING, TUNABLE,
      .help =
          "The most training data that a rank holds at once, such as 2G; more than that streams. Without it: "
          "what fits."},

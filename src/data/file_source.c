@@ -57,10 +57,15 @@ dt_status stream_order_settle(const rowset *rows, const source_options *options,
   int64_t needed = 0;
   *order = stream_order_for(rows, options->bunch, options->shuffle, cache, &needed);
   if (needed > cache)
-    log_warning(
-        "cache is too small for two bunches, so %.0f kB are held and rows are barely shuffled. Raise cache.",
-        (double)needed / 1e3);
+    log_warning("cache is too small for two bunches, so %.0f kB are held and rows are barely shuffled. Raise "
+                "cache, in a new run.",
+                (double)needed / 1e3);
   return DT_OK;
+}
+
+bool stream_order_fits(const rowset *rows, const source_options *options, int64_t cache, stream_order order) {
+  if (order.slab_steps == 0) return resident_fits(rows, 0, rows->rows, (room){cache, cache});
+  return stream_bytes(rows, options->bunch, options->shuffle, order) <= cache;
 }
 
 dt_status file_source_open(rowset *rows, const source_options *options, stream_order order, source **out) {

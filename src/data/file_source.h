@@ -17,5 +17,8 @@ typedef struct {
 dt_status stream_order_settle(const rowset *rows, const source_options *options, int64_t cache, comm *ranks,
                               stream_order *order);
 
+/* Whether a rank can keep to a settled order within `cache` bytes. */
+bool stream_order_fits(const rowset *rows, const source_options *options, int64_t cache, stream_order order);
+
 /* Resident data is read and checked here, and streamed data as it is reached. Not collective. */
 dt_status file_source_open(rowset *rows, const source_options *options, stream_order order, source **out);

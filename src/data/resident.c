@@ -22,7 +22,7 @@ bool resident_fits(const rowset *set, int64_t row, int64_t rows, room available)
 
 static dt_status allocate(resident *data, slab_bytes bytes) {
   backend_device *device = data->device;
-  const char *purpose = "the data (lower cache to stream it)";
+  const char *purpose = "the data (give a cache below that to stream it)";
   DT_TRY(DT_NEW(data->memory.rows, (size_t)data->rows));
   if (bytes.frames > 0) DT_TRY(device->ops->alloc(device, bytes.frames, purpose, &data->memory.frames));
   if (bytes.targets > 0) DT_TRY(device->ops->alloc(device, bytes.targets, purpose, &data->memory.targets));
@@ -66,6 +66,20 @@ typedef struct {
   slab_bytes largest; /* each part a multiple of 16 */
 } loading;
 
+static dt_status read_piece(const loading *job, int64_t index, slab_memory to) {
+  const piece *part = &job->list.pieces[index];
+  DT_TRY(reading_read_piece(job->list.set, part, to));
+  slab_bytes bytes = reading_bytes(job->list.set, part->frames, part->rows);
+  job->hashes[index] =
+      fingerprint_add(fingerprint_add(0, to.frames, bytes.frames), to.targets, bytes.targets);
+  return DT_OK;
+}
+
+static uint64_t join_hashes(const loading *job) {
+  return fingerprint_add(fingerprint_layout(job->list.set), job->hashes,
+                         (size_t)job->list.count * sizeof *job->hashes);
+}
+
 static dt_status load_piece(void *context, int64_t index, int worker) {
   const loading *job = context;
   const rowset *set = job->list.set;
@@ -75,10 +89,8 @@ static dt_status load_piece(void *context, int64_t index, int worker) {
     host.frames = job->staging + (size_t)worker * (job->largest.frames + job->largest.targets);
     host.targets = (char *)host.frames + job->largest.frames;
   }
-  DT_TRY(reading_read_piece(set, part, host));
+  DT_TRY(read_piece(job, index, host));
   slab_bytes bytes = reading_bytes(set, part->frames, part->rows);
-  job->hashes[index] =
-      fingerprint_add(fingerprint_add(0, host.frames, bytes.frames), host.targets, bytes.targets);
   if (!job->staging) return DT_OK;
   backend_device *device = job->data->device;
   DT_TRY(device->ops->copy(device, place.frames, host.frames, bytes.frames, NULL));
@@ -107,11 +119,35 @@ dt_status resident_load(const rowset *set, int64_t row, int64_t rows, backend_de
   DT_TRY_GOTO(parallel_run(threads, job.list.count, load_piece, &job));
   job.data->frame_type = set->data->frame_type;
   job.data->target_type = set->data->target_type;
-  job.data->fingerprint =
-      fingerprint_add(fingerprint_layout(set), job.hashes, (size_t)job.list.count * sizeof *job.hashes);
+  job.data->fingerprint = join_hashes(&job);
   *out = job.data;
 done:
   if (status != DT_OK) resident_free(job.data);
+  reading_free(&job.list);
+  free(job.hashes);
+  free(job.staging);
+  return status;
+}
+
+static dt_status hash_piece(void *context, int64_t index, int worker) {
+  const loading *job = context;
+  char *frames = job->staging + (size_t)worker * (job->largest.frames + job->largest.targets);
+  slab_memory to = {.frames = frames, .targets = frames + job->largest.frames};
+  DT_TRY(DT_NEW(to.rows, (size_t)job->list.pieces[index].rows));
+  dt_status status = read_piece(job, index, to);
+  free(to.rows);
+  return status;
+}
+
+dt_status resident_fingerprint(const rowset *set, int threads, uint64_t *hash) {
+  dt_status status = DT_OK;
+  loading job = {.list = {.set = set}};
+  DT_TRY_GOTO(reading_add(&job.list, 0, set->rows));
+  DT_TRY_GOTO(DT_NEW(job.hashes, (size_t)job.list.count));
+  DT_TRY_GOTO(make_staging(&job, threads));
+  DT_TRY_GOTO(parallel_run(threads, job.list.count, hash_piece, &job));
+  *hash = join_hashes(&job);
+done:
   reading_free(&job.list);
   free(job.hashes);
   free(job.staging);

@@ -23,6 +23,9 @@ dt_status resident_create(backend_device *device, slab_bytes bytes, int64_t rows
 dt_status resident_load(const rowset *set, int64_t row, int64_t rows, backend_device *device, int threads,
                         resident **out);
 
+/* The fingerprint that all of these rows would have if they were resident. Reads them, and keeps none. */
+dt_status resident_fingerprint(const rowset *set, int threads, uint64_t *hash);
+
 void resident_free(resident *data); /* takes NULL */
 
 /* The frames, targets and types, as loader_spec.fixed wants them. */

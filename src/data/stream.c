@@ -96,6 +96,17 @@ static int64_t bytes_held(const stream *self) {
   return (int64_t)(2 * (each.frames + each.targets) + 3 * each.rows + orders);
 }
 
+static bool is_known(stream_order order, int bunch) {
+  return order.lanes >= 1 && order.lanes <= MOST_LANES && order.slab_steps >= 1 &&
+         order.slab_steps <= INT32_MAX / bunch;
+}
+
+int64_t stream_bytes(const rowset *rows, int bunch, bool shuffle, stream_order order) {
+  if (!is_known(order, bunch)) return 0; /* stream_source_open refuses it */
+  stream trial = lay_out(rows, &(source_options){.ranks = 1, .bunch = bunch, .shuffle = shuffle}, order);
+  return bytes_held(&trial);
+}
+
 stream_order stream_order_for(const rowset *rows, int bunch, bool shuffle, int64_t cache, int64_t *needed) {
   slab_bytes row = reading_bytes(rows, 1, 1);
   int64_t slab_rows = min64(cache / 2 / (int64_t)(row.frames + row.targets + row.rows), rows->rows);
@@ -104,10 +115,8 @@ stream_order stream_order_for(const rowset *rows, int bunch, bool shuffle, int64
   while (order.lanes > FEWEST_LANES &&
          (order.lanes > bunch || slab_rows / order.lanes < WINDOW_BLOCKS / 2 * shortest_block(rows)))
     order.lanes /= 2;
-  source_options alone = {.ranks = 1, .bunch = bunch, .shuffle = shuffle};
   for (;;) {
-    stream trial = lay_out(rows, &alone, order);
-    *needed = bytes_held(&trial);
+    *needed = stream_bytes(rows, bunch, shuffle, order);
     if (*needed <= cache || order.slab_steps == 1) return order;
     double fitting = (double)order.slab_steps * (double)cache / (double)*needed;
     order.slab_steps = max64(min64((int64_t)fitting, order.slab_steps - 1), 1);
@@ -223,8 +232,7 @@ static dt_status allocate_orders(stream *self, size_t slab_rows) {
 }
 
 dt_status stream_source_open(rowset *rows, const source_options *options, stream_order order, source **out) {
-  if (order.lanes < 1 || order.lanes > MOST_LANES || order.slab_steps < 1 ||
-      order.slab_steps > INT32_MAX / options->bunch)
+  if (!is_known(order, options->bunch))
     return DT_FAIL(
         DT_BAD_INPUT,
         "The checkpoint holds a row order that this dtrain does not know. Use the one that wrote it.");

@@ -12,4 +12,7 @@
  * `*needed` is what it takes. */
 stream_order stream_order_for(const rowset *rows, int bunch, bool shuffle, int64_t cache, int64_t *needed);
 
+/* What a lone rank holds in this order. */
+int64_t stream_bytes(const rowset *rows, int bunch, bool shuffle, stream_order order);
+
 dt_status stream_source_open(rowset *rows, const source_options *options, stream_order order, source **out);

@@ -45,9 +45,11 @@ static const field FIELDS[] = {
     {"state.validation_hash", offsetof(checkpoint, inputs.validation), FIELD_HASH},
     {"state.init_hash", offsetof(checkpoint, inputs.init), FIELD_HASH},
     {"state.norm_file_hash", offsetof(checkpoint, inputs.norm_file), FIELD_HASH},
+    {"state.all_validation_hash", offsetof(checkpoint, inputs.all_validation), FIELD_HASH},
 };
 
-enum { FIELD_COUNT = sizeof FIELDS / sizeof *FIELDS };
+/* The first release wrote the required ones. A later field is zero where a file lacks it. */
+enum { FIELD_COUNT = sizeof FIELDS / sizeof *FIELDS, REQUIRED_FIELDS = 19 };
 
 static json_t *format_field(const checkpoint *state, const field *f) {
   const void *value = (const char *)state + f->offset;
@@ -123,6 +125,7 @@ static dt_status read_fields(const safetensors *file, checkpoint *state, bool *i
                    file->file.path, version, CHECKPOINT_FORMAT_VERSION);
   for (int i = 0; i < FIELD_COUNT; i++) {
     const char *text = safetensors_text(file, FIELDS[i].name);
+    if (!text && i >= REQUIRED_FIELDS) continue;
     if (!text || !parse_field(text, &FIELDS[i], state)) return fail_lacking(file, FIELDS[i].name);
   }
   return DT_OK;

@@ -11,8 +11,9 @@ enum { CHECKPOINT_FORMAT_VERSION = 1 };
 /* What a run's files held when it first started, and the order that it settled on. Hashes are 0 for
  * no file. */
 typedef struct {
-  uint64_t data, stamp; /* the source's */
-  uint64_t validation, init, norm_file;
+  uint64_t data, stamp;                /* the source's */
+  uint64_t validation, all_validation; /* of a sample; of every row, which release 0.1.0 did not keep */
+  uint64_t init, norm_file;
   stream_order order;
 } run_inputs;
 

@@ -14,6 +14,9 @@ struct feed {
   row_form frame;           /* one input frame */
   int64_t valid_rows;       /* 0 without validation data */
   uint64_t validation_hash; /* of that data, unless the source's fingerprint covers it */
+  /* Rank 0's, once the source is open; else 0. The first is of every validation row. The second is the
+   * fingerprint of training rows that the checkpoint had resident, and that now stream. */
+  uint64_t all_validation_hash, resident_hash;
 
   /* Checks the net's outputs against the targets, and sets `classes`. */
   dt_status (*match)(feed *self, model *m);
@@ -21,7 +24,8 @@ struct feed {
   dt_status (*measure)(feed *self, double input_scale, norm *inputs, norm *targets);
   /* May be NULL. The model now has its statistics, and no row has been read for training yet. */
   dt_status (*prepare)(feed *self, const model *m);
-  /* Settles `order` if it `is_new`, and else follows it. Collective. */
+  /* Settles `order` if it `is_new`, or `cache` has become too small for it, and else follows it. Collective.
+   */
   dt_status (*open_source)(feed *self, const source_options *options, bool is_new, stream_order *order,
                            source **out);
   dt_status (*open_walk)(feed *self, const walk_options *options, walk **out);

@@ -1,6 +1,7 @@
 /* The feed of pfile, IDX, .npy and HTK files. */
 #include "base/memory.h"
 #include "src/data/fingerprint.h"
+#include "src/data/resident.h"
 #include "src/data/statistics.h"
 #include "src/data/training_data.h"
 #include "src/model/data_checks.h"
@@ -50,8 +51,14 @@ static dt_status prepare(feed *head, const model *m) {
 static dt_status open_source(feed *head, const source_options *options, bool is_new, stream_order *order,
                              source **out) {
   file_feed *self = (file_feed *)head;
-  if (is_new)
-    DT_TRY(stream_order_settle(self->data.train, options, self->settings->cache, peers_of(self), order));
+  const rowset *rows = self->data.train;
+  int64_t cache = self->settings->cache;
+  bool outgrows = !is_new && cache > 0 && !stream_order_fits(rows, options, cache, *order);
+  if (options->rank == 0 && self->data.valid)
+    DT_TRY(resident_fingerprint(self->data.valid, options->threads, &head->all_validation_hash));
+  if (options->rank == 0 && outgrows && order->slab_steps == 0)
+    DT_TRY(resident_fingerprint(rows, options->threads, &head->resident_hash));
+  if (is_new || outgrows) DT_TRY(stream_order_settle(rows, options, cache, peers_of(self), order));
   return file_source_open(self->data.train, options, *order, out);
 }
 

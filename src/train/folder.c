@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 const char *const run_file_names[RUN_FILE_COUNT] = {
@@ -31,12 +32,53 @@ enum { RECIPE_MAX_BYTES = 1 << 24 };
 
 static bool holds(const run_folder *folder, run_file file) { return file_exists(folder->paths[file]); }
 
+/* ---- Its place ---- */
+
+static dt_status set_place(run_folder *folder, const char *place) {
+  folder->place = place;
+  for (int file = 0; file < RUN_FILE_COUNT; file++) {
+    free(folder->paths[file]);
+    DT_TRY(file_join(place, run_file_names[file], &folder->paths[file]));
+  }
+  return DT_OK;
+}
+
+static bool leads_to(const char *path, int descriptor) {
+  struct stat named, held;
+  return stat(path, &named) == 0 && fstat(descriptor, &held) == 0 && named.st_dev == held.st_dev &&
+         named.st_ino == held.st_ino;
+}
+
+dt_status folder_follow(run_folder *folder) {
+  if (folder->held < 0) return DT_OK;
+  if (!leads_to(folder->place, folder->held)) {
+    char link[32], found[PATH_MAX];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", folder->held);
+    if (!realpath(link, found) || !leads_to(found, folder->held))
+      return DT_FAIL(
+          DT_FAILED,
+          "the run folder %s was removed under the run, which writes into no other. Start again, or "
+          "resume from a copy of it with out=.",
+          folder->place);
+    log_warning("the run folder %s has moved to %s, and the run follows it.", folder->place, found);
+    DT_TRY(set_place(folder, memcpy(folder->moved_to, found, sizeof found)));
+  }
+  if (!holds(folder, RUN_LOCK) || leads_to(folder->paths[RUN_LOCK], folder->lock)) return DT_OK;
+  return DT_FAIL(
+      DT_FAILED,
+      "%s was removed, and another job has taken the folder, so this one writes no more there. Give "
+      "each job its own out=.",
+      folder->paths[RUN_LOCK]);
+}
+
 /* ---- Opening ---- */
 
 /* The system drops the lock with its process, so a dead job's never blocks. */
 static dt_status take_lock(run_folder *folder) {
   const char *out = folder->settings->out;
-  folder->lock = open(folder->paths[RUN_LOCK], O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+  folder->held = open(out, O_PATH | O_DIRECTORY | O_CLOEXEC);
+  if (folder->held >= 0)
+    folder->lock = openat(folder->held, run_file_names[RUN_LOCK], O_RDWR | O_CREAT | O_CLOEXEC, 0666);
   if (folder->lock < 0)
     return DT_FAIL(DT_BAD_INPUT, "cannot write in the run folder %s: %m. Choose another with out=.", out);
   double deadline = clock_seconds() + LOCK_WAIT_SECONDS;
@@ -81,6 +123,7 @@ static dt_status read_checkpoint(run_folder *folder) {
   snprintf(damage, sizeof damage, "%s", error_message());
   checkpoint_free(&folder->resumed);
   status = checkpoint_read(folder->paths[RUN_PREVIOUS], &folder->resumed, &is_newer);
+  if (status == DT_FAILED) return status; /* out of memory: overwrite=true would be no cure */
   if (status != DT_OK)
     return DT_FAIL(status,
                    "no checkpoint in %s is whole, and nothing was changed there. Restore one, or start "
@@ -111,12 +154,14 @@ static dt_status find_run(run_folder *folder, char **recipe) {
 }
 
 dt_status folder_open(const config *settings, const hardware *hw, run_folder *folder) {
-  *folder = (run_folder){
-      .settings = settings, .hardware = hw, .clock = stop_clock_start(settings->time_limit), .lock = -1};
+  *folder = (run_folder){.settings = settings,
+                         .hardware = hw,
+                         .clock = stop_clock_start(settings->time_limit),
+                         .lock = -1,
+                         .held = -1};
   char *recipe = NULL;
   dt_status status = DT_OK;
-  for (int file = 0; file < RUN_FILE_COUNT; file++)
-    DT_TRY_GOTO(file_join(settings->out, run_file_names[file], &folder->paths[file]));
+  DT_TRY_GOTO(set_place(folder, settings->out));
   if (hw->rank == 0) DT_TRY_GOTO(find_run(folder, &recipe));
 
   DT_TRY_GOTO(comm_broadcast(hw->ranks, &folder->resumes, sizeof folder->resumes));
@@ -139,6 +184,7 @@ void folder_close(run_folder *folder) {
   free(folder->recipe);
   for (int file = 0; file < RUN_FILE_COUNT; file++) free(folder->paths[file]);
   if (folder->lock >= 0) close(folder->lock);
+  if (folder->held >= 0) close(folder->held);
 }
 
 /* ---- Writing ---- */
@@ -177,6 +223,7 @@ static dt_status write_recipe(run_folder *folder) {
 
 static dt_status prepare_files(run_folder *folder) {
   if (folder->lock < 0) DT_TRY(create_folder(folder));
+  DT_TRY(folder_follow(folder));
   /* Ctrl-C while the data loads may be a second thought about overwrite=true. */
   if (folder->overwrites && holds(folder, RUN_RECIPE) && stop_was_interrupted())
     return DT_FAIL(DT_FAILED, "interrupted before the first step: the run in %s is untouched.",
@@ -203,15 +250,22 @@ static dt_status restore_model(const char *path, const model *wanted) {
   return model_write(path, wanted);
 }
 
-dt_status folder_restore_models(const run_folder *folder) {
+dt_status folder_restore_models(run_folder *folder) {
   if (folder->hardware->rank != 0) return DT_OK;
+  DT_TRY(folder_follow(folder));
   DT_TRY(restore_model(folder->paths[RUN_MODEL], &folder->resumed.model));
   model best = checkpoint_best_model(&folder->resumed);
   return best.parameters ? restore_model(folder->paths[RUN_BEST], &best) : DT_OK;
 }
 
+dt_status folder_write_model(run_folder *folder, run_file file, const model *m) {
+  DT_TRY(folder_follow(folder));
+  return model_write(folder->paths[file], m);
+}
+
 dt_status folder_write_checkpoint(run_folder *folder, const checkpoint *state) {
   DT_TRY(metrics_sync(&folder->metrics));
+  DT_TRY(folder_follow(folder));
   DT_TRY(checkpoint_write(folder->paths[RUN_CHECKPOINT],
                           folder->fell_back ? NULL : folder->paths[RUN_PREVIOUS], state));
   folder->fell_back = false;

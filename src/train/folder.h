@@ -28,7 +28,8 @@ typedef struct run_folder {
   const config *settings;
   const hardware *hardware;
   stop_clock clock;
-  char *paths[RUN_FILE_COUNT];
+  const char *place;           /* `out`, or where the folder has been moved to */
+  char *paths[RUN_FILE_COUNT]; /* in it */
 
   bool resumes;
   checkpoint resumed; /* if it does; it lasts until folder_begin */
@@ -37,7 +38,8 @@ typedef struct run_folder {
   run_inputs inputs;
 
   /* Rank 0's. */
-  int lock;
+  int lock, held; /* descriptors of .lock and of the folder itself, or -1 */
+  char moved_to[PATH_MAX];
   bool overwrites;
   bool fell_back; /* checkpoint.safetensors is damaged, and must not become the previous one */
   char *recipe;
@@ -52,8 +54,14 @@ void folder_close(run_folder *folder); /* takes a zeroed one */
  * back to the checkpoint. Collective. */
 dt_status folder_begin(run_folder *folder);
 
+/* Before each write: points `place` and `paths` at the folder that was locked, wherever that now is. Fails if
+ * it is gone, or has become another job's. From the one thread that writes. */
+dt_status folder_follow(run_folder *folder);
+
 /* For a finished run: writes again any model that a kill has left missing or behind the checkpoint. */
-dt_status folder_restore_models(const run_folder *folder);
+dt_status folder_restore_models(run_folder *folder);
+
+dt_status folder_write_model(run_folder *folder, run_file file, const model *m);
 
 /* Publishes a checkpoint, once the metrics that it vouches for are on the disk. From the writing thread. */
 dt_status folder_write_checkpoint(run_folder *folder, const checkpoint *state);

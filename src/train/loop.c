@@ -6,6 +6,7 @@
 #include "base/integer.h"
 #include "base/log.h"
 #include "src/model/variance.h"
+#include "src/train/advice.h"
 #include "src/train/trainer.h"
 #include "src/train/validation.h"
 
@@ -112,14 +113,16 @@ static dt_status launch_steps(trainer *t, int count) {
 /* ---- Collecting ---- */
 
 static dt_status fail_diverged(trainer *t, const char *what, int64_t step) {
-  const config *settings = t->job.settings;
-  const char *cure = settings->command == COMMAND_BPTRAIN
-                         ? "Lower lrate, and check that norm_file belongs to the data."
-                         : "Lower lr, or set clip=1; warmup and normalize=inputs help too.";
+  char text[256];
+  snprintf(text, sizeof text, "the %s is not finite at step %" PRId64 " (epoch %d): training has diverged.",
+           what, step, epoch_of(t, step - 1) + 1);
   progress_clear(&t->bar);
   if (writes(t) && saver_flush_best(t->saver) != DT_OK) log_warning("%s", error_message());
-  return DT_FAIL(DT_FAILED, "the %s is not finite at step %" PRId64 " (epoch %d): training has diverged. %s",
-                 what, step, epoch_of(t, step - 1) + 1, cure);
+  if (t->saver) return advice_on_divergence(t->job.folder, text);
+  return DT_FAIL(DT_FAILED, "%s %s", text,
+                 t->job.settings->command == COMMAND_BPTRAIN
+                     ? "Lower lrate, and check that norm_file belongs to the data."
+                     : "Lower lr, or set clip=1.");
 }
 
 static void log_step(trainer *t) {
@@ -200,11 +203,12 @@ static void advise_on_exchange(trainer *t) {
   if (t->advised || t->job.quiet || !is_measured || t->times.exposed <= t->times.compute) return;
   t->advised = true;
   progress_clear(&t->bar);
-  log_warning("the ranks spend %.0f%% of their time exchanging, more than computing. %s",
+  log_warning("the ranks spend %.0f%% of their time exchanging, more than computing. %s%s",
               100 * t->times.exposed / total,
-              t->sync_every > 0          ? "Raise sync_every, or use fewer ranks."
-              : settings->wire == DT_F32 ? "Set exchange=block or wire=bf16, or raise bunch."
-                                         : "Set exchange=block, or raise bunch.");
+              t->job.folder ? "Use fewer ranks. Or in a new run, " : "Use fewer ranks, or ",
+              t->sync_every > 0          ? "raise sync_every."
+              : settings->wire == DT_F32 ? "set exchange=block or wire=bf16, or raise bunch."
+                                         : "set exchange=block, or raise bunch.");
 }
 
 /* ---- The end of an epoch ---- */
@@ -285,11 +289,10 @@ static dt_status leave(trainer *t) {
   DT_TRY(comm_agree(t->job.hardware->ranks, failure_raise(&t->write_failure)));
   if (trainer_finished(t)) return DT_OK;
   const char *reason = stop_reason(&t->job.folder->clock);
-  return DT_FAIL(DT_STOPPED,
-                 "stopped by %s at step %" PRId64 " (epoch %d), with a checkpoint in %s. Run the same "
-                 "command to go on.",
-                 reason ? reason : "another rank's signal or clock", t->launched,
-                 epoch_of(t, t->launched - 1) + 1, t->job.settings->out);
+  char text[256];
+  snprintf(text, sizeof text, "stopped by %s at step %" PRId64 " (epoch %d)",
+           reason ? reason : "another rank's signal or clock", t->launched, epoch_of(t, t->launched - 1) + 1);
+  return advice_on_stop(t->job.folder, text);
 }
 
 /* ---- The loop ---- */

@@ -7,18 +7,24 @@
 #include <unistd.h>
 
 static dt_status fail_writing(const metrics_file *file) {
-  return DT_FAIL(DT_FAILED, "cannot write %s: %m.", file->path);
+  return DT_FAIL(DT_FAILED, "cannot write %s: %m. Free some space, or check the disk.", file->path);
+}
+
+/* The length of the whole lines within the first `bytes`. */
+static int64_t whole_lines(FILE *stream, int64_t bytes) {
+  while (bytes > 0 && fseeko(stream, bytes - 1, SEEK_SET) == 0 && fgetc(stream) != '\n') bytes--;
+  return bytes;
 }
 
 dt_status metrics_open(const char *path, int64_t bytes, metrics_file *file) {
-  file->path = path;
-  file->stream = fopen(file->path, "ae");
+  snprintf(file->path, sizeof file->path, "%s", path);
+  file->stream = fopen(path, "a+e");
   if (!file->stream || fseeko(file->stream, 0, SEEK_END) != 0) return fail_writing(file);
 
-  int64_t found = ftello(file->stream);
-  if (found < bytes)
-    log_warning("%s has lost lines since the checkpoint; new ones follow a gap.", file->path);
-  if (found > bytes && ftruncate(fileno(file->stream), bytes) != 0) return fail_writing(file);
+  int64_t found = ftello(file->stream), kept = whole_lines(file->stream, found < bytes ? found : bytes);
+  if (ferror(file->stream)) return fail_writing(file);
+  if (kept < bytes) log_warning("%s has lost lines since the checkpoint; new ones follow a gap.", path);
+  if (found > kept && ftruncate(fileno(file->stream), kept) != 0) return fail_writing(file);
   return fseeko(file->stream, 0, SEEK_END) == 0 ? DT_OK : fail_writing(file);
 }
 

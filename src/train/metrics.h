@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 
+#include <limits.h>
 #include <stdint.h>
 #include <stdio.h>
 
@@ -24,11 +25,12 @@ typedef struct {
 } step_metrics;
 
 typedef struct {
-  FILE *stream; /* NULL while closed */
-  const char *path;
+  FILE *stream;        /* NULL while closed */
+  char path[PATH_MAX]; /* as it was opened */
 } metrics_file;
 
-/* Keeps the first `bytes` of the file, which a checkpoint vouches for, and drops what a lost run added. */
+/* Keeps the first `bytes` of the file, which a checkpoint vouches for, and drops what a lost run added, and
+ * the stump of any line that was cut. */
 dt_status metrics_open(const char *path, int64_t bytes, metrics_file *file);
 void metrics_close(metrics_file *file);
 

@@ -56,10 +56,16 @@ static dt_status hash_file(const char *path, uint64_t *hash) {
  * gone. Another path must hold what the old one did. */
 static dt_status check_start_file(const run_folder *folder, const char *key, const char *before,
                                   const char *after, uint64_t first_hash) {
-  if (!config_key_differs(&folder->earlier, folder->settings, key)) return DT_OK;
+  bool same_path = !config_key_differs(&folder->earlier, folder->settings, key);
   uint64_t hash = 0;
-  DT_TRY(hash_file(after, &hash));
-  return hash == first_hash ? DT_OK : refuse_key(folder, key, before, after);
+  dt_status status = hash_file(after, &hash);
+  if (!same_path)
+    return status != DT_OK || hash == first_hash ? status : refuse_key(folder, key, before, after);
+  if (status == DT_OK && hash != first_hash)
+    log_warning("%s=%s has changed since the run began, and the run keeps what it read then. To use the new "
+                "one, " WAYS_OUT,
+                key, after);
+  return DT_OK;
 }
 
 dt_status resume_check_inputs(run_folder *folder, const source *rows, const feed *data) {
@@ -70,21 +76,30 @@ dt_status resume_check_inputs(run_folder *folder, const source *rows, const feed
     inputs->data = rows->fingerprint;
     inputs->stamp = rows->stamp;
     inputs->validation = data->validation_hash;
+    inputs->all_validation = data->all_validation_hash;
     DT_TRY(hash_file(settings->init, &inputs->init));
     return hash_file(settings->norm_file, &inputs->norm_file);
   }
 
-  if (inputs->data != rows->fingerprint) return refuse_data(folder, training_keys(settings));
+  if (inputs->data != (data->resident_hash ? data->resident_hash : rows->fingerprint))
+    return refuse_data(folder, training_keys(settings));
   if (inputs->validation != data->validation_hash)
     return refuse_data(folder, "validation data (valid_x or valid_y)");
   DT_TRY(check_start_file(folder, "init", earlier->init, settings->init, inputs->init));
   DT_TRY(check_start_file(folder, "norm_file", earlier->norm_file, settings->norm_file, inputs->norm_file));
-  if (inputs->stamp != rows->stamp)
+  if (inputs->all_validation && inputs->all_validation != data->all_validation_hash)
+    log_warning(
+        "some validation rows have changed since the checkpoint, so the losses before and after it do not "
+        "compare. Check %s.",
+        settings->valid_x ? "valid_x and valid_y" : "train_x and train_y");
+  if (inputs->stamp != rows->stamp && !data->resident_hash)
     log_warning(
         "the %s was copied or modified since the checkpoint. It is too large to compare in full, and the "
         "rows that were sampled are the same.",
         training_keys(settings));
+  inputs->data = rows->fingerprint;
   inputs->stamp = rows->stamp;
+  inputs->all_validation = data->all_validation_hash;
   return DT_OK;
 }
 
@@ -107,6 +122,10 @@ void resume_log(const run_folder *folder, const run_position *at, int64_t epoch_
   }
   log_info("resuming %s from step %" PRId64 " (epoch %d)", settings->out, at->step,
            (int)(at->step / epoch_steps) + 1);
+  stream_order old = folder->resumed.inputs.order, order = folder->inputs.order;
+  if (settings->shuffle && (old.slab_steps != order.slab_steps || old.lanes != order.lanes))
+    log_warning("the rows take a new order to fit the lower cache%s.",
+                at->step % epoch_steps ? ", so this one epoch repeats some rows and leaves out others" : "");
   if (earlier->clip != settings->clip) log_info("clip changes from %g to %g", earlier->clip, settings->clip);
   if (earlier->epochs != settings->epochs)
     log_info("epochs changes from %d to %d", earlier->epochs, settings->epochs);

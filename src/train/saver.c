@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/thread.h"
-#include "src/model/model_file.h"
+#include "src/train/advice.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -51,10 +51,11 @@ static dt_status export_part(saver *self, state_part part) {
   int faults = 0;
   for (size_t i = 0; i < self->state.model.net.parameters; i++) faults |= !isfinite(values[i]);
   if (!faults) return DT_OK;
-  return DT_FAIL(DT_FAILED,
-                 "the %s not finite after step %" PRId64 ": training has diverged, and nothing of it was "
-                 "saved. Lower lr, or set clip=1.",
-                 part == PART_WEIGHTS ? "weights are" : "optimiser's state is", self->state.position.step);
+  char what[256];
+  snprintf(what, sizeof what,
+           "the %s not finite after step %" PRId64 ": training has diverged, and nothing of it was saved.",
+           part == PART_WEIGHTS ? "weights are" : "optimiser's state is", self->state.position.step);
+  return advice_on_divergence(self->folder, what);
 }
 
 /* The checkpoint goes first, because the models can be made again from it. */
@@ -71,11 +72,11 @@ static dt_status write_files(saver *self) {
     for (int part = 0; part < PART_COUNT; part++)
       if (state->arrays[part]) DT_TRY(export_part(self, part));
     DT_TRY(folder_write_checkpoint(folder, state));
-    DT_TRY(model_write(folder->paths[RUN_MODEL], &state->model));
+    DT_TRY(folder_write_model(folder, RUN_MODEL, &state->model));
   }
   if (!self->writes_best) return DT_OK;
   model best = checkpoint_best_model(state);
-  return model_write(folder->paths[RUN_BEST], &best);
+  return folder_write_model(folder, RUN_BEST, &best);
 }
 
 static void *run_thread(void *argument) {

@@ -62,6 +62,7 @@ dt_status summary_write(trainer *t) {
   if (!summary) return DT_FAIL(DT_FAILED, "out of memory while writing run.json.");
   dt_status status = add_devices(hw, summary);
   if (status == DT_OK) status = add_confusion(t, summary);
+  if (status == DT_OK) status = folder_follow(t->job.folder);
   if (status == DT_OK && hw->rank == 0) status = write_json(t->job.folder->paths[RUN_SUMMARY], summary);
   json_decref(summary);
   return status;

@@ -65,7 +65,7 @@ bool trainer_finished(const trainer *t);
 const source *trainer_source(const trainer *t);
 const run_position *trainer_position(const trainer *t);
 
-/* Copies the weights as they now are into the job's model. */
+/* Copies the weights as they now are into the job's model. Rank 0 alone has the memory for that. */
 dt_status trainer_export(trainer *t);
 
 /* Seconds since trainer_create, as means over the ranks. */

@@ -73,7 +73,7 @@ dt_status trainer_create(const train_job *job, trainer **out) {
       .exchange = hw->exchange,
       .wire = settings->wire,
       .block_momentum = t->sync_every > 0,
-      .snapshots = true,
+      .snapshots = hw->rank == 0,
   };
   for (int part = 0; part < PART_COUNT; part++) t->parts |= (unsigned)plan_has_part(&spec, part) << part;
   /* Making a plan may exchange values, which a rank that has failed would leave the others waiting for. */

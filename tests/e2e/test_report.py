@@ -112,3 +112,12 @@ def test_what_is_not_a_run_is_refused(dtrain, train):
     (run / "metrics.jsonl").write_text("garbage\n")
     assert "metrics.jsonl is damaged in line 1" in dtrain.refuses("report", run)
     assert (run / "report.html").read_bytes() == before
+
+
+@pytest.mark.footprint
+def test_a_report_takes_no_memory_for_a_long_run(dtrain, train):
+    run = train("run")
+    line = '{"kind": "step", "epoch": 1, "step": %d, "lr": 0.01, "train_loss": 0.5}\n'
+    (run / "metrics.jsonl").write_text("".join(line % step for step in range(100_000)))
+    dtrain("report", run, wrapper=["prlimit", f"--data={32 << 20}"], env={"OPENBLAS_NUM_THREADS": 1})
+    assert 200 <= len(Page(run).charts["Training loss by step"][0]) <= 400
