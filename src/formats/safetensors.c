@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "src/formats/element.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -174,7 +175,10 @@ dt_status safetensors_open(const char *path, safetensors *file) {
   DT_TRY(DT_NEW(header, length + 1));
   dt_status status;
   DT_TRY_GOTO(file_read_at(&file->file, LENGTH_BYTES, header, length));
+  errno = 0;
   file->header = json_loadb(header, length, JSON_REJECT_DUPLICATES, NULL);
+  if (!file->header && errno == ENOMEM)
+    DT_TRY_GOTO(DT_FAIL(DT_FAILED, "out of memory while reading %s.%s", file->file.path, memory_advice()));
   if (!json_is_object(file->header)) DT_TRY_GOTO(refuse(file, "its header is not a JSON object", ""));
   DT_TRY_GOTO(read_entries(file, LENGTH_BYTES + (int64_t)length));
   status = verify_checksum(file, header, length);

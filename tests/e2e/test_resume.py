@@ -124,6 +124,17 @@ def test_a_run_resumes_on_another_rank_count(dtrain, tmp_path, flavour):
     assert distance(tmp_path / "run/model.safetensors", tmp_path / "unbroken/model.safetensors") < 1e-5
 
 
+@pytest.mark.footprint
+def test_only_rank_0_has_memory_for_snapshots(dtrain, tmp_path):
+    """Under AdamW it has three arrays to write from, and snapshots of those and of the best weights."""
+    net, array_bytes = "dense:3000 tanh dense:3000 tanh dense:5", 4 * 3000 * 3000
+    keys = stateful_problem(tmp_path, net=net, epochs=FOREVER, checkpoint_every=None, valid_split=0, ranks=2, **CPU)
+    job = start_and_await_an_epoch(dtrain, tmp_path / "run", keys | {"env": {"OPENBLAS_NUM_THREADS": 1}})
+    statuses = [Path(f"/proc/{process_of_rank(job, rank)}/status").read_text() for rank in (0, 1)]
+    first, second = (1024 * int(re.search(r"VmData:\s*(\d+)", status)[1]) for status in statuses)
+    assert first - second > 5 * array_bytes
+
+
 def test_only_rank_0_needs_the_run_folder(dtrain, tmp_path):
     keys = stateful_problem(tmp_path, ranks=2, **CPU)
     (tmp_path / "elsewhere").mkdir()
