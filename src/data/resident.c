@@ -22,7 +22,7 @@ bool resident_fits(const rowset *set, int64_t row, int64_t rows, room available)
 
 static dt_status allocate(resident *data, slab_bytes bytes) {
   backend_device *device = data->device;
-  const char *purpose = "the data (give a cache below that to stream it)";
+  const char *purpose = "the data";
   DT_TRY(DT_NEW(data->memory.rows, (size_t)data->rows));
   if (bytes.frames > 0) DT_TRY(device->ops->alloc(device, bytes.frames, purpose, &data->memory.frames));
   if (bytes.targets > 0) DT_TRY(device->ops->alloc(device, bytes.targets, purpose, &data->memory.targets));
@@ -113,7 +113,8 @@ dt_status resident_load(const rowset *set, int64_t row, int64_t rows, backend_de
   dt_status status = DT_OK;
   loading job = {.list = {.set = set}};
   DT_TRY_GOTO(reading_add(&job.list, row, rows));
-  DT_TRY_GOTO(resident_create(device, reading_bytes(set, job.list.frames, rows), rows, &job.data));
+  if (resident_create(device, reading_bytes(set, job.list.frames, rows), rows, &job.data) != DT_OK)
+    DT_TRY_GOTO(DT_FAIL(DT_FAILED, "%s With a cache below that size, training streams it.", error_message()));
   DT_TRY_GOTO(DT_NEW(job.hashes, (size_t)job.list.count));
   if (!device->is_host) DT_TRY_GOTO(make_staging(&job, threads));
   DT_TRY_GOTO(parallel_run(threads, job.list.count, load_piece, &job));
