@@ -35,7 +35,7 @@ dtrain_library(dt_formats FOLDERS src/formats LINKS dt_base PkgConfig::JANSSON P
                PkgConfig::MPG123)
 dtrain_library(dt_audio FOLDERS src/audio LINKS dt_formats dt_kernels PkgConfig::SOXR)
 dtrain_library(dt_data FOLDERS src/data LINKS dt_audio dt_config dt_comm)
-dtrain_library(dt_net FOLDERS src/net LINKS dt_base)
+dtrain_library(dt_net FOLDERS src/net src/net/layers LINKS dt_base)
 dtrain_library(dt_model FOLDERS src/model LINKS dt_net dt_data)
 dtrain_library(dt_train FOLDERS src/train LINKS dt_model)
 dtrain_library(dt_report FOLDERS src/report LINKS dt_train)

@@ -41,14 +41,14 @@ list(TRANSFORM architectures REPLACE "^90$" "90a-real;90-virtual")
 list(TRANSFORM architectures REPLACE "^90(-real|a)$" "90a-real")
 
 file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS kernels/cuda/*.cu)
-add_library(dtrain-cuda MODULE ${cuda_sources} kernels/placement.c)
+add_library(dtrain-cuda MODULE ${cuda_sources})
 set_target_properties(dtrain-cuda PROPERTIES
   CUDA_ARCHITECTURES "${architectures}"
   CUDA_STANDARD 17
   CUDA_VISIBILITY_PRESET hidden
   INSTALL_RPATH_USE_LINK_PATH ON)
 target_link_libraries(dtrain-cuda PRIVATE CUDA::cublasLt ${CMAKE_DL_LIBS})
-target_compile_options(dtrain-cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--ftz=true;-Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers>")
+target_compile_options(dtrain-cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--ftz=true;-Xcompiler=-Wall,-Wextra,-Werror=switch,-Wno-missing-field-initializers>")
 if(DTRAIN_WERROR)
   target_compile_options(dtrain-cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings;-Xcompiler=-Werror>")
 endif()

@@ -1,6 +1,6 @@
-/* In host memory the sum is made of plain messages: each rank adds up one slice and hands it round. That
- * moves as few bytes as a ring. MPI_Allreduce would spin on a core that backward needs, allocate in every
- * call, and round a bfloat16 sum once for each rank. */
+/* In host memory the sum is made of plain messages: each rank adds up one slice, which is a reduce-scatter,
+ * and hands it round, which is an allgather. That moves as few bytes as a ring. MPI_Allreduce would spin on a
+ * core that backward needs, allocate in every call, and round a bfloat16 sum once for each rank. */
 #include "comm/allreduce.h"
 
 #include "base/bf16.h"
@@ -9,7 +9,7 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 
-enum { BLOCK = 1024 }; /* values added at a time, in the first-level cache */
+enum { CHUNK = 1024 }; /* values added at a time, in the first-level cache */
 enum { TAG_PART, TAG_TOTAL };
 
 /* MPI moves data only while it is polled, so naps slow a transfer severalfold. When the rank has nothing else
@@ -21,7 +21,9 @@ typedef struct {
   size_t first, count;
 } slice;
 
-static slice slice_of(const allreduce *sums, size_t count, int rank) {
+static slice slice_of(const allreduce *sums, const collective_piece *piece, int rank) {
+  size_t count = piece->call.count;
+  if (piece->stride) return (slice){piece->stride * (size_t)rank, count / (size_t)sums->size};
   size_t first = count * (size_t)rank / (size_t)sums->size;
   return (slice){first, count * (size_t)(rank + 1) / (size_t)sums->size - first};
 }
@@ -43,25 +45,27 @@ static void store(void *values, const float *restrict total, size_t count, dt_ty
 /* `mine` holds this rank's part of its slice, and sums->arrivals the others' as [rank][count]. */
 static void add_slice(const allreduce *sums, char *mine, size_t count, dt_type type) {
   size_t width = type_bytes(type);
-  for (size_t first = 0; first < count; first += BLOCK) {
-    size_t block = count - first < BLOCK ? count - first : BLOCK;
-    float total[BLOCK] = {0};
+  for (size_t first = 0; first < count; first += CHUNK) {
+    size_t chunk = count - first < CHUNK ? count - first : CHUNK;
+    float total[CHUNK] = {0};
     for (int rank = 0; rank < sums->size; rank++) {
       const char *part = rank == sums->rank ? mine : sums->arrivals + (size_t)rank * count * width;
-      accumulate(total, part + first * width, block, type);
+      accumulate(total, part + first * width, chunk, type);
     }
-    store(mine + first * width, total, block, type);
+    store(mine + first * width, total, chunk, type);
   }
 }
 
 /* TAG_PART sends every other rank its slice and receives this rank's; TAG_TOTAL does the reverse. */
-static dt_status trade_slices(allreduce *sums, char *values, size_t count, size_t width, int tag) {
-  slice mine = slice_of(sums, count, sums->rank);
+static dt_status trade_slices(allreduce *sums, const collective_piece *piece, int tag) {
+  char *values = piece->call.values;
+  size_t count = piece->call.count, width = type_bytes(piece->call.type);
+  slice mine = slice_of(sums, piece, sums->rank);
   int posted = 0;
   for (int distance = 1; distance < sums->size;
        distance++) { /* staggered, so that no rank is everyone's first */
     int other = (sums->rank + distance) % sums->size;
-    slice theirs = slice_of(sums, count, other);
+    slice theirs = slice_of(sums, piece, other);
     slice in = tag == TAG_PART ? mine : theirs, out = tag == TAG_PART ? theirs : mine;
     char *to =
         tag == TAG_PART ? sums->arrivals + (size_t)other * in.count * width : values + in.first * width;
@@ -74,12 +78,14 @@ static dt_status trade_slices(allreduce *sums, char *values, size_t count, size_
   return job_wait(sums->requests, posted, busy_seconds, &sums->is_cancelled);
 }
 
-dt_status allreduce_host(allreduce *sums, void *values, size_t count, dt_type type) {
-  size_t width = type_bytes(type);
-  slice mine = slice_of(sums, count, sums->rank);
-  DT_TRY(trade_slices(sums, values, count, width, TAG_PART));
-  add_slice(sums, (char *)values + mine.first * width, mine.count, type);
-  return trade_slices(sums, values, count, width, TAG_TOTAL);
+dt_status collective_on_host(allreduce *sums, const collective_piece *piece) {
+  const collective *call = &piece->call;
+  if (call->kind != COLLECTIVE_ALLGATHER) {
+    slice mine = slice_of(sums, piece, sums->rank);
+    DT_TRY(trade_slices(sums, piece, TAG_PART));
+    add_slice(sums, (char *)call->values + mine.first * type_bytes(call->type), mine.count, call->type);
+  }
+  return call->kind == COLLECTIVE_REDUCE_SCATTER ? DT_OK : trade_slices(sums, piece, TAG_TOTAL);
 }
 
 /* ---- Device memory ---- */

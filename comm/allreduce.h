@@ -1,4 +1,4 @@
-/* The two ways in which MPI sums floats or bfloat16s in place. Each gives every rank the same bits. */
+/* Collectives over MPI, on floats or bfloat16s in place. Each gives every rank the same bits. */
 #pragma once
 
 #include "comm/job.h"
@@ -14,15 +14,22 @@ typedef struct {
   MPI_Request *requests;    /* [2 * size] */
   char *arrivals;           /* every rank's copy of this rank's slice */
   atomic_bool is_awaited;   /* set from any thread: the rank is idle until the sum ends */
-  atomic_bool is_cancelled; /* set from any thread, this makes allreduce_host give up */
+  atomic_bool is_cancelled; /* set from any thread, this makes collective_on_host give up */
 } allreduce;
 
 /* Collective. */
 dt_status allreduce_open(comm *ranks, allreduce *sums);
 void allreduce_close(allreduce *sums);
 
+/* At most ALLREDUCE_PIECE_BYTES of a collective, with a slice for each rank. The slices follow each other, or
+ * with a `stride` are equal, and start so many values apart. */
+typedef struct {
+  collective call;
+  size_t stride;
+} collective_piece;
+
 /* Host memory. Adds in rank order and in fp32, so a bfloat16 sum is rounded once. Collective. */
-dt_status allreduce_host(allreduce *sums, void *values, size_t count, dt_type type);
+dt_status collective_on_host(allreduce *sums, const collective_piece *piece);
 
 /* Whether the MPI library that was loaded takes device pointers, as it is now set up. */
 typedef enum { CUDA_SUPPORT_ON, CUDA_SUPPORT_OFF, CUDA_SUPPORT_ABSENT, CUDA_SUPPORT_UNKNOWN } cuda_support;

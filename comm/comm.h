@@ -78,9 +78,9 @@ typedef enum {
   TRANSPORT_MPI_PINNED, /* values are copied through pinned host memory */
 } transport_choice;
 
-/* Makes what plan_spec.exchange takes: NULL for one rank. Once in a job. Collective. */
+/* Makes what plan_spec.ranks takes: NULL for one rank. Once in a job. Collective. */
 dt_status comm_open_exchange(comm *ranks, transport_choice choice, backend_device *device,
-                             const backend_exchange **exchange);
+                             const communicator **exchange);
 
 /* Call it after the plans that use the exchange are destroyed and before the device is closed. Waits for no
  * other rank. Does nothing where none is open. */

@@ -78,7 +78,7 @@ static dt_status try_nccl(comm *ranks, transport_choice choice, backend_device *
 }
 
 dt_status comm_open_exchange(comm *ranks, transport_choice choice, backend_device *device,
-                             const backend_exchange **exchange) {
+                             const communicator **exchange) {
   static const char *const settings[] = {"comm=auto", "comm=nccl", "comm=mpi", "comm=mpi_cuda",
                                          "comm=mpi_pinned"};
   *exchange = NULL;

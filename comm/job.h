@@ -24,7 +24,7 @@ struct comm {
   watchdog *watchdog;
   heartbeat *heartbeat;
 
-  backend_exchange exchange;
+  communicator exchange;
   char exchange_name[64];
   progress_thread *progress_thread; /* the MPI exchange, while open */
   const nccl_module *nccl;

@@ -18,7 +18,7 @@ typedef struct {
   int rank, size;
   backend_device *device;
   nccl_group *group; /* NULL: the call is to connect, which sets it; else to warm up */
-  backend_exchange exchange;
+  communicator exchange;
   kept_failure failure;
   atomic_bool has_returned;
 } attempt;

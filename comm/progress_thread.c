@@ -9,73 +9,93 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-typedef enum { ROUTE_HOST, ROUTE_DEVICE, ROUTE_STAGED } route;
+typedef enum { MEMORY_HOST, MEMORY_DEVICE, MEMORY_STAGED } memory_route;
+
+enum { QUEUE_LENGTH = 256 };
 
 typedef struct {
-  char *values;
-  size_t count;
-  dt_type type;
+  collective call;
   backend_stream *stream;
-} queued_sum;
+} queued_collective;
 
 struct progress_thread {
   watchdog *watchdog;
   backend_device *device;
-  route route;
+  memory_route route;
   allreduce sums;
-  void *staging; /* one piece of pinned memory, for ROUTE_STAGED */
+  void *staging; /* one piece of pinned memory, for a GPU */
   pthread_t thread;
   bool has_thread;
 
   pthread_mutex_t lock; /* guards all that follows */
   pthread_cond_t changed;
-  queued_sum queue[EXCHANGE_MAX_STARTED];
-  uint64_t started, summed, finished; /* counts of sums: started >= summed >= finished */
+  queued_collective queue[QUEUE_LENGTH];
+  collective_ticket started, ended; /* counts */
   bool is_closing;
   kept_failure failure; /* the thread ends at its first */
 };
 
 /* ---- The progress thread ---- */
 
-static dt_status sum_piece(progress_thread *self, const queued_sum *piece) {
-  if (self->route == ROUTE_HOST) return allreduce_host(&self->sums, piece->values, piece->count, piece->type);
-  if (self->route == ROUTE_DEVICE)
-    return allreduce_device(&self->sums, piece->values, piece->count, piece->type);
-
-  backend_device *device = self->device;
-  size_t bytes = piece->count * type_bytes(piece->type);
-  DT_TRY(device->ops->copy(device, self->staging, piece->values, bytes, piece->stream));
-  DT_TRY(allreduce_host(&self->sums, self->staging, piece->count, piece->type));
-  return device->ops->copy(device, piece->values, self->staging, bytes, piece->stream);
+/* Copies what this rank gives to the pinned memory, where the slices follow each other, or what it gets from
+ * there. */
+static dt_status stage_piece(progress_thread *self, const collective_piece *piece, backend_stream *stream,
+                             bool gives) {
+  size_t width = type_bytes(piece->call.type), slices = piece->stride ? (size_t)self->sums.size : 1;
+  size_t bytes = piece->call.count / slices * width;
+  bool only_own = piece->call.kind == (gives ? COLLECTIVE_ALLGATHER : COLLECTIVE_REDUCE_SCATTER);
+  for (size_t rank = 0; rank < slices; rank++) {
+    if (only_own && rank != (size_t)self->sums.rank) continue;
+    char *there = (char *)piece->call.values + rank * piece->stride * width,
+         *here = (char *)self->staging + rank * bytes;
+    DT_TRY(self->device->ops->copy(self->device, gives ? here : there, gives ? there : here, bytes, stream));
+  }
+  return DT_OK;
 }
 
-static dt_status sum_whole(progress_thread *self, const queued_sum *whole) {
+/* MPI has no reduce-scatter that works in place as NCCL's does, so only an allreduce takes device pointers.
+ */
+static dt_status run_piece(progress_thread *self, const collective_piece *piece, backend_stream *stream) {
+  const collective *call = &piece->call;
+  if (self->route == MEMORY_HOST) return collective_on_host(&self->sums, piece);
+  if (self->route == MEMORY_DEVICE && call->kind == COLLECTIVE_ALLREDUCE)
+    return allreduce_device(&self->sums, call->values, call->count, call->type);
+  DT_TRY(stage_piece(self, piece, stream, true));
+  DT_TRY(collective_on_host(
+      &self->sums, &(collective_piece){.call = {call->kind, self->staging, call->count, call->type}}));
+  return stage_piece(self, piece, stream, false);
+}
+
+static dt_status run_whole(progress_thread *self, const queued_collective *whole) {
+  const collective *call = &whole->call;
   DT_TRY(self->device->ops->stream_wait(self->device, whole->stream));
-  size_t width = type_bytes(whole->type), most = ALLREDUCE_PIECE_BYTES / width;
-  for (size_t first = 0; first < whole->count; first += most) {
-    queued_sum piece = *whole;
-    piece.values += first * width;
-    piece.count = whole->count - first < most ? whole->count - first : most;
-    DT_TRY(sum_piece(self, &piece));
+  size_t shares = call->kind == COLLECTIVE_ALLREDUCE ? 1 : (size_t)self->sums.size,
+         share = call->count / shares;
+  size_t width = type_bytes(call->type), most = ALLREDUCE_PIECE_BYTES / width / shares;
+  for (size_t first = 0; first < share; first += most) {
+    collective_piece piece = {*call, shares > 1 ? share : 0};
+    piece.call.values = (char *)call->values + first * width;
+    piece.call.count = shares * (share - first < most ? share - first : most);
+    DT_TRY(run_piece(self, &piece, whole->stream));
     watchdog_work(self->watchdog);
   }
   return DT_OK;
 }
 
-static void *run_sums(void *argument) {
+static void *run_queue(void *argument) {
   progress_thread *self = argument;
   worker_resign(); /* it reports the pieces that it finishes */
   pthread_mutex_lock(&self->lock);
   while (!self->is_closing && self->failure.status == DT_OK) {
-    if (self->summed == self->started) {
+    if (self->ended == self->started) {
       pthread_cond_wait(&self->changed, &self->lock);
       continue;
     }
-    queued_sum next = self->queue[self->summed % EXCHANGE_MAX_STARTED];
+    queued_collective next = self->queue[self->ended % QUEUE_LENGTH];
     pthread_mutex_unlock(&self->lock);
-    dt_status status = sum_whole(self, &next);
+    dt_status status = run_whole(self, &next);
     pthread_mutex_lock(&self->lock);
-    if (status == DT_OK) self->summed++;
+    if (status == DT_OK) self->ended++;
     failure_keep(&self->failure, status);
     pthread_cond_broadcast(&self->changed);
   }
@@ -85,40 +105,37 @@ static void *run_sums(void *argument) {
 
 /* ---- The plan's thread ---- */
 
-static dt_status start_sum(void *context, void *values, size_t count, dt_type type, backend_stream *stream) {
+static dt_status wait_for(void *context, collective_ticket ticket) {
   progress_thread *self = context;
-  if (self->started - self->finished == EXCHANGE_MAX_STARTED)
-    return DT_FAIL(DT_FAILED, "a plan started more than %d sums at once", EXCHANGE_MAX_STARTED);
-  pthread_mutex_lock(&self->lock);
-  self->queue[self->started++ % EXCHANGE_MAX_STARTED] = (queued_sum){values, count, type, stream};
-  pthread_mutex_unlock(&self->lock);
-  pthread_cond_broadcast(&self->changed);
-  return DT_OK;
-}
-
-static dt_status finish_sum(void *context) {
-  progress_thread *self = context;
-  if (self->finished == self->started)
-    return DT_FAIL(DT_FAILED, "a plan finished a sum that it never started");
+  if (ticket >= self->started)
+    return DT_FAIL(DT_FAILED, "a plan waited for a collective that it never started");
   watchdog_waiting(self->watchdog, true);
   self->sums.is_awaited = true;
   pthread_mutex_lock(&self->lock);
-  while (self->summed == self->finished && self->failure.status == DT_OK)
+  while (self->ended <= ticket && self->failure.status == DT_OK)
     pthread_cond_wait(&self->changed, &self->lock);
-  dt_status status = DT_OK;
-  if (self->summed > self->finished)
-    self->finished++;
-  else
-    status = failure_raise(&self->failure);
+  dt_status status = self->ended > ticket ? DT_OK : failure_raise(&self->failure);
   pthread_mutex_unlock(&self->lock);
   self->sums.is_awaited = false;
   watchdog_waiting(self->watchdog, false);
   return status;
 }
 
+static dt_status start(void *context, const collective *call, backend_stream *stream,
+                       collective_ticket *ticket) {
+  progress_thread *self = context;
+  if (self->started >= QUEUE_LENGTH) DT_TRY(wait_for(self, self->started - QUEUE_LENGTH)); /* for its slot */
+  pthread_mutex_lock(&self->lock);
+  *ticket = self->started++;
+  self->queue[*ticket % QUEUE_LENGTH] = (queued_collective){*call, stream};
+  pthread_mutex_unlock(&self->lock);
+  pthread_cond_broadcast(&self->changed);
+  return DT_OK;
+}
+
 /* Every rank must take the same route, as their messages differ. Collective. */
 static dt_status choose_route(comm *ranks, transport_choice choice, const backend_device *device,
-                              route *chosen) {
+                              memory_route *chosen) {
   cuda_support support = allreduce_cuda_support();
   /* A library that is known to read a device pointer on the host would crash. */
   if (choice == TRANSPORT_MPI_CUDA && support != CUDA_SUPPORT_ON && support != CUDA_SUPPORT_UNKNOWN)
@@ -126,7 +143,7 @@ static dt_status choose_route(comm *ranks, transport_choice choice, const backen
   int64_t aware =
       choice == TRANSPORT_MPI_CUDA || (choice != TRANSPORT_MPI_PINNED && support == CUDA_SUPPORT_ON);
   DT_TRY(comm_sum_integers(ranks, &aware, 1));
-  *chosen = device->is_host ? ROUTE_HOST : aware == ranks->size ? ROUTE_DEVICE : ROUTE_STAGED;
+  *chosen = device->is_host ? MEMORY_HOST : aware == ranks->size ? MEMORY_DEVICE : MEMORY_STAGED;
   return DT_OK;
 }
 
@@ -141,13 +158,13 @@ dt_status progress_thread_open(comm *ranks, transport_choice choice, backend_dev
 
   DT_TRY(allreduce_open(ranks, &self->sums));
   DT_TRY(choose_route(ranks, choice, device, &self->route));
-  if (self->route == ROUTE_STAGED)
+  if (self->route != MEMORY_HOST)
     DT_TRY(device->ops->alloc_pinned(device, ALLREDUCE_PIECE_BYTES, &self->staging));
-  DT_TRY(thread_start(&self->thread, run_sums, self, "for the exchange"));
+  DT_TRY(thread_start(&self->thread, run_queue, self, "for the exchange"));
   self->has_thread = true;
 
-  ranks->exchange =
-      (backend_exchange){.context = self, .start = start_sum, .finish = finish_sum, .ranks = ranks->size};
+  ranks->exchange = (communicator){
+      .context = self, .start = start, .wait = wait_for, .rank = ranks->rank, .size = ranks->size};
   snprintf(ranks->exchange_name, sizeof ranks->exchange_name, "%s", names[self->route]);
   return DT_OK;
 }
@@ -156,7 +173,7 @@ void progress_thread_close(progress_thread *self) {
   if (!self) return;
   pthread_mutex_lock(&self->lock);
   self->is_closing = true;
-  self->sums.is_cancelled = self->summed < self->started;
+  self->sums.is_cancelled = self->ended < self->started;
   pthread_cond_broadcast(&self->changed);
   pthread_mutex_unlock(&self->lock);
   if (self->has_thread) pthread_join(self->thread, NULL);

@@ -4,15 +4,10 @@
  * The inline functions state the arithmetic of one cell, a bin of a frame, for both backends. */
 #pragma once
 
-#include <math.h>
+#include "kernels/portable.h"
+
 #include <stdbool.h>
 #include <stdint.h>
-
-#ifdef __CUDACC__
-#define MIX_FUNCTION static inline __host__ __device__
-#else
-#define MIX_FUNCTION static inline
-#endif
 
 enum {
   MIX_MAX_BINS = 257,
@@ -54,15 +49,15 @@ typedef struct mix_job {
   float *targets;  /* [frames][bins] */
 } mix_job;
 
-MIX_FUNCTION float phasor_power(phasor z) { return z.real * z.real + z.imaginary * z.imaginary; }
+PORTABLE float phasor_power(phasor z) { return z.real * z.real + z.imaginary * z.imaginary; }
 
-MIX_FUNCTION phasor phasor_add(phasor a, phasor b) {
+PORTABLE phasor phasor_add(phasor a, phasor b) {
   phasor sum = {a.real + b.real, a.imaginary + b.imaginary};
   return sum;
 }
 
 /* The feature of a cell. */
-MIX_FUNCTION float phasor_log_power(phasor z) {
+PORTABLE float phasor_log_power(phasor z) {
   float value = logf(phasor_power(z));
   return value > MIX_LOG_FLOOR ? value : MIX_LOG_FLOOR;
 }
@@ -73,7 +68,7 @@ typedef struct {
   float lower, upper; /* the weights of `bin` and `bin + 1` */
 } mix_tap;
 
-MIX_FUNCTION mix_tap mix_tap_of(const mix_voice *voice, int bin, int bins) {
+PORTABLE mix_tap mix_tap_of(const mix_voice *voice, int bin, int bins) {
   float top = (float)(bins - 1), knot_place = sqrtf((float)bin / top) * (MIX_KNOTS - 1);
   int knot = (int)fminf(knot_place, MIX_KNOTS - 2);
   float slope = voice->knots[knot + 1] - voice->knots[knot];
@@ -90,15 +85,15 @@ MIX_FUNCTION mix_tap mix_tap_of(const mix_voice *voice, int bin, int bins) {
 }
 
 /* The stored frame that a voice plays in frame `t` of its mixture. */
-MIX_FUNCTION const phasor *mix_frame(const mix_job *job, const mix_voice *voice, int t) {
+PORTABLE const phasor *mix_frame(const mix_job *job, const mix_voice *voice, int t) {
   return job->bank + (voice->first + (voice->start + t) % voice->frames) * job->bins;
 }
 
-MIX_FUNCTION float mix_swell(const mix_voice *voice, int t) {
+PORTABLE float mix_swell(const mix_voice *voice, int t) {
   return expf(voice->swell * sinf(voice->swell_rate * (float)t + voice->swell_phase));
 }
 
-MIX_FUNCTION phasor mix_cell(const phasor *frame, mix_tap tap, float gain) {
+PORTABLE phasor mix_cell(const phasor *frame, mix_tap tap, float gain) {
   phasor lower = frame[tap.bin], upper = frame[tap.bin + 1];
   phasor cell = {gain * (tap.lower * lower.real + tap.upper * upper.real),
                  gain * (tap.lower * lower.imaginary + tap.upper * upper.imaginary)};
@@ -107,18 +102,18 @@ MIX_FUNCTION phasor mix_cell(const phasor *frame, mix_tap tap, float gain) {
 
 /* The gain that brings a voice to its power, from its mean power a cell without one. Anything far below the
  * last bit of 24-bit audio counts as silence, which keeps the gain finite. */
-MIX_FUNCTION float mix_gain(const mix_voice *voice, float measured) {
+PORTABLE float mix_gain(const mix_voice *voice, float measured) {
   return measured > 1e-12f ? sqrtf(voice->power) / sqrtf(measured) : 0;
 }
 
 /* The ideal ratio mask. */
-MIX_FUNCTION float mix_mask(phasor speech, phasor noise) {
+PORTABLE float mix_mask(phasor speech, phasor noise) {
   float speech_power = phasor_power(speech), both = speech_power + phasor_power(noise);
   return both > 0 ? sqrtf(speech_power / both) : 0;
 }
 
 /* Writes cell `at` of the outputs. */
-MIX_FUNCTION void mix_store(const mix_job *job, int64_t at, phasor speech, phasor noise) {
+PORTABLE void mix_store(const mix_job *job, int64_t at, phasor speech, phasor noise) {
   job->features[at] = phasor_log_power(phasor_add(speech, noise));
   job->targets[at] = job->mask ? mix_mask(speech, noise) : phasor_log_power(speech);
 }

@@ -6,7 +6,9 @@
 #pragma once
 
 #include "base/type.h"
+#include "kernels/activation.h"
 #include "kernels/loss.h"
+#include "kernels/parameter.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -17,7 +19,13 @@ typedef struct {
 
 static inline int shape_units(shape s) { return s.channels * s.height * s.width; }
 
-/* ---- Stages: output = dropout(activation(operation(input))) ---- */
+static inline bool shape_equals(shape a, shape b) {
+  return a.channels == b.channels && a.height == b.height && a.width == b.width;
+}
+
+/* ---- Stages: z = operation(inputs), and the output is y = dropout(activation(z)) ----
+ *
+ * Backward keeps one tensor for a stage, called dy: the loss's gradient at the operation's result. */
 
 typedef enum {
   STAGE_DENSE, /* the input may be an image; the output is flat */
@@ -26,14 +34,13 @@ typedef enum {
   STAGE_MAXPOOL,   /* the first of equal cells wins, in row order */
   STAGE_STOCHPOOL, /* see below */
   STAGE_COPY,      /* keeps the shape, or flattens an image in (channel, y, x) order */
+  STAGE_ADD,       /* of two inputs */
 } stage_kind;
 
 /* Stochastic pooling, with a = max(cell, 0) over the cells that lie inside the image. Training takes the
  * 16-bit draw d of the output unit (RANDOM_POOL, the stage's `layer`) and picks the first cell, in row order,
  * at which the running sum of a exceeds (d + 0.5) / 65536 times the whole sum. Evaluation gives sum(a * a) /
  * sum(a). A window whose sum is zero gives zero and passes no gradient. */
-
-typedef enum { ACTIVATION_NONE, ACTIVATION_SIGMOID, ACTIVATION_TANH, ACTIVATION_RELU } activation;
 
 typedef struct {
   int height, width, stride_y, stride_x, pad_y, pad_x;
@@ -47,30 +54,32 @@ typedef struct {
   int layer;
 } dropout;
 
+enum { STAGE_MAX_INPUTS = 2, NET_INPUT = -1 };
+
 typedef struct {
   stage_kind kind;
+  int inputs[STAGE_MAX_INPUTS], input_count; /* earlier stages, or NET_INPUT. All have the shape `in` */
   shape in, out;
   window window; /* convolutions and pools */
   activation activation;
   dropout dropout;
-  int layer; /* the operation's position in the net */
+  int layer;                            /* the operation's index in the net */
+  int first_parameter, parameter_count; /* its rows of the table; a matrix comes first */
 } stage;
 
+/* Whether the operation is a GEMM by a matrix of weights, and then perhaps a bias. */
 static inline bool stage_has_weights(const stage *s) {
   return s->kind == STAGE_DENSE || s->kind == STAGE_CONV;
 }
+
+static inline bool stage_has_bias(const stage *s) { return stage_has_weights(s) && s->parameter_count > 1; }
 
 /* The weights that feed one output channel. */
 static inline int stage_fan_in(const stage *s) {
   return s->kind == STAGE_CONV ? s->in.channels * s->window.height * s->window.width : shape_units(s->in);
 }
 
-/* Its weights and biases together. */
-static inline size_t stage_parameters(const stage *s) {
-  return stage_has_weights(s) ? (size_t)s->out.channels * ((size_t)stage_fan_in(s) + 1) : 0;
-}
-
-/* ---- The optimiser, by PyTorch's formulas. Biases do not decay. ---- */
+/* ---- The optimiser, by PyTorch's formulas ---- */
 
 typedef enum { OPTIMIZER_SGD, OPTIMIZER_ADAMW } optimizer_kind;
 
@@ -122,7 +131,7 @@ typedef struct {
 /* What differs from one step to the next. Steps read these on the device, so one graph serves them all. */
 typedef struct {
   int64_t first_row;  /* this rank's first descriptor in the slab */
-  int32_t rows;       /* this rank's live rows, from 0 to the plan's `rows`; the rest carry no error */
+  int32_t rows;       /* this rank's live rows, from 0 to the plan's `rows`; the rest have no gradient */
   int32_t global_row; /* the place of this rank's first row in the global bunch: it keys the draws */
   uint32_t step;      /* from 0 over the whole run: it keys the draws */
   float row_weight;   /* the gradient is this times the sum over rows: 1 / (rows in the global bunch) */

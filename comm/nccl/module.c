@@ -37,15 +37,31 @@ static dt_status listen_for_ranks(nccl_address *address) {
   return DT_OK;
 }
 
-static dt_status start_sum(void *context, void *values, size_t count, dt_type type, backend_stream *stream) {
-  ncclDataType_t wire = type == DT_BF16 ? WIRE_BFLOAT16 : ncclFloat32;
-  return check(ncclAllReduce(values, values, count, wire, ncclSum, context, (cudaStream_t)stream),
-               "start a sum");
+static dt_status start(void *context, const collective *call, backend_stream *queue,
+                       collective_ticket *ticket) {
+  int rank = 0, size = 1;
+  DT_TRY(check(ncclCommUserRank(context, &rank), "name this rank"));
+  DT_TRY(check(ncclCommCount(context, &size), "count the ranks"));
+  ncclDataType_t type = call->type == DT_BF16 ? WIRE_BFLOAT16 : ncclFloat32;
+  cudaStream_t stream = (cudaStream_t)queue;
+  size_t share = call->count / (size_t)size;
+  void *all = call->values, *own = (char *)all + share * (size_t)rank * type_bytes(call->type);
+  *ticket = 0;
+  switch (call->kind) {
+  case COLLECTIVE_ALLREDUCE:
+    return check(ncclAllReduce(all, all, call->count, type, ncclSum, context, stream), "start an allreduce");
+  case COLLECTIVE_REDUCE_SCATTER:
+    return check(ncclReduceScatter(all, own, share, type, ncclSum, context, stream),
+                 "start a reduce-scatter");
+  case COLLECTIVE_ALLGATHER:
+    return check(ncclAllGather(own, all, share, type, context, stream), "start an allgather");
+  }
+  __builtin_unreachable();
 }
 
 /* The stream's own order is enough. */
-static dt_status finish_sum(void *context) {
-  (void)context;
+static dt_status wait_for(void *context, collective_ticket ticket) {
+  (void)context, (void)ticket;
   return DT_OK;
 }
 
@@ -66,28 +82,30 @@ static dt_status connect_ranks(const nccl_address *address, int rank, int size, 
 
 /* The values are whatever the memory held: only the connections matter. A failure releases nothing, since
  * sums may be waiting on the stream, and releasing would wait for them. */
-static dt_status warm_up(nccl_group *group, backend_device *device, backend_exchange *exchange) {
-  int size = 0;
+static dt_status warm_up(nccl_group *group, backend_device *device, communicator *exchange) {
+  communicator ranks = {.context = group, .start = start, .wait = wait_for, .capturable = true};
   backend_stream *stream = NULL;
   void *values = NULL;
-  DT_TRY(check(ncclCommCount((ncclComm_t)group, &size), "count the ranks"));
+  DT_TRY(check(ncclCommUserRank((ncclComm_t)group, &ranks.rank), "name this rank"));
+  DT_TRY(check(ncclCommCount((ncclComm_t)group, &ranks.size), "count the ranks"));
   DT_TRY(device->ops->stream_create(device, &stream));
   DT_TRY(device->ops->alloc(device, WARM_UP_LAST_BYTES, "connecting the ranks", &values));
-  for (size_t bytes = WARM_UP_FIRST_BYTES; bytes <= WARM_UP_LAST_BYTES; bytes *= WARM_UP_GROWTH)
-    DT_TRY(start_sum(group, values, bytes / sizeof(float), DT_F32, stream));
-  DT_TRY(start_sum(group, values, WARM_UP_FIRST_BYTES, DT_BF16, stream));
+  for (collective_kind kind = COLLECTIVE_ALLREDUCE; kind <= COLLECTIVE_ALLGATHER; kind++) {
+    for (size_t bytes = WARM_UP_FIRST_BYTES; bytes <= WARM_UP_LAST_BYTES; bytes *= WARM_UP_GROWTH)
+      DT_TRY(collective_run(&ranks, &(collective){kind, values, bytes / sizeof(float), DT_F32}, stream));
+    DT_TRY(collective_run(&ranks, &(collective){kind, values, (size_t)ranks.size, DT_BF16}, stream));
+  }
   DT_TRY(device->ops->stream_wait(device, stream));
   device->ops->release(device, values);
   device->ops->stream_destroy(device, stream);
-  *exchange = (backend_exchange){
-      .context = group, .start = start_sum, .finish = finish_sum, .capturable = true, .ranks = size};
+  *exchange = ranks;
   return DT_OK;
 }
 
 static dt_status poll_group(nccl_group *group) {
   ncclResult_t state = ncclSuccess;
   DT_TRY(check(ncclCommGetAsyncError((ncclComm_t)group, &state), "report on its connections"));
-  return state == ncclInProgress ? DT_OK : check(state, "finish a sum");
+  return state == ncclInProgress ? DT_OK : check(state, "finish a collective");
 }
 
 static void abort_group(nccl_group *group) { ncclCommAbort((ncclComm_t)group); }

@@ -17,13 +17,13 @@ typedef struct {
   /* Joins the ranks. Collective; any thread. */
   dt_status (*connect)(const nccl_address *address, int rank, int size, backend_device *device,
                        nccl_group **group);
-  /* Runs sums of every size, so that a graph can then capture any. Collective; any thread. */
-  dt_status (*warm_up)(nccl_group *group, backend_device *device, backend_exchange *exchange);
+  /* Runs collectives of every kind and size, so that a graph can then capture any. Collective; any thread. */
+  dt_status (*warm_up)(nccl_group *group, backend_device *device, communicator *exchange);
   /* Fails if a connection has broken. Any thread. */
   dt_status (*poll)(nccl_group *group);
-  /* Ends the group and its sums, without the other ranks. */
+  /* Ends the group and its collectives, without the other ranks. */
   void (*abort)(nccl_group *group);
-  /* Only after every graph that holds a sum is destroyed. Collective. */
+  /* Only after every graph that holds a collective is destroyed. Collective. */
   void (*close)(nccl_group *group);
 } nccl_module;
 

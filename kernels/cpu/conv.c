@@ -1,27 +1,30 @@
-/* Convolutions as matrix products. A *position* is an output pixel of some row, and its *patch* is the input
+/* Convolutions as GEMMs, by im2col. A *position* is an output pixel of some row, and its *patch* is the input
  * under its window, in the weights' own (y, x, channel) order. Then
  *
- *   output[positions][maps] = patches[positions][fan in] weights[maps][fan in]' + biases.
+ *   z[positions][maps] = patches[positions][fan in] weights[maps][fan in]' + biases.
  *
- * Each task takes whole rows, and unfolds their patches a block at a time so that they stay in cache. */
-#include "kernels/cpu/plan.h"
-#include "kernels/cpu/product.h"
+ * Each task takes whole rows, and makes their patches a panel at a time so that they stay in cache. */
+#include "kernels/cpu/executor.h"
+#include "kernels/cpu/gemm.h"
 #include "kernels/cpu/vector.h"
 
-enum { BLOCK_FLOATS = 1 << 15, BLOCK_MIN_POSITIONS = 128 };
+enum { PANEL_FLOATS = 1 << 15, PANEL_MIN_POSITIONS = 128 };
 
-static size_t block_positions(const node *n) {
-  size_t positions = BLOCK_FLOATS / (size_t)n->place.pitch;
-  return positions > BLOCK_MIN_POSITIONS ? positions : BLOCK_MIN_POSITIONS;
+static size_t panel_positions(const node *n) {
+  size_t positions = PANEL_FLOATS / (size_t)n->matrix.pitch;
+  return positions > PANEL_MIN_POSITIONS ? positions : PANEL_MIN_POSITIONS;
 }
 
 static size_t output_pixels(const node *n) {
   return (size_t)n->stage.out.height * (size_t)n->stage.out.width;
 }
 
-/* One task's gradient, and then a block of patches. */
-size_t cpu_conv_scratch(const node *n) {
-  return stage_parameters(&n->stage) + block_positions(n) * (size_t)n->place.pitch;
+/* The weights' and then the biases', whether the stage has any or not. */
+static size_t gradient_floats(const node *n) { return n->matrix.size + (size_t)n->matrix.rows; }
+
+/* One task's gradient, and then a panel of patches. */
+static size_t scratch(const node *n) {
+  return gradient_floats(n) + panel_positions(n) * (size_t)n->matrix.pitch;
 }
 
 /* The window of one position, and the way on to the next. */
@@ -30,12 +33,12 @@ typedef struct {
   int y, x;
 } cursor;
 
-VECTOR_INLINE cursor cursor_at(const node *n, size_t position) {
+PORTABLE cursor cursor_at(const node *n, size_t position) {
   int pixel = (int)(position % output_pixels(n));
   return (cursor){position / output_pixels(n), pixel / n->stage.out.width, pixel % n->stage.out.width};
 }
 
-VECTOR_INLINE void cursor_advance(cursor *c, shape out) {
+PORTABLE void cursor_advance(cursor *c, shape out) {
   if (++c->x < out.width) return;
   c->x = 0;
   if (++c->y < out.height) return;
@@ -49,7 +52,7 @@ typedef struct {
   int lines, run;
 } overlap;
 
-VECTOR_INLINE overlap overlap_at(const node *n, cursor c) {
+PORTABLE overlap overlap_at(const node *n, cursor c) {
   const window *w = &n->stage.window;
   shape in = n->stage.in;
   int top = c.y * w->stride_y - w->pad_y, left = c.x * w->stride_x - w->pad_x;
@@ -62,7 +65,7 @@ VECTOR_INLINE overlap overlap_at(const node *n, cursor c) {
 }
 
 /* With few channels a run is only a few floats long, and a call of memcpy would cost more than the copy. */
-VECTOR_INLINE void copy_run(float *restrict to, const float *restrict from, int run) {
+PORTABLE void copy_run(float *restrict to, const float *restrict from, int run) {
   enum { PIECE = 4, LONG_RUN = 64 };
   if (run >= LONG_RUN) {
     memcpy(to, from, (size_t)run * sizeof *to);
@@ -74,13 +77,13 @@ VECTOR_INLINE void copy_run(float *restrict to, const float *restrict from, int 
   }
 }
 
-VECTORIZED static void unfold(const node *restrict n, span positions, float *restrict patch) {
+VECTORIZED static void im2col(const node *restrict n, span positions, float *restrict patch) {
   int image_line = n->stage.in.width * n->stage.in.channels;
   int patch_line = n->stage.window.width * n->stage.in.channels;
   cursor c = cursor_at(n, positions.first);
-  for (size_t i = 0; i < positions.count; i++, patch += n->place.pitch, cursor_advance(&c, n->stage.out)) {
+  for (size_t i = 0; i < positions.count; i++, patch += n->matrix.pitch, cursor_advance(&c, n->stage.out)) {
     overlap o = overlap_at(n, c);
-    if (o.lines * o.run < n->place.pitch) memset(patch, 0, (size_t)n->place.pitch * sizeof *patch);
+    if (o.lines * o.run < n->matrix.pitch) memset(patch, 0, (size_t)n->matrix.pitch * sizeof *patch);
     const float *from = n->input + o.image;
     float *to = patch + o.patch;
     for (int line = 0; line < o.lines; line++, from += image_line, to += patch_line)
@@ -88,15 +91,15 @@ VECTORIZED static void unfold(const node *restrict n, span positions, float *res
   }
 }
 
-/* The reverse: adds the patches' errors to those of the pixels that they came from. */
-VECTORIZED static void fold(const node *n, span positions, const float *restrict patch) {
+/* The reverse: adds the patches' gradients to those of the pixels that they came from. */
+VECTORIZED static void col2im(const node *n, span positions, const float *restrict patch) {
   int image_line = n->stage.in.width * n->stage.in.channels;
   int patch_line = n->stage.window.width * n->stage.in.channels;
   cursor c = cursor_at(n, positions.first);
-  for (size_t i = 0; i < positions.count; i++, patch += n->place.pitch, cursor_advance(&c, n->stage.out)) {
+  for (size_t i = 0; i < positions.count; i++, patch += n->matrix.pitch, cursor_advance(&c, n->stage.out)) {
     overlap o = overlap_at(n, c);
     const float *from = patch + o.patch;
-    float *to = n->before->error + o.image;
+    float *to = n->below[0]->dy + o.image;
     for (int line = 0; line < o.lines; line++, from += patch_line, to += image_line)
       for (int k = 0; k < o.run; k++) to[k] += from[k];
   }
@@ -118,61 +121,67 @@ static void forward_task(const void *context, task self) {
   const stage_job *job = context;
   const node *n = job->node;
   const float *parameters = job->pass->plan->state[PART_WEIGHTS];
-  size_t maps = (size_t)n->place.rows, fan_in = (size_t)n->place.pitch, pixels = output_pixels(n);
+  size_t maps = (size_t)n->matrix.rows, fan_in = (size_t)n->matrix.pitch, pixels = output_pixels(n);
   float *patches = job->pass->plan->workspaces[self.index].scratch;
-  product outputs = {{patches, fan_in, false}, {parameters + n->place.weights, fan_in, true}, fan_in};
+  gemm outputs = {{patches, fan_in, false}, {parameters + n->matrix.offset, fan_in, true}, fan_in};
   span rows = pass_share(job->pass, self), positions = {rows.first * pixels, rows.count * pixels};
   size_t row = rows.first;
-  SPAN_EACH(block, positions, block_positions(n)) {
-    float *output = n->output + block.first * maps;
-    memcpy(output, parameters + n->place.biases, maps * sizeof *output);
-    repeat(output, maps, block.count * maps);
-    unfold(n, block, patches);
-    product_tile(&outputs, (tile){{0, block.count}, {0, maps}}, output, maps, true);
-    for (; row < span_end(block) / pixels; row++) cpu_finish_output(job->pass, n, row, (span){0, n->units});
+  bool has_bias = stage_has_bias(&n->stage);
+  SPAN_EACH(panel, positions, panel_positions(n)) {
+    float *output = n->output + panel.first * maps;
+    if (has_bias) {
+      memcpy(output, parameters + n->biases, maps * sizeof *output);
+      repeat(output, maps, panel.count * maps);
+    }
+    im2col(n, panel, patches);
+    gemm_tile(&outputs, (tile){{0, panel.count}, {0, maps}}, output, maps, has_bias);
+    for (; row < span_end(panel) / pixels; row++)
+      cpu_forward_epilogue(job->pass, n, row, (span){0, n->units});
   }
 }
 
-void cpu_conv_forward(const pass *p, const node *n) {
-  pass_run(p, n->units * (size_t)n->place.pitch, forward_task, &(stage_job){p, n});
+static void forward(const pass *p, const node *n) {
+  pass_run(p, n->units * (size_t)n->matrix.pitch, forward_task, &(stage_job){p, n});
 }
 
-static void input_error(const pass *p, const node *n, span rows, float *patches) {
-  size_t maps = (size_t)n->place.rows, fan_in = (size_t)n->place.pitch, pixels = output_pixels(n);
-  const float *weights = p->plan->state[PART_WEIGHTS] + n->place.weights;
-  product errors = {{n->error, maps, false}, {weights, fan_in, false}, maps};
-  memset(n->before->error + rows.first * n->inputs, 0, rows.count * n->inputs * sizeof(float));
+static void dgrad(const pass *p, const node *n, span rows, float *patches) {
+  size_t maps = (size_t)n->matrix.rows, fan_in = (size_t)n->matrix.pitch, pixels = output_pixels(n);
+  const float *weights = p->plan->state[PART_WEIGHTS] + n->matrix.offset;
+  gemm dx = {{n->dy, maps, false}, {weights, fan_in, false}, maps};
+  memset(n->below[0]->dy + rows.first * n->inputs, 0, rows.count * n->inputs * sizeof(float));
   span positions = {rows.first * pixels, rows.count * pixels};
   size_t row = rows.first;
-  SPAN_EACH(block, positions, block_positions(n)) {
-    product_tile(&errors, (tile){block, {0, fan_in}}, patches, fan_in, false);
-    fold(n, block, patches);
-    for (; row < span_end(block) / pixels; row++) cpu_finish_error(p, n->before, row, (span){0, n->inputs});
+  SPAN_EACH(panel, positions, panel_positions(n)) {
+    gemm_tile(&dx, (tile){panel, {0, fan_in}}, patches, fan_in, false);
+    col2im(n, panel, patches);
+    for (; row < span_end(panel) / pixels; row++)
+      cpu_backward_epilogue(p, n->below[0], row, (span){0, n->inputs});
   }
 }
 
-/* Leaves the gradient of the task's rows at the start of its scratch memory, and uses up their n->error. */
+/* Leaves the gradient of the task's rows at the start of its scratch memory, and uses up their n->dy. */
 static void backward_task(const void *context, task self) {
   const stage_job *job = context;
   const node *n = job->node;
-  size_t maps = (size_t)n->place.rows, fan_in = (size_t)n->place.pitch, pixels = output_pixels(n);
+  size_t maps = (size_t)n->matrix.rows, fan_in = (size_t)n->matrix.pitch, pixels = output_pixels(n);
   float *gradient = job->pass->plan->workspaces[self.index].scratch;
-  float *patches = gradient + stage_parameters(&n->stage);
+  float *patches = gradient + gradient_floats(n);
   span rows = pass_share(job->pass, self), positions = {rows.first * pixels, rows.count * pixels};
-  if (n->before) input_error(job->pass, n, rows, patches);
-  memset(gradient, 0, stage_parameters(&n->stage) * sizeof *gradient);
-  SPAN_EACH(block, positions, block_positions(n)) {
-    float *error = n->error + block.first * maps;
-    unfold(n, block, patches);
-    product weights = {{error, maps, true}, {patches, fan_in, false}, block.count};
-    product_tile(&weights, (tile){{0, maps}, {0, fan_in}}, gradient, fan_in, true);
-    sum_rows(error, block.count, maps);
-    cpu_add(gradient + maps * fan_in, error, maps);
+  if (n->below[0]) dgrad(job->pass, n, rows, patches);
+  if (!n->links.is_trained) return;
+  memset(gradient, 0, gradient_floats(n) * sizeof *gradient);
+  SPAN_EACH(panel, positions, panel_positions(n)) {
+    float *dy = n->dy + panel.first * maps;
+    im2col(n, panel, patches);
+    gemm weights = {{dy, maps, true}, {patches, fan_in, false}, panel.count};
+    gemm_tile(&weights, (tile){{0, maps}, {0, fan_in}}, gradient, fan_in, true);
+    sum_rows(dy, panel.count, maps);
+    cpu_add(gradient + maps * fan_in, dy, maps);
   }
 }
 
 typedef struct {
-  backend_plan *plan;
+  cpu_plan *plan;
   span parameters;
   int shares; /* the tasks that left a gradient */
 } total_job;
@@ -186,12 +195,14 @@ static void total_task(const void *context, task self) {
     cpu_add(sums, job->plan->workspaces[i].scratch + mine.first, mine.count);
 }
 
-dt_status cpu_conv_backward(const pass *p, const node *n) {
+static void backward(const pass *p, const node *n) {
   int threads = p->plan->threads;
-  span parameters = {n->place.weights, stage_parameters(&n->stage)};
-  int shares = pass_run(p, n->units * (size_t)n->place.pitch, backward_task, &(stage_job){p, n});
-  team_run(threads, team_tasks(threads, parameters.count * (size_t)shares), total_task,
-           &(total_job){p->plan, parameters, shares});
-  if (p->plan->spec.update == UPDATE_FUSED) cpu_update(p, parameters, 1.0f);
-  return cpu_gradient_ready(p, parameters.first);
+  span values = {n->matrix.offset, stage_has_bias(&n->stage) ? gradient_floats(n) : n->matrix.size};
+  int shares = pass_run(p, n->units * (size_t)n->matrix.pitch, backward_task, &(stage_job){p, n});
+  if (!n->links.is_trained) return;
+  team_run(threads, team_tasks(threads, values.count * (size_t)shares), total_task,
+           &(total_job){p->plan, values, shares});
+  if (n->update_is_fused) cpu_update(p, values, values.first, 1.0f);
 }
+
+const cpu_operation cpu_conv = {scratch, forward, backward};

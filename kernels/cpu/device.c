@@ -1,9 +1,9 @@
 /* The CPU as a device, and its table of functions. It works as it is called, so streams have nothing
  * to do. */
 #include "base/memory.h"
+#include "kernels/cpu/executor.h"
+#include "kernels/cpu/gemm.h"
 #include "kernels/cpu/mix.h"
-#include "kernels/cpu/plan.h"
-#include "kernels/cpu/product.h"
 
 #include <cblas.h>
 #include <omp.h>
@@ -26,7 +26,7 @@ static dt_status device_open(int index, int threads, backend_device **opened) {
   snprintf(device->name, sizeof device->name, "CPU, %d thread%s", device->threads,
            device->threads == 1 ? "" : "s");
   snprintf(device->libraries, sizeof device->libraries, "%s", openblas_get_config());
-  /* The threads are ours (product.h). An OpenMP build of OpenBLAS sets OpenMP's count too, hence
+  /* The threads are ours (gemm.h). An OpenMP build of OpenBLAS sets OpenMP's count too, hence
    * the order. */
   openblas_set_num_threads(1);
   omp_set_num_threads(device->threads);
@@ -96,9 +96,10 @@ const backend *backend_cpu(void) {
       .stream_follow_steps = stream_wait,
       .matmul = cpu_matmul,
       .mix = cpu_mix,
-      .plan_create = cpu_plan_create,
-      .plan_destroy = cpu_plan_destroy,
-      .plan_describe = cpu_plan_describe,
+      .place = cpu_place,
+      .create = cpu_create,
+      .destroy = cpu_destroy,
+      .describe = cpu_describe,
       .state_import = cpu_state_import,
       .snapshot = cpu_snapshot,
       .snapshot_export = cpu_snapshot_export,

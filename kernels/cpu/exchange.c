@@ -1,29 +1,23 @@
-/* All that passes between ranks: buckets of the gradient, and block momentum.
- *
- * Buckets are cut by the net's shapes alone, so every rank cuts the same. Every rank then updates from the
- * sum as it arrived, in bf16 too, and so the replicas stay bit-identical. */
+/* The tasks of kernels/exchange.h on the CPU. A collective goes on in comm's progress thread meanwhile. */
 #include "base/bf16.h"
 #include "base/clock.h"
-#include "kernels/cpu/plan.h"
+#include "kernels/cpu/executor.h"
 #include "kernels/cpu/vector.h"
 
-/* A smaller sum is mostly latency, and waits for the next stage's gradient. */
-enum { BUCKET_MIN_PARAMETERS = 1 << 16 };
-
-/* Work on each of some parameters. */
-typedef struct {
-  backend_plan *plan;
-  span parameters;
-  float momentum;
-} parameter_job;
-
-static void run_on_parameters(task_function *function, parameter_job job) {
-  int threads = job.plan->threads;
-  team_run(threads, team_tasks(threads, job.parameters.count * VALUE_OPERATIONS), function, &job);
+dt_status cpu_collective(const cpu_plan *plan, collective_kind kind, void *floats, size_t count) {
+  return plan->spec.ranks ? collective_run(plan->spec.ranks, &(collective){kind, floats, count, DT_F32}, NULL)
+                          : DT_OK;
 }
 
-static span job_share(const parameter_job *job, task self) {
-  return span_share(job->parameters, self.index, self.count, 32);
+/* ---- The gradient in bf16 ---- */
+
+typedef struct {
+  cpu_plan *plan;
+  parameter_range values;
+} wire_job;
+
+static span wire_share(const wire_job *job, task self) {
+  return span_share((span){job->values.first, job->values.count}, self.index, self.count, 32);
 }
 
 VECTORIZED static void narrow(const float *restrict values, uint16_t *restrict halves, size_t count) {
@@ -31,98 +25,115 @@ VECTORIZED static void narrow(const float *restrict values, uint16_t *restrict h
 }
 
 static void to_wire_task(const void *context, task self) {
-  const parameter_job *job = context;
-  span mine = job_share(job, self);
+  const wire_job *job = context;
+  span mine = wire_share(job, self);
   narrow(job->plan->gradient + mine.first, job->plan->wire + mine.first, mine.count);
 }
 
 static void from_wire_task(const void *context, task self) {
-  const parameter_job *job = context;
-  span mine = job_share(job, self);
+  const wire_job *job = context;
+  span mine = wire_share(job, self);
   for (size_t i = mine.first; i < span_end(mine); i++)
     job->plan->gradient[i] = bf16_to_float(job->plan->wire[i]);
 }
 
-static dt_status start_bucket(backend_plan *plan, span bucket) {
-  bucket_queue *queue = &plan->queue;
-  if (queue->started == 0) queue->first_start = clock_seconds();
-  queue->buckets[queue->started++ % EXCHANGE_MAX_STARTED] = bucket;
-  queue->unsent = bucket.first;
-  if (!plan->wire)
-    return plan->exchange.start(plan->exchange.context, plan->gradient + bucket.first, bucket.count, DT_F32,
-                                NULL);
-  run_on_parameters(to_wire_task, (parameter_job){plan, bucket, 0});
-  return plan->exchange.start(plan->exchange.context, plan->wire + bucket.first, bucket.count, DT_BF16, NULL);
+static void convert(cpu_plan *plan, task_function *function, parameter_range values) {
+  team_run(plan->threads, team_tasks(plan->threads, values.count * VALUE_OPERATIONS), function,
+           &(wire_job){plan, values});
 }
 
-static dt_status finish_bucket(const pass *p) {
-  backend_plan *plan = p->plan;
-  span bucket = plan->queue.buckets[plan->queue.finished++ % EXCHANGE_MAX_STARTED];
-  DT_TRY(plan->exchange.finish(plan->exchange.context));
-  if (plan->wire) run_on_parameters(from_wire_task, (parameter_job){plan, bucket, 0});
-  if (plan->spec.update == UPDATE_BY_BUCKET) cpu_update(p, bucket, 1.0f);
-  return DT_OK;
+/* ---- Tasks ---- */
+
+/* All ranks' rows of a factor, given this rank's, of which it zeroes those that are not live. */
+static float *whole_factor(const pass *p, float *own, size_t units) {
+  size_t rows = (size_t)p->plan->spec.rows;
+  memset(own + p->rows * units, 0, (rows - p->rows) * units * sizeof *own);
+  return own - rows * (size_t)p->plan->spec.ranks->rank * units;
 }
 
-void cpu_gradient_begin(backend_plan *plan) { plan->queue = (bucket_queue){.unsent = plan->parameters}; }
-
-dt_status cpu_gradient_ready(const pass *p, size_t first) {
-  bucket_queue *queue = &p->plan->queue;
-  span bucket = {first, queue->unsent - first};
-  if (!plan_sums_gradients(p->plan) || bucket.count == 0) return DT_OK;
-  if (first > 0 && bucket.count < BUCKET_MIN_PARAMETERS) return DT_OK;
-  if (queue->started - queue->finished == EXCHANGE_MAX_STARTED) DT_TRY(finish_bucket(p));
-  return start_bucket(p->plan, bucket);
-}
-
-dt_status cpu_gradient_end(const pass *p) {
-  backend_plan *plan = p->plan;
-  span all = {0, plan->parameters};
-  while (plan->queue.finished < plan->queue.started) DT_TRY(finish_bucket(p));
-  if (plan->spec.update == UPDATE_DEFERRED) cpu_update(p, all, cpu_clip_scale(plan));
-  if (plan->spec.update == UPDATE_BY_BUCKET && !plan_sums_gradients(plan)) cpu_update(p, all, 1.0f);
-  return DT_OK;
-}
-
-dt_status cpu_sum_over_ranks(backend_plan *plan, void *floats, size_t count) {
-  if (!plan->spec.exchange) return DT_OK;
-  DT_TRY(plan->exchange.start(plan->exchange.context, floats, count, DT_F32, NULL));
-  return plan->exchange.finish(plan->exchange.context);
-}
-
-static void block_begin_task(const void *context, task self) {
-  const parameter_job *job = context;
-  float *weights = job->plan->state[PART_WEIGHTS], *start = job->plan->block_start;
-  const float *delta = job->plan->state[PART_BLOCK_DELTA];
-  span mine = job_share(job, self);
-  for (size_t i = mine.first; i < span_end(mine); i++) start[i] = weights[i] += job->momentum * delta[i];
-}
-
-dt_status cpu_block_begin(backend_plan *plan, float momentum) {
-  run_on_parameters(block_begin_task, (parameter_job){plan, {0, plan->parameters}, momentum});
-  return DT_OK;
-}
-
-/* The weights and moments arrive as sums over the ranks. */
-static void block_end_task(const void *context, task self) {
-  const parameter_job *job = context;
-  const backend_plan *plan = job->plan;
-  float ranks = plan->spec.exchange ? (float)plan->exchange.ranks : 1.0f;
-  float *weights = plan->state[PART_WEIGHTS], *delta = plan->state[PART_BLOCK_DELTA];
-  span mine = job_share(job, self);
-  for (state_part part = PART_MOMENT; part < PART_BLOCK_DELTA; part++) {
-    if (!plan->state[part]) continue;
-    for (size_t i = mine.first; i < span_end(mine); i++) plan->state[part][i] /= ranks;
+/* Makes a transfer's values ready, and returns them. */
+static void *load(const pass *p, const exchange_transfer *t) {
+  cpu_plan *plan = p->plan;
+  const bucket *b = &plan->layout->schedule.buckets[t->bucket];
+  const node *n = &plan->nodes[b->lowest];
+  switch (t->what) {
+  case PAYLOAD_GRADIENT:
+    if (!plan->wire) return plan->gradient + b->all.first;
+    convert(plan, to_wire_task, b->all);
+    return plan->wire + b->all.first;
+  case PAYLOAD_X: return whole_factor(p, (float *)n->input, n->inputs);
+  case PAYLOAD_DY: return whole_factor(p, n->dy, n->units);
+  case PAYLOAD_WEIGHTS: return plan->state[PART_WEIGHTS] + b->all.first;
+  case PAYLOAD_LOW_HALVES: break; /* only bf16 weights have any */
   }
-  for (size_t i = mine.first; i < span_end(mine); i++) {
-    weights[i] /= ranks;
-    delta[i] = job->momentum * delta[i] + (weights[i] - plan->block_start[i]);
-  }
+  __builtin_unreachable();
 }
 
-dt_status cpu_block_end(backend_plan *plan, float momentum) {
-  for (state_part part = PART_WEIGHTS; part < PART_BLOCK_DELTA; part++)
-    if (plan->state[part]) DT_TRY(cpu_sum_over_ranks(plan, plan->state[part], plan->parameters));
-  run_on_parameters(block_end_task, (parameter_job){plan, {0, plan->parameters}, momentum});
+static dt_status send(const pass *p, int index) {
+  cpu_plan *plan = p->plan;
+  const exchange_transfer *t = &plan->layout->schedule.transfers[index];
+  if (transfer_is_gradient(t) && plan->first_start == 0) plan->first_start = clock_seconds();
+  collective call = t->call;
+  call.values = load(p, t);
+  return plan->spec.ranks->start(plan->spec.ranks->context, &call, NULL, &plan->tickets[index]);
+}
+
+static dt_status await(cpu_plan *plan, int index) {
+  const exchange_schedule *schedule = &plan->layout->schedule;
+  const exchange_transfer *t = &schedule->transfers[index];
+  DT_TRY(plan->spec.ranks->wait(plan->spec.ranks->context, plan->tickets[index]));
+  if (t->what == PAYLOAD_GRADIENT && plan->wire)
+    convert(plan, from_wire_task, schedule->buckets[t->bucket].own);
+  return DT_OK;
+}
+
+/* Shards' norms travel rather than their squares, which might not fit a float. */
+static dt_status find_clip_scale(cpu_plan *plan) {
+  const exchange_schedule *schedule = &plan->layout->schedule;
+  double squares = 0;
+  for (const bucket *b = schedule->buckets; b < schedule->buckets + schedule->bucket_count; b++)
+    squares += cpu_gradient_squares(plan, (span){b->own.first, b->own.count});
+  if (schedule_is_sharded(schedule)) {
+    plan->norms[plan->spec.ranks->rank] = (float)sqrt(squares);
+    DT_TRY(cpu_collective(plan, COLLECTIVE_ALLGATHER, plan->norms, (size_t)plan->spec.ranks->size));
+    squares = 0;
+    for (int rank = 0; rank < plan->spec.ranks->size; rank++)
+      squares += (double)plan->norms[rank] * plan->norms[rank];
+  }
+  plan->clip_scale = (float)fmin(1.0, plan->spec.optimizer.clip / (sqrt(squares) + 1e-6));
+  return DT_OK;
+}
+
+static dt_status run_task(const pass *p, const exchange_task *due) {
+  cpu_plan *plan = p->plan;
+  const bucket *buckets = plan->layout->schedule.buckets;
+  switch (due->verb) {
+  case TASK_SEND: return send(p, due->transfer);
+  case TASK_AWAIT: return await(plan, due->transfer);
+  case TASK_CLIP: return find_clip_scale(plan);
+  case TASK_WGRAD: cpu_dense_wgrad_of_bunch(p, &plan->nodes[buckets[due->bucket].lowest]); break;
+  case TASK_UPDATE: {
+    const bucket *b = &buckets[due->bucket];
+    cpu_update(p, (span){b->own.first, b->own.count}, b->moments,
+               plan->spec.optimizer.clip > 0 ? plan->clip_scale : 1.0f);
+  }
+  }
+  return DT_OK;
+}
+
+dt_status cpu_exchange_until(const pass *p, int time) {
+  cpu_plan *plan = p->plan;
+  const exchange_schedule *schedule = &plan->layout->schedule;
+  while (plan->next_task < schedule->task_count && schedule->tasks[plan->next_task].time <= time) {
+    const exchange_task *due = &schedule->tasks[plan->next_task++];
+    if (!plan->weights_are_whole || !task_shares_weights(schedule, due)) DT_TRY(run_task(p, due));
+  }
+  return DT_OK;
+}
+
+dt_status cpu_exchange_weights(cpu_plan *plan) {
+  const exchange_schedule *schedule = &plan->layout->schedule;
+  for (const exchange_task *due = schedule->tasks; due < schedule->tasks + schedule->task_count; due++)
+    if (task_shares_weights(schedule, due)) DT_TRY(run_task(&(pass){.plan = plan}, due));
   return DT_OK;
 }

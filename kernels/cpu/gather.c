@@ -1,5 +1,5 @@
 /* From a slab's frames to the first stage's input, and from its targets to rows of values. */
-#include "kernels/cpu/plan.h"
+#include "kernels/cpu/executor.h"
 #include "kernels/cpu/vector.h"
 
 VECTORIZED static void widen(const uint8_t *restrict bytes, float *restrict values, size_t count) {
@@ -67,7 +67,7 @@ static void gather_target(const pass *p, row_descriptor row, size_t outputs, flo
 
 static void gather_task(const void *job, task self) {
   const pass *p = job;
-  backend_plan *plan = p->plan;
+  cpu_plan *plan = p->plan;
   size_t inputs = plan->nodes[0].inputs, outputs = plan_last_node(plan)->units;
   span rows = pass_share(p, self);
   for (size_t row = rows.first; row < span_end(rows); row++) {

@@ -1,7 +1,7 @@
-/* The stages without weights: pools and copies. Each task takes whole rows, so overlapping windows add their
- * errors in a fixed order. Inner loops run along a pixel's channels. */
+/* Pools. Each task takes whole rows, so overlapping windows add their gradients in a fixed order. Inner loops
+ * run along a pixel's channels. */
 #include "base/random.h"
-#include "kernels/cpu/plan.h"
+#include "kernels/cpu/executor.h"
 #include "kernels/cpu/vector.h"
 
 /* The cells of a window that lie inside the image. */
@@ -11,7 +11,7 @@ typedef struct {
   size_t channels;
 } cells;
 
-VECTOR_INLINE cells cells_at(const stage *s, int y, int x) {
+PORTABLE cells cells_at(const stage *s, int y, int x) {
   const window *w = &s->window;
   int top = y * w->stride_y - w->pad_y, bottom = top + w->height;
   int left = x * w->stride_x - w->pad_x, right = left + w->width;
@@ -25,10 +25,7 @@ VECTOR_INLINE cells cells_at(const stage *s, int y, int x) {
   for (int line = (w).top * (w).width; line < (w).bottom * (w).width; line += (w).width)                     \
     for (int pixel = line + (w).left; pixel < line + (w).right; pixel++)
 
-/* A NaN stays one. */
-VECTOR_INLINE float positive_part(float value) { return value < 0.0f ? 0.0f : value; }
-
-VECTOR_INLINE void average(cells w, float share, const float *restrict image, float *restrict out) {
+PORTABLE void average(cells w, float share, const float *restrict image, float *restrict out) {
   for (size_t c = 0; c < w.channels; c++) out[c] = 0.0f;
   CELLS_EACH(w) {
     const float *cell = image + (size_t)pixel * w.channels;
@@ -37,8 +34,7 @@ VECTOR_INLINE void average(cells w, float share, const float *restrict image, fl
 }
 
 /* A NaN wins, as in PyTorch. */
-VECTOR_INLINE void maximum(cells w, const float *restrict image, float *restrict out,
-                           int32_t *restrict choice) {
+PORTABLE void maximum(cells w, const float *restrict image, float *restrict out, int32_t *restrict choice) {
   for (size_t c = 0; c < w.channels; c++) choice[c] = -1;
   CELLS_EACH(w) {
     const float *cell = image + (size_t)pixel * w.channels;
@@ -50,17 +46,17 @@ VECTOR_INLINE void maximum(cells w, const float *restrict image, float *restrict
   }
 }
 
-VECTOR_INLINE void sum_positive_parts(cells w, const float *restrict image, float *restrict sums) {
+PORTABLE void sum_positive_parts(cells w, const float *restrict image, float *restrict sums) {
   for (size_t c = 0; c < w.channels; c++) sums[c] = 0.0f;
   CELLS_EACH(w) {
     const float *cell = image + (size_t)pixel * w.channels;
-    for (size_t c = 0; c < w.channels; c++) sums[c] += positive_part(cell[c]);
+    for (size_t c = 0; c < w.channels; c++) sums[c] += math_positive_part(cell[c]);
   }
 }
 
 /* Stochastic pooling in training. `out` arrives holding each unit's draw as a fraction. */
-VECTOR_INLINE void pick(cells w, const float *restrict image, float *restrict out, int32_t *restrict choice,
-                        float *restrict marks, float *restrict running) {
+PORTABLE void pick(cells w, const float *restrict image, float *restrict out, int32_t *restrict choice,
+                   float *restrict marks, float *restrict running) {
   sum_positive_parts(w, image, marks);
   for (size_t c = 0; c < w.channels; c++) {
     marks[c] *= out[c];
@@ -71,7 +67,7 @@ VECTOR_INLINE void pick(cells w, const float *restrict image, float *restrict ou
   CELLS_EACH(w) {
     const float *cell = image + (size_t)pixel * w.channels;
     for (size_t c = 0; c < w.channels; c++) {
-      running[c] += positive_part(cell[c]);
+      running[c] += math_positive_part(cell[c]);
       bool picked = (choice[c] < 0) & (running[c] > marks[c]);
       out[c] = picked ? cell[c] : out[c];
       choice[c] = picked ? pixel : choice[c];
@@ -80,12 +76,13 @@ VECTOR_INLINE void pick(cells w, const float *restrict image, float *restrict ou
 }
 
 /* Stochastic pooling in evaluation: what `pick` gives on average. */
-VECTOR_INLINE void expect(cells w, const float *restrict image, float *restrict out, float *restrict sums) {
+PORTABLE void expect(cells w, const float *restrict image, float *restrict out, float *restrict sums) {
   sum_positive_parts(w, image, sums);
   for (size_t c = 0; c < w.channels; c++) out[c] = 0.0f;
   CELLS_EACH(w) {
     const float *cell = image + (size_t)pixel * w.channels;
-    for (size_t c = 0; c < w.channels; c++) out[c] += positive_part(cell[c]) * positive_part(cell[c]);
+    for (size_t c = 0; c < w.channels; c++)
+      out[c] += math_positive_part(cell[c]) * math_positive_part(cell[c]);
   }
   for (size_t c = 0; c < w.channels; c++) out[c] /= sums[c] == 0.0f ? 1.0f : sums[c];
 }
@@ -100,7 +97,7 @@ static void draw_fractions(const pass *p, const node *n, size_t row) {
   }
 }
 
-size_t cpu_pool_scratch(const node *n) { return 2 * (size_t)n->stage.in.channels; }
+static size_t scratch_floats(const node *n) { return 2 * (size_t)n->stage.in.channels; }
 
 VECTORIZED static void pool_row(const pass *p, const node *n, size_t row, float *scratch) {
   const stage *s = &n->stage;
@@ -122,72 +119,56 @@ VECTORIZED static void pool_row(const pass *p, const node *n, size_t row, float 
     }
 }
 
-VECTORIZED static void spread_average(const stage *s, const float *restrict error, float *restrict image) {
+VECTORIZED static void spread_average(const stage *s, const float *restrict dy, float *restrict image) {
   float share = 1.0f / (float)(s->window.height * s->window.width);
   for (int y = 0; y < s->out.height; y++)
-    for (int x = 0; x < s->out.width; x++, error += s->out.channels) {
+    for (int x = 0; x < s->out.width; x++, dy += s->out.channels) {
       cells w = cells_at(s, y, x);
       CELLS_EACH(w) {
         float *cell = image + (size_t)pixel * w.channels;
-        for (size_t c = 0; c < w.channels; c++) cell[c] += error[c] * share;
+        for (size_t c = 0; c < w.channels; c++) cell[c] += dy[c] * share;
       }
     }
 }
 
-static void route_to_choices(const node *n, const float *error, const int32_t *choices, float *image) {
+static void route_to_choices(const node *n, const float *dy, const int32_t *choices, float *image) {
   size_t channels = (size_t)n->stage.in.channels;
   for (size_t unit = 0; unit < n->units; unit += channels)
     for (size_t c = 0; c < channels; c++)
-      if (choices[unit + c] >= 0) image[(size_t)choices[unit + c] * channels + c] += error[unit + c];
-}
-
-/* A copy is the transpose of [pixels][channels] if it flattens an image, and else of a single line. */
-static size_t copy_lines(const stage *s) {
-  return s->out.channels == s->in.channels ? 1 : (size_t)s->in.height * (size_t)s->in.width;
-}
-
-static void transpose(const float *restrict from, size_t lines, size_t length, float *restrict to) {
-  for (size_t line = 0; line < lines; line++)
-    for (size_t i = 0; i < length; i++) to[i * lines + line] = from[line * length + i];
+      if (choices[unit + c] >= 0) image[(size_t)choices[unit + c] * channels + c] += dy[unit + c];
 }
 
 static void forward_task(const void *context, task self) {
   const stage_job *job = context;
-  const node *n = job->node;
-  size_t lines = copy_lines(&n->stage);
   span rows = pass_share(job->pass, self);
   for (size_t row = rows.first; row < span_end(rows); row++) {
-    if (n->stage.kind == STAGE_COPY)
-      transpose(n->input + row * n->inputs, lines, n->inputs / lines, n->output + row * n->units);
-    else
-      pool_row(job->pass, n, row, job->pass->plan->workspaces[self.index].scratch);
-    cpu_finish_output(job->pass, n, row, (span){0, n->units});
+    pool_row(job->pass, job->node, row, job->pass->plan->workspaces[self.index].scratch);
+    cpu_forward_epilogue(job->pass, job->node, row, (span){0, job->node->units});
   }
-}
-
-void cpu_pool_forward(const pass *p, const node *n) {
-  pass_run(p, n->inputs * VALUE_OPERATIONS, forward_task, &(stage_job){p, n});
 }
 
 static void backward_task(const void *context, task self) {
   const stage_job *job = context;
   const node *n = job->node;
-  size_t lines = copy_lines(&n->stage);
   span rows = pass_share(job->pass, self);
   for (size_t row = rows.first; row < span_end(rows); row++) {
-    const float *error = n->error + row * n->units;
-    float *image = n->before->error + row * n->inputs;
-    memset(image, 0, n->inputs * sizeof *image);
-    if (n->stage.kind == STAGE_COPY)
-      transpose(error, n->inputs / lines, lines, image);
-    else if (n->stage.kind == STAGE_AVGPOOL)
-      spread_average(&n->stage, error, image);
+    const float *dy = n->dy + row * n->units;
+    float *dx = n->below[0]->dy + row * n->inputs;
+    memset(dx, 0, n->inputs * sizeof *dx);
+    if (n->stage.kind == STAGE_AVGPOOL)
+      spread_average(&n->stage, dy, dx);
     else
-      route_to_choices(n, error, n->choices + row * n->units, image);
-    cpu_finish_error(job->pass, n->before, row, (span){0, n->inputs});
+      route_to_choices(n, dy, n->choices + row * n->units, dx);
+    cpu_backward_epilogue(job->pass, n->below[0], row, (span){0, n->inputs});
   }
 }
 
-void cpu_pool_backward(const pass *p, const node *n) {
+static void forward(const pass *p, const node *n) {
+  pass_run(p, n->inputs * VALUE_OPERATIONS, forward_task, &(stage_job){p, n});
+}
+
+static void backward(const pass *p, const node *n) {
   pass_run(p, n->inputs * VALUE_OPERATIONS, backward_task, &(stage_job){p, n});
 }
+
+const cpu_operation cpu_pool = {scratch_floats, forward, backward};

@@ -1,5 +1,5 @@
 /* The optimisers, by PyTorch's formulas, and the gradient's norm. */
-#include "kernels/cpu/plan.h"
+#include "kernels/cpu/executor.h"
 #include "kernels/cpu/vector.h"
 
 #include <math.h>
@@ -12,9 +12,7 @@ typedef struct {
 
 /* The three optimisers return whether they met a gradient that is not finite, which is one whose exponent
  * bits are all set. Adding one to such an exponent carries into the sign bit. */
-VECTOR_INLINE uint32_t fault_bits(float gradient) {
-  return (float_bits(gradient) & 0x7F800000u) + 0x00800000u;
-}
+PORTABLE uint32_t fault_bits(float gradient) { return (float_bits(gradient) & 0x7F800000u) + 0x00800000u; }
 
 VECTORIZED static bool sgd(rates r, const float *restrict gradient, float *restrict weight, size_t count) {
   uint32_t faults = 0;
@@ -51,66 +49,63 @@ VECTORIZED static bool adamw(rates r, const float *restrict gradient, float *res
   return faults >> 31;
 }
 
-static void apply(const pass *p, task self, span at, const float *gradient, float scale, bool are_weights) {
+/* `moments` is where those of `at` start. */
+static void apply(const pass *p, task self, span at, size_t moments, const float *gradient, float scale,
+                  parameter_role role) {
   float *const *state = p->plan->state, *weights = state[PART_WEIGHTS] + at.first;
   const optimizer *o = &p->plan->spec.optimizer;
-  rates r = {*p->step, scale, are_weights ? o->weight_decay : 0.0f};
+  rates r = {*p->step, scale, role == PARAMETER_MATRIX ? o->weight_decay : 0.0f};
   bool fault;
   if (o->kind == OPTIMIZER_ADAMW)
-    fault = adamw(r, gradient, weights, state[PART_MOMENT] + at.first, state[PART_SECOND_MOMENT] + at.first,
+    fault = adamw(r, gradient, weights, state[PART_MOMENT] + moments, state[PART_SECOND_MOMENT] + moments,
                   at.count);
   else if (o->has_momentum)
-    fault = sgd_momentum(r, gradient, weights, state[PART_MOMENT] + at.first, at.count);
+    fault = sgd_momentum(r, gradient, weights, state[PART_MOMENT] + moments, at.count);
   else
     fault = sgd(r, gradient, weights, at.count);
   if (fault) p->plan->workspaces[self.index].fault = true;
 }
 
-void cpu_update_now(const pass *p, task self, span parameters, const float *gradient, bool are_weights) {
-  apply(p, self, parameters, gradient, 1.0f, are_weights);
+/* A fused update is never sharded, so its moments lie as its weights do. */
+void cpu_update_now(const pass *p, task self, span values, const float *gradient, parameter_role role) {
+  apply(p, self, values, values.first, gradient, 1.0f, role);
 }
 
 typedef struct {
   const pass *pass;
-  span parameters;
+  span values;
+  size_t moments;
   float scale;
 } update_job;
 
-/* Updates what `mine` holds of the parameters first .. end - 1. */
-static void apply_within(const update_job *job, task self, span mine, size_t first, size_t end,
-                         bool are_weights) {
-  if (first < mine.first) first = mine.first;
-  if (end > span_end(mine)) end = span_end(mine);
-  if (first < end)
-    apply(job->pass, self, (span){first, end - first}, job->pass->plan->gradient + first, job->scale,
-          are_weights);
-}
-
 static void update_task(const void *context, task self) {
   const update_job *job = context;
-  const backend_plan *plan = job->pass->plan;
-  span mine = span_share(job->parameters, self.index, self.count, 16);
-  for (int i = 0; i < plan->spec.stage_count; i++) {
-    placement place = plan->places[i];
-    apply_within(job, self, mine, place.weights, place.biases, true);
-    apply_within(job, self, mine, place.biases, place.biases + (size_t)place.rows, false);
+  const cpu_plan *plan = job->pass->plan;
+  span mine = span_share(job->values, self.index, self.count, 16);
+  for (int i = 0; i < plan->spec.parameter_count; i++) {
+    size_t first = plan->layout->places[i].offset, end = first + plan->layout->places[i].size;
+    if (first < mine.first) first = mine.first;
+    if (end > span_end(mine)) end = span_end(mine);
+    if (first < end)
+      apply(job->pass, self, (span){first, end - first}, job->moments + first - job->values.first,
+            plan->gradient + first, job->scale, plan->spec.parameters[i].role);
   }
 }
 
-void cpu_update(const pass *p, span parameters, float scale) {
+void cpu_update(const pass *p, span values, size_t moments, float scale) {
   int threads = p->plan->threads;
-  team_run(threads, team_tasks(threads, parameters.count * VALUE_OPERATIONS), update_task,
-           &(update_job){p, parameters, scale});
+  team_run(threads, team_tasks(threads, values.count * VALUE_OPERATIONS), update_task,
+           &(update_job){p, values, moments, scale});
 }
 
 VECTORIZED static double sum_squares(const float *values, size_t count) {
-  enum { LANES = 16 };
-  double lanes[LANES] = {0}, sum = 0;
+  enum { WIDTH = 16 };
+  double partials[WIDTH] = {0}, sum = 0;
   size_t i = 0;
-  for (; i + LANES <= count; i += LANES)
-    for (size_t lane = 0; lane < LANES; lane++) lanes[lane] += (double)values[i + lane] * values[i + lane];
+  for (; i + WIDTH <= count; i += WIDTH)
+    for (size_t k = 0; k < WIDTH; k++) partials[k] += (double)values[i + k] * values[i + k];
   for (; i < count; i++) sum += (double)values[i] * values[i];
-  for (size_t lane = 0; lane < LANES; lane++) sum += lanes[lane];
+  for (size_t k = 0; k < WIDTH; k++) sum += partials[k];
   return sum;
 }
 
@@ -119,20 +114,20 @@ VECTORIZED static double sum_squares(const float *values, size_t count) {
 enum { NORM_SHARES = 256 };
 
 typedef struct {
-  const backend_plan *plan;
+  const float *gradient;
+  span values;
   double *squares; /* [NORM_SHARES] */
 } norm_job;
 
 static void norm_task(const void *context, task self) {
   const norm_job *job = context;
-  span mine = span_share((span){0, job->plan->parameters}, self.index, self.count, 16);
-  job->squares[self.index] = sum_squares(job->plan->gradient + mine.first, mine.count);
+  span mine = span_share(job->values, self.index, self.count, 16);
+  job->squares[self.index] = sum_squares(job->gradient + mine.first, mine.count);
 }
 
-float cpu_clip_scale(const backend_plan *plan) {
-  double clip = plan->spec.optimizer.clip, squares[NORM_SHARES], sum = 0;
-  if (clip == 0) return 1.0f;
-  team_run(plan->threads, NORM_SHARES, norm_task, &(norm_job){plan, squares});
+double cpu_gradient_squares(const cpu_plan *plan, span values) {
+  double squares[NORM_SHARES], sum = 0;
+  team_run(plan->threads, NORM_SHARES, norm_task, &(norm_job){plan->gradient, values, squares});
   for (int i = 0; i < NORM_SHARES; i++) sum += squares[i];
-  return (float)fmin(1.0, clip / (sqrt(sum) + 1e-6));
+  return sum;
 }

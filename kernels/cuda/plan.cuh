@@ -1,87 +1,88 @@
-/* A plan: a net's layers, their memory, and the streams and graphs that run them. */
+/* A plan on a GPU: a net's layers, their memory, and the streams and graphs that run them. */
 #pragma once
 
-#include "kernels/cuda/gather.cuh"
-#include "kernels/cuda/loss.cuh"
-#include "kernels/cuda/update.cuh"
-#include "kernels/placement.h"
+#include "kernels/cuda/epilogue/update.cuh"
+#include "kernels/cuda/ops/gather.cuh"
+#include "kernels/cuda/ops/loss.cuh"
 
+#include <array>
 #include <memory>
 #include <string>
 #include <vector>
 
-using Plan = backend_plan;
+using Plan = backend_executor;
 
-/* The tensors of training steps, or of evaluation blocks. */
+/* The tensors of training steps, or of evaluation. Each vector has an entry for each stage. */
 struct Pass {
   int rows;
-  int steps_gathered;         /* small bunches are gathered many steps at a time, to save launches */
-  Tensor input, targets;      /* the first step's; the others' follow */
-  int32_t *labels;            /* [steps_gathered][rows] */
-  std::vector<Tensor> values; /* each stage's output. The last is DT_F32, and before its activation */
-  std::vector<Tensor>
-      errors;        /* at each stage's operation, before its activation; from the first weighted stage up */
-  float *row_losses; /* [LAUNCH_MAX_STEPS][rows] in training, else [rows] */
+  int steps_gathered;    /* small bunches are gathered many steps at a time, to save launches */
+  Tensor input, targets; /* the first step's; the others' follow */
+  int input_stride;      /* in rows, from one step's input to the next */
+  int32_t *labels;       /* [steps_gathered][rows] */
+  float *row_losses;     /* [LAUNCH_MAX_STEPS][rows] in training, else [rows] */
+  std::vector<Tensor> y; /* the outputs. The last is DT_F32, and before its activation */
+
+  /* Training only, and only for the stages that need their dy. */
+  std::vector<Tensor> dy;
+  std::vector<void *> z; /* shaped like y, for an activation that keeps its input */
+  std::vector<std::array<Tensor, STAGE_MAX_INPUTS>> dx; /* for each input that has other readers too */
 };
 
-/* One step or one evaluation block, as a layer sees it. */
-struct Work {
+/* One step, or one batch of evaluation, as a layer sees it. */
+struct Context {
   Plan &plan;
   const Pass &pass;
-  Lane lane;
+  Stream stream;
   Tensor input, targets;
   const step_args *step; /* on the device; NULL in evaluation */
   float *row_losses, *fault;
 
-  const Tensor &input_of(int stage) const { return stage == 0 ? input : pass.values[stage - 1]; }
+  const Tensor &x(int stage, int which = 0) const;
+  const Tensor &dy(int stage) const { return pass.dy[stage]; }
+  /* The rows of a stage's x or dy that its wgrad sums over: by factors, those of every rank. */
+  Tensor wgrad_operand(int stage, const Tensor &own) const;
 
-  /* The sinks of a stage's forward, of its backward (they end in the stage below), and of its gradient. */
-  Activate forward_sink(int stage) const;
-  Backpropagate backward_sink(int stage) const;
-  GradientSink gradient_sink(int stage) const;
+  ForwardEpilogue forward_epilogue(int stage) const;
+  /* From the gradient at a stage's output to its dy. */
+  BackwardEpilogue backward_epilogue(int stage) const;
+  /* Takes the gradient at one of a stage's inputs: to the dy of the stage that made it, or else to a dx. */
+  BackwardEpilogue dgrad_epilogue(int stage, int which = 0) const;
+  /* Where the weight gradient meets the optimiser: this applies it if the update is fused, and else stores
+   * it. */
+  UpdateEpilogue wgrad_epilogue(int stage) const;
+
+  Context on(const Stream &other) const {
+    return {plan, pass, other, input, targets, step, row_losses, fault};
+  }
 };
 
-/* The kernels of one stage. Each call only queues work on work.lane.
+/* The kernels of one stage. Its constructor takes scratch with plan.allocate and names the kernels with
+ * plan.note. Each call only queues work on context.stream.
  *
- * In a fused step, `gradient` may run on a second lane beside the layers below, so they share no scratch with
- * it. It always follows this layer's `backward`, which reads the weights that it changes. */
+ * wgrad may run on a second stream beside the layers below, so they share no scratch with it. It always
+ * follows this layer's dgrad, which reads the weights that it may change. */
 struct Layer {
   virtual ~Layer() = default;
-  /* From work.input_of(stage) to work.forward_sink(stage). */
-  virtual dt_status forward(const Work &work) = 0;
-  /* From pass.errors[stage] to work.backward_sink(stage). Not called where no weights lie below. */
-  virtual dt_status backward(const Work &work) = 0;
-  /* The last stage's forward, the loss, and that stage's backward: where a step turns round. */
-  virtual dt_status turn(const Work &work);
-  /* The gradient of every weight and bias, padding included, to work.gradient_sink(stage). */
-  virtual dt_status gradient(const Work &) { return DT_OK; }
+  /* From context.x(stage) to context.forward_epilogue(stage). */
+  virtual dt_status forward(const Context &context) = 0;
+  /* From context.dy(stage) to context.dgrad_epilogue(stage). Called only where plan.needs_dgrad(stage). */
+  virtual dt_status dgrad(const Context &context) = 0;
+  /* The gradient of every parameter, padding included, to context.wgrad_epilogue(stage). Called only where
+   * plan.trains(stage). */
+  virtual dt_status wgrad(const Context &) { return DT_OK; }
 };
 
-/* These choose kernels, take scratch with plan.allocate and name their choice with plan.note. They queue
- * nothing. */
-std::unique_ptr<Layer> make_dense(Plan &plan, int stage);
-std::unique_ptr<Layer> make_copy(Plan &plan, int stage);
-std::unique_ptr<Layer> make_conv(Plan &plan, int stage);
-std::unique_ptr<Layer> make_pool(Plan &plan, int stage);
+/* Faster kernels for some stages. `supports` is an allow-list: it says exactly what they take, and all else
+ * stays on the general path of layers/. runtime/dispatch.cu lists them. */
+struct FastPath {
+  bool (*supports)(const Plan &plan, int stage);
+  std::unique_ptr<Layer> (*make)(Plan &plan, int stage);
+};
 
-/* Refuses a convolution that make_conv's kernels could not index. */
-dt_status conv_check_size(const stage &s);
-
-/* Kernels that take a training step from the input to every gradient's sink, in place of the layers. */
+/* Kernels that take a training step from the input to every wgrad's epilogue, in place of the layers. */
 struct WholeStep {
   virtual ~WholeStep() = default;
-  /* Once, when the plan's memory is there. */
-  virtual dt_status prepare(Device &device) = 0;
-  virtual dt_status gradients(const Work &work) = 0;
-};
-
-/* NULL unless the net is small enough for this to win. */
-std::unique_ptr<WholeStep> make_small_net(Plan &plan);
-
-/* Stages lowest .. highest, whose gradients are exchanged together. */
-struct Bucket {
-  int lowest, highest;
-  cudaStream_t stream;
+  virtual dt_status gradients(const Context &context) = 0;
 };
 
 /* When a step passed each point, by the GPU's clock in nanoseconds. */
@@ -89,50 +90,72 @@ struct Stamps {
   unsigned long long start, first_bucket, backward_end, end;
 };
 
-struct backend_plan {
+struct backend_executor {
   Device *device;
-  plan_spec spec;            /* points at the copies below, and at none of the gather's arrays */
-  std::vector<stage> stages; /* the last one's activation has moved to `loss` */
-  backend_exchange exchange;
-  dt_type type; /* of activations and errors */
+  const plan_layout &layout;
+  const plan_spec &spec = layout.spec;
+  const stage *const stages = spec.stages;
+  const exchange_schedule &schedule = layout.schedule;
+
+  dt_type type; /* of activations and their gradients */
   Loss loss;
   GatherTables gather_tables;
-  std::vector<std::unique_ptr<Layer>> layers;
-  std::unique_ptr<WholeStep> whole_step; /* or NULL */
-  int first_weighted;
   Pass training, evaluation;
 
+  /* The kernels. */
+  std::vector<std::unique_ptr<Layer>> layers;
+  bool fuses_head; /* fused/head.cu runs the last stage's forward, the loss and its dgrad */
+  std::unique_ptr<WholeStep> whole_step; /* or NULL */
+
   /* Parameters. */
-  std::vector<placement> places;
-  size_t parameters; /* padding included */
+  std::vector<WeightLayout> places; /* for each stage */
   Weights weights;
-  Moments moment, second_moment;
+  Moments moment, second_moment; /* only this rank's */
   float *block_delta, *block_start;
-  float *gradients;    /* where a gradient goes that is not handed to its sink as it is computed */
-  Array exchanged;     /* gradients as they travel: `gradients` itself, or bf16 */
-  float *clip_scratch; /* the factor, then CLIP_PARTS parts */
+  float *gradients; /* where a gradient goes that is not handed to its epilogue as it is computed */
+  Array
+      deferred; /* where gradients wait for an update that is not fused: `gradients`, or bf16 for the wire */
   struct Snapshot {
     float *parts[PART_COUNT];
     cudaEvent_t taken;
   } snapshots[SNAPSHOT_COUNT];
 
+  /* The exchange. */
+  struct InFlight {
+    cudaStream_t stream;
+    cudaEvent_t ended;
+    collective_ticket ticket;
+  };
+  std::vector<InFlight> in_flight; /* for each transfer */
+  struct LowHalves {
+    const uint32_t *vecs; /* where each lies, with the lowest bit set if this rank owns it */
+    float *sums;
+    size_t count;
+  } low_halves;
+  float *clip_scale, *clip_norms; /* the norms are [ranks that share them out][buckets][CLIP_BLOCKS] */
+
   /* Launches. */
-  Lane main, side;   /* `main` is on the device's stream of steps */
+  Stream main, side; /* `main` is the device's stream of steps */
   bool side_is_busy; /* with work that `main` has not been told to wait for */
   cudaStream_t capture, exports;
-  cudaEvent_t handover;        /* see stream_after */
-  std::vector<Bucket> buckets; /* highest stages first; none unless gradients are exchanged */
+  cudaEvent_t handover;                         /* see stream_after */
   cudaGraphExec_t graphs[LAUNCH_MAX_STEPS + 1]; /* by step count, captured on first use */
-  Orders *orders;
+  LaunchArgs *args;
   Stamps *stamps; /* [LAUNCH_MAX_STEPS] */
   launch_record *record;
   launch_record *collected; /* pinned, [LAUNCH_MAX_PENDING] */
   cudaEvent_t launch_ended[LAUNCH_MAX_PENDING];
-  long launches, collections;
 
   /* Evaluation. */
   Tally *tally;
   int32_t *guesses;
+
+  /* What the plan does with a stage. */
+  bool trains(int stage) const { return plan_trains(&spec) && layout.links[stage].is_trained; }
+  bool needs_dgrad(int stage) const;
+  int wgrad_rows(int stage) const;
+  int most_rows() const { return spec.rows > spec.eval_rows ? spec.rows : spec.eval_rows; }
+  bool exchanges() const { return schedule.transfer_count > 0; }
 
   /* Zeroed device memory that lives as long as the plan. A shortage gives NULL and is reported once the plan
    * is laid out, when the whole need is known. */
@@ -141,46 +164,24 @@ struct backend_plan {
   T *allocate(size_t count) {
     return static_cast<T *>(allocate_bytes(count * sizeof(T)));
   }
+  /* The same, filled with a table. */
+  template <class T>
+  const T *upload(const std::vector<T> &table) {
+    T *memory = allocate<T>(table.size());
+    if (allocation_error == cudaSuccess)
+      allocation_error = cudaMemcpyAsync(memory, table.data(), table.size() * sizeof(T),
+                                         cudaMemcpyHostToDevice, device->steps);
+    return memory;
+  }
   std::vector<void *> allocations;
   size_t bytes_needed;
   cudaError_t allocation_error;
 
-  /* Makes the workspace large enough on the lane that runs a stage's backward, or its gradient. */
-  void reserve_for_backward(size_t bytes);
-  void reserve_for_gradient(int stage, size_t bytes);
-  size_t main_workspace_bytes = BLAS_WORKSPACE_BYTES, side_workspace_bytes = BLAS_WORKSPACE_BYTES;
+  /* Makes each stream's workspace at least so large. */
+  void reserve_workspace(size_t bytes);
+  size_t workspace_bytes = BLAS_WORKSPACE_BYTES;
 
   /* Adds a word to plan_describe's, once. */
   void note(const std::string &word);
   std::string description;
-
-  /* Where a weighted stage's parameters end. */
-  size_t end_of(int stage) const { return places[stage].biases + size_t(places[stage].rows); }
 };
-
-/* Holds later work on `stream` until the work now on `before` is done. */
-dt_status stream_after(Plan &plan, cudaStream_t stream, cudaStream_t before);
-
-/* step.cu: queues `count` steps of plan.orders on `lane`, and the forward pass alone. */
-dt_status enqueue_steps(Plan &plan, const Lane &lane, int count);
-dt_status enqueue_forward(const Work &work, int stage_count);
-
-/* launch.cu: queues the copy of a launch's orders to the device, and starts its record with the votes. */
-dt_status post_orders(Plan &plan, const Orders &orders, const float *votes);
-
-/* launch.cu: sums in place on the main lane. With one rank it does nothing. Collective. */
-dt_status sum_over_ranks(Plan &plan, void *floats, size_t count);
-
-/* The backend's table takes these as they are; see kernels/backend.h. */
-dt_status plan_create(backend_device *device, const plan_spec *spec, Plan **created);
-void plan_destroy(Plan *plan);
-const char *plan_describe(const Plan *plan);
-dt_status plan_launch(Plan *plan, const slab *data, const step_args *steps, int count,
-                      const float votes[LAUNCH_VOTES]);
-dt_status plan_collect(Plan *plan, launch_record *record);
-dt_status plan_evaluate(Plan *plan, const slab *data, int64_t first_row, int64_t rows, evaluation *result);
-dt_status state_import(Plan *plan, state_part part, const float *values);
-dt_status state_snapshot(Plan *plan, snapshot_slot slot);
-dt_status state_export(Plan *plan, snapshot_slot slot, state_part part, float *values);
-dt_status block_begin(Plan *plan, float momentum);
-dt_status block_end(Plan *plan, float momentum);

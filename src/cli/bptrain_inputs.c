@@ -132,10 +132,9 @@ static float draw(rand48 *random, double low, double high) {
 /* Layer by layer: the weights in the order of a .wts file, which is [inputs][outputs], and then the biases.
  */
 static void draw_weights(const bptrain_keys *keys, rand48 *random, model *m) {
-  for (const layer *dense = m->net.layers; dense < m->net.layers + m->net.count; dense++) {
-    if (!layer_has_weights(dense)) continue;
-    size_t outputs = (size_t)dense->width, inputs = dense->weights / outputs;
-    float *weights = m->parameters + dense->offset, *biases = weights + dense->weights;
+  for (const parameter *p = m->net.table; p < m->net.table + m->net.table_count; p += 2) {
+    size_t outputs = (size_t)p->dims[0], inputs = (size_t)p->dims[1];
+    float *weights = m->parameters + p[0].offset, *biases = m->parameters + p[1].offset;
     for (size_t in = 0; in < inputs; in++)
       for (size_t out = 0; out < outputs; out++)
         weights[out * inputs + in] = draw(random, keys->init_randem_weight_min, keys->init_randem_weight_max);

@@ -116,19 +116,19 @@ static dt_status print_products(comm *ranks, const workbench *bench, int side) {
 
 /* ---- The allreduce ---- */
 
-static dt_status sum_once(comm *ranks, const workbench *bench, const backend_exchange *exchange, size_t count,
+static dt_status sum_once(comm *ranks, const workbench *bench, const communicator *exchange, size_t count,
                           dt_type type) {
   comm_note_gpu(ranks, bench->device, GPU_AWAITED);
-  DT_TRY(exchange->start(exchange->context, bench->on_device, count, type, bench->stream));
-  DT_TRY(exchange->finish(exchange->context));
+  DT_TRY(collective_run(exchange, &(collective){COLLECTIVE_ALLREDUCE, bench->on_device, count, type},
+                        bench->stream));
   DT_TRY(bench->device->ops->stream_wait(bench->device, bench->stream));
   comm_note_gpu(ranks, bench->device, GPU_IDLE);
   return DT_OK;
 }
 
 /* Each value gets a part from one rank and 1 from the next, so that its sum is small on any number. */
-static dt_status check_sum(comm *ranks, const workbench *bench, const backend_exchange *exchange,
-                           size_t count, dt_type type) {
+static dt_status check_sum(comm *ranks, const workbench *bench, const communicator *exchange, size_t count,
+                           dt_type type) {
   uint32_t rank = (uint32_t)comm_rank(ranks), size = (uint32_t)comm_size(ranks);
   for (uint32_t i = 0, giver = 0; i < count; i++) {
     uint32_t next = giver + 1 == size ? 0 : giver + 1;
@@ -145,8 +145,8 @@ static dt_status check_sum(comm *ranks, const workbench *bench, const backend_ex
   return comm_agree(ranks, DT_OK);
 }
 
-static dt_status print_sum(comm *ranks, const workbench *bench, const backend_exchange *exchange,
-                           size_t bytes, dt_type type) {
+static dt_status print_sum(comm *ranks, const workbench *bench, const communicator *exchange, size_t bytes,
+                           dt_type type) {
   size_t count = bytes / type_bytes(type);
   DT_TRY(check_sum(ranks, bench, exchange, count, type));
   double start = clock_seconds();
@@ -159,7 +159,7 @@ static dt_status print_sum(comm *ranks, const workbench *bench, const backend_ex
 }
 
 static dt_status print_sums(comm *ranks, const workbench *bench, transport_choice choice) {
-  const backend_exchange *exchange = NULL;
+  const communicator *exchange = NULL;
   DT_TRY(comm_open_exchange(ranks, choice, bench->device, &exchange));
   if (!exchange) {
     printf("\nallreduce: one rank has none; check the links with mpirun -np N dtrain doctor\n");

@@ -2,7 +2,7 @@
 #include "src/cli/help.h"
 
 #include "src/config/keys.h"
-#include "src/net/net.h"
+#include "src/net/kind.h"
 #include "version.h"
 
 #include <stdio.h>
@@ -128,28 +128,8 @@ static void describe_command(const style *s, const command *c, unsigned covered)
 }
 
 static void describe_layers(const style *s) {
-  static const char *const meanings[LAYER_KIND_COUNT] = {
-      [LAYER_DENSE] = "N outputs. An image is flattened in channel, row, column order.",
-      [LAYER_CONV] =
-          "A convolution with MAPS output channels. The stride is 1 and the pad 0 unless given. K, S and P "
-          "also take height by width, as 3x2.",
-      [LAYER_AVGPOOL] =
-          "The mean of each window, padding included. A pool's stride is K unless given, and its pad at "
-          "most K / 2.",
-      [LAYER_MAXPOOL] = "The largest value of each window.",
-      [LAYER_STOCHPOOL] =
-          "Training draws a cell of each window in proportion to its value; evaluation takes the mean "
-          "with those weights. Negative values count as zero.",
-      [LAYER_DROPOUT] =
-          "Drops a fraction P of the values in training and scales the rest up. With scale=test it "
-          "scales down in evaluation instead.",
-      [LAYER_SIGMOID] = "1 / (1 + exp(-x)).",
-      [LAYER_TANH] = "tanh(x).",
-      [LAYER_RELU] = "max(x, 0).",
-      [LAYER_FLATTEN] = "Takes up a position, as in torch.nn.Sequential; dense does not need it.",
-  };
   s->heading("Layers");
-  for (layer_kind kind = 0; kind < LAYER_KIND_COUNT; kind++) s->term(layer_usage(kind), meanings[kind]);
+  for (const layer_kind *const *kind = layer_kinds; *kind; kind++) s->term(layer_usage(*kind), (*kind)->help);
   char limits[LINE_BYTES];
   snprintf(limits, sizeof limits,
            "The input's shape comes from the data. A net has at most %d layers and %d parameters. A layer "

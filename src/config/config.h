@@ -52,7 +52,6 @@ typedef enum { NORMALIZE_NONE, NORMALIZE_INPUTS, NORMALIZE_BOTH } normalize_choi
 typedef enum { STATISTICS_INIT, STATISTICS_DATA } statistics_choice;
 typedef enum { GLOB_ORDER_NATURAL, GLOB_ORDER_BYTES } glob_order_choice;
 typedef enum { SCHEDULE_CONSTANT, SCHEDULE_LINEAR, SCHEDULE_COSINE, SCHEDULE_NEWBOB } schedule_kind;
-typedef enum { EXCHANGE_ALLREDUCE, EXCHANGE_BLOCK } exchange_choice;
 typedef enum { VALIDATE_RANK0, VALIDATE_ALL } validate_choice;
 typedef enum { TARGET_MASK, TARGET_SPECTRUM } target_choice;
 typedef enum { AUDIO_LENGTH_CONTENT, AUDIO_LENGTH_HEADER } audio_length_choice;
@@ -162,7 +161,7 @@ typedef struct {
   precision precision;
   int threads;
   transport_choice comm;
-  exchange_choice exchange;
+  exchange_kind exchange;
   int sync_every;
   dt_type wire;
   validate_choice validate;

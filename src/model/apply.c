@@ -125,7 +125,7 @@ static dt_status predict_slab(const pass *p, int64_t index, predictions *out) {
   const model *m = p->inference.model;
   walk_slab part;
   DT_TRY(walk_fetch(p->walk, index, &part));
-  DT_TRY(p->device->ops->evaluate(p->inference.plan, &part.data, 0, part.rows, &out->result));
+  DT_TRY(plan_evaluate(p->inference.plan, &part.data, 0, part.rows, &out->result));
   float *outputs = out->result.outputs;
   const void *values = outputs;
   if (out->output == OUTPUT_LABEL) {

@@ -5,6 +5,7 @@
 #include "src/model/bptrain_model.h"
 #include "src/model/model_file.h"
 #include "src/model/weights.h"
+#include "src/net/kind.h"
 
 #include <stdlib.h>
 
@@ -47,7 +48,7 @@ static int input_of_unordered(const dense_stack *shapes, const net *parsed) {
   bool is_later[DENSE_MAX_LAYERS] = {0};
   int first = 0, previous = 0;
   for (const layer *l = parsed->layers; l < parsed->layers + parsed->count; l++) {
-    if (!layer_has_weights(l)) continue;
+    if (l->kind != &dense_kind) continue;
     int i = shapes->count - 1;
     while (i >= 0 &&
            (is_later[i] || shapes->layers[i].inputs != previous || shapes->layers[i].outputs != l->width))
@@ -73,7 +74,7 @@ static dt_status find_input_width(const weight_file *file, const net *parsed, in
   free(values);
   int64_t left = (int64_t)count, first = 0, previous = 0;
   for (const layer *l = parsed->layers; l < parsed->layers + parsed->count; l++) {
-    if (!layer_has_weights(l)) continue;
+    if (l->kind != &dense_kind) continue;
     left -= (previous + 1) * l->width;
     previous = l->width;
     if (!first) first = l->width;
@@ -153,7 +154,8 @@ static dt_status model_by_sizes(const weight_file *file, model *m) {
                    file->path);
   m->net.count = sizes.count - 1;
   for (int i = 1; i < sizes.count; i++)
-    m->net.layers[i - 1] = (layer){.kind = LAYER_DENSE, .width = (int)sizes.values[i]};
+    m->net.layers[i - 1] =
+        (layer){.kind = &dense_kind, .width = (int)sizes.values[i], .shortcut = i, .end = i};
   m->frame = flat_form((int)sizes.values[0]);
   m->rule.context = 1;
   return model_build(m);

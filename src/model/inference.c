@@ -14,13 +14,12 @@ static int choose_block_rows(const net *n) {
 
 dt_status inference_open(const model *m, backend_device *device, precision arithmetic, inference *self) {
   *self = (inference){.model = m, .device = device, .block_rows = choose_block_rows(&m->net)};
-  plan_spec spec = {
-      .update = UPDATE_NONE, .precision = arithmetic, .eval_rows = self->block_rows, .wire = DT_F32};
+  plan_spec spec = {.precision = arithmetic, .eval_rows = self->block_rows, .wire = DT_F32};
   return model_plan_create(m, device, spec, &self->plan);
 }
 
 void inference_close(inference *self) {
-  if (self->plan) self->device->ops->plan_destroy(self->plan);
+  plan_destroy(self->plan);
   if (self->staging) self->device->ops->release(self->device, self->staging);
   *self = (inference){0};
 }
@@ -50,7 +49,7 @@ static dt_status run_frames(inference *self, const float *frames, int64_t frame_
   if (!self->device->is_host)
     DT_TRY(upload(self, &data, (size_t)frame_count * (size_t)self->model->frame.width * sizeof *frames,
                   (size_t)row_count * sizeof *rows));
-  DT_TRY(self->device->ops->evaluate(self->plan, &data, 0, row_count, &(evaluation){.outputs = outputs}));
+  DT_TRY(plan_evaluate(self->plan, &data, 0, row_count, &(evaluation){.outputs = outputs}));
   model_restore_units(self->model, outputs, row_count);
   return DT_OK;
 }
@@ -118,7 +117,7 @@ dt_status inference_score(const model *m, backend_device *device, backend_plan *
     walk_slab part;
     evaluation result = {.guesses = guesses};
     DT_TRY_GOTO(walk_fetch(rows, index, &part));
-    DT_TRY_GOTO(device->ops->evaluate(plan, &part.data, 0, part.rows, &result));
+    DT_TRY_GOTO(plan_evaluate(plan, &part.data, 0, part.rows, &result));
     if (guesses) DT_TRY_GOTO(count_guesses(device, &part, guesses, classes, score->confusion));
     score->rows += part.rows;
     score->wrong += result.wrong;

@@ -216,6 +216,8 @@ dt_status model_plan_create(const model *m, backend_device *device, plan_spec sp
   DT_TRY_GOTO(net_gather_columns(&m->net, m->layout == LAYOUT_HWC, &columns));
   spec.stages = lowered.stages;
   spec.stage_count = lowered.count;
+  spec.parameters = m->net.table;
+  spec.parameter_count = m->net.table_count;
   spec.loss = m->loss;
   spec.loss_exponent = m->loss_exponent;
   spec.gather = (gather_spec){.frame_width = m->frame.width,
@@ -227,8 +229,8 @@ dt_status model_plan_create(const model *m, backend_device *device, plan_spec sp
                               .target_mean = m->target_norm.mean,
                               .target_scale = m->target_norm.scale,
                               .dropout = lowered.input_dropout};
-  DT_TRY_GOTO(device->ops->plan_create(device, &spec, plan));
-  status = device->ops->state_import(*plan, PART_WEIGHTS, m->parameters);
+  DT_TRY_GOTO(plan_create(device, &spec, plan));
+  status = plan_import(*plan, PART_WEIGHTS, m->parameters);
 done:
   free(columns);
   norm_free(&inputs);

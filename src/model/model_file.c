@@ -9,23 +9,23 @@
 
 /* The net's parameters as named tensors, in the order of the parameters. */
 typedef struct {
-  tensor tensors[2 * NET_MAX_LAYERS];
-  char names[2 * NET_MAX_LAYERS][sizeof "-2147483648.weight"];
+  tensor tensors[NET_MAX_TENSORS];
+  char names[NET_MAX_TENSORS][LAYER_NAME_BYTES];
   int count;
 } net_tensors;
 
 static void list_tensors(const net *n, net_tensors *list) {
-  list->count = 0;
-  for (int i = 0; i < n->count; i++) {
-    if (!layer_has_weights(&n->layers[i])) continue;
-    for (int is_bias = 0; is_bias < 2; is_bias++, list->count++) {
-      char *name = list->names[list->count];
-      snprintf(name, sizeof *list->names, "%d.%s", i, is_bias ? "bias" : "weight");
-      tensor *t = &list->tensors[list->count];
-      *t = (tensor){.name = name, .dtype = "F32", .rank = 1, .dims = {n->layers[i].width}};
-      if (!is_bias) t->rank = layer_weight_dimensions(&n->layers[i], t->dims);
-    }
+  list->count = n->table_count;
+  for (int i = 0; i < n->table_count; i++) {
+    list->tensors[i] = parameter_tensor(&n->table[i]);
+    list->tensors[i].name = net_parameter_name(n, &n->table[i], list->names[i]);
   }
+}
+
+tensor parameter_tensor(const parameter *p) {
+  tensor t = {.dtype = "F32", .rank = p->rank};
+  memcpy(t.dims, p->dims, sizeof p->dims);
+  return t;
 }
 
 /* ---- Reading ---- */

@@ -29,3 +29,6 @@ dt_status model_write_with(const char *path, const model *m, const safetensors_c
 
 /* model_read on an open file. Tensors and metadata that are not the model's are passed over. */
 dt_status model_from_safetensors(const safetensors *file, model *m);
+
+/* A parameter's type and shape, without a name or values. */
+tensor parameter_tensor(const parameter *p);

@@ -1,6 +1,7 @@
 #include "src/model/state_dict.h"
 
 #include "base/log.h"
+#include "src/model/model_file.h"
 
 #include <ctype.h>
 #include <limits.h>
@@ -81,9 +82,8 @@ static bool same_shape(const tensor *a, const tensor *b) {
   return a->rank == b->rank && memcmp(a->dims, b->dims, (size_t)a->rank * sizeof *a->dims) == 0;
 }
 
-dt_status state_dict_pair(state_dict *dict, const layer *own, int index) {
-  tensor wanted = {0};
-  wanted.rank = layer_weight_dimensions(own, wanted.dims);
+dt_status state_dict_pair(state_dict *dict, const net *n, const layer *own, int index) {
+  tensor wanted = parameter_tensor(&n->table[own->first_parameter]);
   name_list left = {0};
   char shape_text[TENSOR_TEXT_BYTES], text[256];
   for (state_dict_layer *l = dict->layers; l < dict->layers + dict->count; l++) {
@@ -168,10 +168,10 @@ dt_status state_dict_report(const state_dict *dict, const net *n, bool whole) {
   for (const layer *own = n->layers; own < n->layers + n->count; own++)
     for (const state_dict_layer *l = dict->layers; l < dict->layers + dict->count; l++) {
       if (l->partner != own) continue;
-      char text[64];
+      char text[LAYER_TEXT_BYTES], name[LAYER_NAME_BYTES];
       layer_format(own, text);
-      log_info("  %.*s goes to position %d, %s", l->name_length, l->weights->name, (int)(own - n->layers),
-               text);
+      log_info("  %.*s goes to position %s, %s", l->name_length, l->weights->name,
+               net_layer_name(n, (int)(own - n->layers), name), text);
     }
   warn_of_guesses(dict);
   return report_leftovers(dict, whole);
@@ -179,17 +179,21 @@ dt_status state_dict_report(const state_dict *dict, const net *n, bool whole) {
 
 /* ---- Reading ---- */
 
-dt_status state_dict_read(const state_dict *dict, float *parameters) {
+dt_status state_dict_read(const state_dict *dict, const net *n, float *parameters) {
   for (const state_dict_layer *l = dict->layers; l < dict->layers + dict->count; l++) {
     if (!l->partner) continue;
-    float *weights = parameters + l->partner->offset, *biases = weights + l->partner->weights;
-    DT_TRY(safetensors_read_floats(dict->file, l->weights, weights));
-    memset(biases, 0, (size_t)l->weights->dims[0] * sizeof *biases);
+    const parameter *bias = layer_parameter(n, l->partner, "bias");
+    DT_TRY(safetensors_read_floats(dict->file, l->weights,
+                                   parameters + layer_parameter(n, l->partner, "weight")->offset));
+    if (bias) memset(parameters + bias->offset, 0, bias->count * sizeof *parameters);
     if (!l->biases) continue;
+    if (!bias)
+      return DT_FAIL(DT_BAD_INPUT, "%s has %s, but the net's layer has bias=false. Remove that.",
+                     dict->file->file.path, l->biases->name);
     if (tensor_count(l->biases) != l->weights->dims[0])
       return DT_FAIL(DT_BAD_INPUT, "%s: %s has not one value for each output of %s. Save it again.",
                      dict->file->file.path, l->biases->name, l->weights->name);
-    DT_TRY(safetensors_read_floats(dict->file, l->biases, biases));
+    DT_TRY(safetensors_read_floats(dict->file, l->biases, parameters + bias->offset));
   }
   return DT_OK;
 }

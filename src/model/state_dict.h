@@ -22,11 +22,11 @@ typedef struct {
 dt_status state_dict_list(const safetensors *file, const char *names, state_dict *dict);
 
 /* Finds the partner of the net's weighted layer `index` (from 0). */
-dt_status state_dict_pair(state_dict *dict, const layer *own, int index);
+dt_status state_dict_pair(state_dict *dict, const net *n, const layer *own, int index);
 
 /* Logs the pairs, and warns where their order was a guess. It names what is left over, and refuses a layer
  * among that if the file is to be taken `whole`. */
 dt_status state_dict_report(const state_dict *dict, const net *n, bool whole);
 
 /* Reads each paired layer to its place in the net's parameters. A missing bias is zero. */
-dt_status state_dict_read(const state_dict *dict, float *parameters);
+dt_status state_dict_read(const state_dict *dict, const net *n, float *parameters);

@@ -35,7 +35,7 @@ static dt_status fetch_targets(measurement *all, const slab *data, int64_t first
 static dt_status add_block(measurement *all, const slab *data, int64_t first, int64_t count) {
   const norm *units = &all->model->target_norm;
   evaluation result = {.outputs = all->outputs};
-  DT_TRY(all->device->ops->evaluate(all->plan, data, first, count, &result));
+  DT_TRY(plan_evaluate(all->plan, data, first, count, &result));
   DT_TRY(fetch_targets(all, data, first, count));
   for (int64_t row = 0; row < count; row++)
     for (int k = 0; k < units->width; k++) {

@@ -18,18 +18,20 @@ typedef struct {
 static weighted_layers list_weighted(const net *n) {
   weighted_layers list = {0};
   for (int i = 0; i < n->count; i++)
-    if (layer_has_weights(&n->layers[i])) list.layers[list.count++] = &n->layers[i];
+    if (n->layers[i].parameter_count > 0) list.layers[list.count++] = &n->layers[i];
   return list;
 }
 
 static dt_status stack_of_net(const net *n, const char *path, dense_stack *stack) {
   weighted_layers own = list_weighted(n);
   *stack = (dense_stack){.count = own.count};
+  if (!net_is_dense_stack(n))
+    return DT_FAIL(DT_BAD_INPUT,
+                   "%s can hold only dense layers with biases, one after another, but the net has "
+                   "a convolution or another layer beyond that. Use safetensors.",
+                   path);
   for (int i = 0; i < own.count; i++) {
     const layer *l = own.layers[i];
-    if (l->kind != LAYER_DENSE)
-      return DT_FAIL(DT_BAD_INPUT,
-                     "%s can hold only dense layers, but the net has a convolution. Use safetensors.", path);
     stack->layers[i] = (dense_layer){.inputs = shape_units(l->in), .outputs = l->width};
   }
   return DT_OK;
@@ -52,11 +54,10 @@ static dt_status match_count(const char *path, int found, int own, int *layers) 
   return DT_OK;
 }
 
-static dt_status match_shape(const char *path, int index, const layer *l, const tensor *found) {
-  tensor own = {0};
-  own.rank = layer_weight_dimensions(l, own.dims);
+static dt_status match_shape(const char *path, const net *n, int index, const layer *l, const tensor *found) {
+  tensor own = parameter_tensor(&n->table[l->first_parameter]);
   if (own.rank == found->rank && memcmp(own.dims, found->dims, sizeof own.dims) == 0) return DT_OK;
-  char name[64], own_text[TENSOR_TEXT_BYTES], found_text[TENSOR_TEXT_BYTES];
+  char name[LAYER_TEXT_BYTES], own_text[TENSOR_TEXT_BYTES], found_text[TENSOR_TEXT_BYTES];
   layer_format(l, name);
   return DT_FAIL(DT_BAD_INPUT,
                  "%s does not fit the net: its weighted layer %d is %s (outputs first), but the net's, %s, "
@@ -71,9 +72,15 @@ static dt_status load_stack(model *m, const char *path, const dense_stack *stack
   const float *values = stack->values;
   for (int i = 0; i < layers; i++) {
     dense_layer found = stack->layers[i];
-    DT_TRY(match_shape(path, i, own.layers[i], &(tensor){.rank = 2, .dims = {found.outputs, found.inputs}}));
+    DT_TRY(match_shape(path, &m->net, i, own.layers[i],
+                       &(tensor){.rank = 2, .dims = {found.outputs, found.inputs}}));
     size_t count = dense_weights(found) + (size_t)found.outputs;
-    memcpy(m->parameters + own.layers[i]->offset, values, count * sizeof *values);
+    if (own.layers[i]->no_bias)
+      return DT_FAIL(DT_BAD_INPUT,
+                     "%s has biases for its weighted layer %d, but the net's has bias=false. Remove that.",
+                     path, i + 1);
+    memcpy(m->parameters + m->net.table[own.layers[i]->first_parameter].offset, values,
+           count * sizeof *values);
     values += count;
   }
   return DT_OK;
@@ -82,11 +89,11 @@ static dt_status load_stack(model *m, const char *path, const dense_stack *stack
 /* ---- safetensors ---- */
 
 /* A dtrain model's layers are numbered, so they go in order. */
-static dt_status pair_in_order(state_dict *found, const weighted_layers *own, int *layers) {
+static dt_status pair_in_order(state_dict *found, const net *n, const weighted_layers *own, int *layers) {
   const char *path = found->file->file.path;
   DT_TRY(match_count(path, found->count, own->count, layers));
   for (int i = 0; i < *layers; i++) {
-    DT_TRY(match_shape(path, i, own->layers[i], found->layers[i].weights));
+    DT_TRY(match_shape(path, n, i, own->layers[i], found->layers[i].weights));
     found->layers[i].partner = own->layers[i];
   }
   return DT_OK;
@@ -94,7 +101,8 @@ static dt_status pair_in_order(state_dict *found, const weighted_layers *own, in
 
 static dt_status pair_by_shape(state_dict *found, const net *n, const weighted_layers *own, int layers) {
   if (layers) DT_TRY(match_count(found->file->file.path, found->count, own->count, &layers));
-  for (int i = 0; i < (layers ? layers : own->count); i++) DT_TRY(state_dict_pair(found, own->layers[i], i));
+  for (int i = 0; i < (layers ? layers : own->count); i++)
+    DT_TRY(state_dict_pair(found, n, own->layers[i], i));
   return state_dict_report(found, n, layers == 0);
 }
 
@@ -103,8 +111,9 @@ static dt_status load_tensors(model *m, const safetensors *file, int layers, con
   bool is_own = model_is_in(file);
   state_dict found;
   DT_TRY(state_dict_list(file, is_own ? NULL : names, &found));
-  DT_TRY(is_own ? pair_in_order(&found, &own, &layers) : pair_by_shape(&found, &m->net, &own, layers));
-  return state_dict_read(&found, m->parameters);
+  DT_TRY(is_own ? pair_in_order(&found, &m->net, &own, &layers)
+                : pair_by_shape(&found, &m->net, &own, layers));
+  return state_dict_read(&found, &m->net, m->parameters);
 }
 
 static dt_status stack_of_tensors(const safetensors *file, const char *names, dense_stack *shapes) {

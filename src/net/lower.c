@@ -1,76 +1,72 @@
-/* From layers to stages. A stage is dropout(activation(operation(input))), so layers in that order share one,
- * and any other order takes a STAGE_COPY. */
+/* From layers to stages. A stage is dropout(activation(operation(inputs))), so layers in that order share
+ * one, and any other order takes a STAGE_COPY. */
 #include "base/memory.h"
-#include "src/net/net.h"
-
-#include <math.h>
+#include "src/net/kind.h"
 
 static shape flattened(shape s) { return (shape){shape_units(s), 1, 1}; }
 
 /* Whether the backend gets the input as an image. A net that starts with a dense layer gets it flat. */
 static bool takes_image(const net *n) {
   const layer *l = n->layers;
-  while (!layer_has_weights(l) && !layer_is_pool(l)) l++;
-  return l->kind != LAYER_DENSE;
+  while (l->kind->is_elementwise) l++;
+  return l->takes_image && l->kind != &dense_kind;
 }
 
-static stage *append(net_stages *result, stage_kind kind, shape in, shape out, int position) {
-  stage *s = &result->stages[result->count++];
-  *s = (stage){.kind = kind, .in = in, .out = out, .layer = position};
+static shape value_shape(const lowering *self) {
+  return self->value == NET_INPUT ? self->input : self->result->stages[self->value].out;
+}
+
+static stage *append(lowering *self, const layer *l, stage_kind kind, shape out) {
+  stage *s = &self->result->stages[self->result->count];
+  *s = (stage){.kind = kind,
+               .inputs = {self->value},
+               .input_count = 1,
+               .in = value_shape(self),
+               .out = out,
+               .layer = (int)(l - self->net->layers)};
+  self->value = self->result->count++;
+  self->open = true;
   return s;
 }
 
-static dropout lower_dropout(const layer *l, int position) {
-  return (dropout){.threshold = (uint32_t)lround(l->rate * 65536),
-                   .train_scale = l->scale_in_test ? 1 : (float)(1 / (1 - l->rate)),
-                   .eval_scale = l->scale_in_test ? (float)(1 - l->rate) : 1,
-                   .layer = position};
+stage *lower_operation(lowering *self, const layer *l, stage_kind kind) {
+  stage *s = append(self, l, kind, l->out);
+  s->window = l->window;
+  s->first_parameter = l->first_parameter;
+  s->parameter_count = l->parameter_count;
+  return s;
 }
 
-/* `units` is the shape that the backend has at this point: `flatten` moves nothing. */
-static void lower_layer(net_stages *result, const layer *l, int position, shape units) {
-  static const stage_kind operations[LAYER_KIND_COUNT] = {[LAYER_DENSE] = STAGE_DENSE,
-                                                          [LAYER_CONV] = STAGE_CONV,
-                                                          [LAYER_AVGPOOL] = STAGE_AVGPOOL,
-                                                          [LAYER_MAXPOOL] = STAGE_MAXPOOL,
-                                                          [LAYER_STOCHPOOL] = STAGE_STOCHPOOL};
-  static const activation activations[LAYER_KIND_COUNT] = {
-      [LAYER_SIGMOID] = ACTIVATION_SIGMOID, [LAYER_TANH] = ACTIVATION_TANH, [LAYER_RELU] = ACTIVATION_RELU};
-  stage *last = result->count > 0 ? &result->stages[result->count - 1] : NULL;
+stage *lower_copy(lowering *self, const layer *l) { return append(self, l, STAGE_COPY, value_shape(self)); }
 
-  if (layer_has_weights(l) || layer_is_pool(l)) {
-    append(result, operations[l->kind], units, l->out, position)->window = l->window;
-  } else if (l->kind == LAYER_DROPOUT) {
-    dropout mask = lower_dropout(l, position), *slot = last ? &last->dropout : &result->input_dropout;
-    if (mask.threshold == 0) return;
-    if (slot->threshold != 0) slot = &append(result, STAGE_COPY, units, units, position)->dropout;
-    *slot = mask;
-  } else if (l->kind != LAYER_FLATTEN) {
-    if (!last || last->activation != ACTIVATION_NONE || last->dropout.threshold != 0)
-      last = append(result, STAGE_COPY, units, units, position);
-    last->activation = activations[l->kind];
-  }
+void lower_to_shape(lowering *self, const layer *l, shape wanted) {
+  if (!shape_equals(value_shape(self), wanted)) append(self, l, STAGE_COPY, wanted);
+}
+
+void lower_sequence(lowering *self, int first, int end) {
+  for (const layer *l = &self->net->layers[first]; l < &self->net->layers[end];
+       l = &self->net->layers[l->end])
+    l->kind->lower(self, l);
 }
 
 /* The loss wants a last stage with a flat output and no dropout. */
-static void end_flat(net_stages *result, int position) {
-  stage *last = &result->stages[result->count - 1];
+static void end_flat(lowering *self) {
+  stage *last = &self->result->stages[self->value];
   bool drops = last->dropout.threshold != 0;
   if (!drops && !shape_is_image(last->out)) return;
-  stage *copy = append(result, STAGE_COPY, last->out, flattened(last->out), position);
+  stage *copy = append(self, &self->net->layers[self->net->count - 1], STAGE_COPY, flattened(last->out));
   if (drops) return;
   /* The activation stays last, where LOSS_BCE looks for its sigmoid. */
   copy->activation = last->activation;
-  last->activation = ACTIVATION_NONE;
+  last->activation = (activation){.kind = ACTIVATION_NONE};
 }
 
 void net_lower(const net *n, net_stages *result) {
   result->count = 0;
   result->input_dropout = (dropout){0};
-  shape input = takes_image(n) ? n->input : flattened(n->input);
-  for (int i = 0; i < n->count; i++)
-    lower_layer(result, &n->layers[i], i, result->count > 0 ? result->stages[result->count - 1].out : input);
-  end_flat(result, n->count - 1);
+  lowering self = {n, result, takes_image(n) ? n->input : flattened(n->input), NET_INPUT, true};
+  lower_sequence(&self, 0, n->count);
+  end_flat(&self);
 }
 
 dt_status net_gather_columns(const net *n, bool channels_last, int32_t **columns) {

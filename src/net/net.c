@@ -1,74 +1,91 @@
-/* Shapes, parameters and initial weights. */
-#include "src/net/net.h"
+/* Shapes, the table of parameters, and initial weights. */
+#include "src/net/kind.h"
 
 #include "base/log.h"
 #include "base/random.h"
 #include "base/text.h"
 
-#include <math.h>
-#include <string.h>
-
 bool net_ends_in_sigmoid(const net *n) {
-  int last = n->count - 1;
-  while (last > 0 && n->layers[last].kind == LAYER_FLATTEN) last--;
-  return n->layers[last].kind == LAYER_SIGMOID;
+  const layer_kind *last = NULL;
+  for (int i = 0; i < n->count; i = n->layers[i].end)
+    if (n->layers[i].kind != &flatten_kind) last = n->layers[i].kind;
+  return last == &sigmoid_kind;
 }
+
+bool net_is_dense_stack(const net *n) {
+  for (const layer *l = n->layers; l < n->layers + n->count; l++)
+    if (l->kind->has_branches || l->no_bias || (l->kind->declare_parameters && l->kind != &dense_kind))
+      return false;
+  return true;
+}
+
+/* ---- Shapes ---- */
 
 static dt_status check_units(shape s) {
   char text[SHAPE_TEXT_BYTES];
   if ((double)s.channels * s.height * s.width <= NET_MAX_UNITS) return DT_OK;
-  return DT_FAIL(DT_BAD_INPUT, "a row of %s values is over the limit of %d", shape_format(s, text),
-                 NET_MAX_UNITS);
+  return LAYER_REFUSE("a row of %s values is over the limit of %d", shape_format(s, text), NET_MAX_UNITS);
 }
 
-static dt_status slide_window(layer *l, bool is_image) {
+dt_status layer_slide_window(layer *l, int channels) {
   const window *w = &l->window;
-  if (!is_image)
-    return DT_FAIL(DT_BAD_INPUT,
-                   "it needs an image (rows x height x width, or rows x channels x height x width, "
-                   "before any dense or flatten), but its input is flat");
+  if (!l->takes_image)
+    return LAYER_REFUSE("it needs an image (rows x height x width, or rows x channels x height x width, "
+                        "before any dense or flatten), but its input is flat");
   int height = l->in.height + 2 * w->pad_y, width = l->in.width + 2 * w->pad_x;
   if (w->height > height || w->width > width)
-    return DT_FAIL(DT_BAD_INPUT, "its %dx%d window is larger than its %dx%d input, padding included",
-                   w->height, w->width, height, width);
-  l->out = (shape){l->kind == LAYER_CONV ? l->width : l->in.channels, (height - w->height) / w->stride_y + 1,
-                   (width - w->width) / w->stride_x + 1};
-  return check_units(l->out);
-}
-
-static int64_t fan_in(const layer *l) {
-  return l->kind == LAYER_CONV ? (int64_t)l->in.channels * l->window.height * l->window.width
-                               : shape_units(l->in);
-}
-
-/* Fills in `out` and `weights`, given `in` and `offset`. */
-static dt_status fit_layer(layer *l, bool is_image) {
-  l->out = l->in;
-  l->weights = 0;
-  if (l->kind == LAYER_CONV || layer_is_pool(l)) DT_TRY(slide_window(l, is_image));
-  if (l->kind == LAYER_DENSE) l->out = (shape){l->width, 1, 1};
-  if (l->kind == LAYER_FLATTEN) l->out = (shape){shape_units(l->in), 1, 1};
-  if (!layer_has_weights(l)) return DT_OK;
-  if ((double)l->offset + ((double)fan_in(l) + 1) * l->width > NET_MAX_PARAMETERS)
-    return DT_FAIL(DT_BAD_INPUT, "it takes the net over the limit of %d parameters", NET_MAX_PARAMETERS);
-  l->weights = (size_t)fan_in(l) * (size_t)l->width;
+    return LAYER_REFUSE("its %dx%d window is larger than its %dx%d input, padding included", w->height,
+                        w->width, height, width);
+  l->out = (shape){channels, (height - w->height) / w->stride_y + 1, (width - w->width) / w->stride_x + 1};
   return DT_OK;
 }
 
-/* Wraps the reason why layer `misfit` does not fit in the shapes that led to it. */
-static dt_status refuse_layer(const net *n, int misfit) {
+shape net_branch_output(const net *n, const layer *l, int first, int end) {
+  shape out = l->in;
+  for (int i = first; i < end; i = n->layers[i].end) out = n->layers[i].out;
+  return out;
+}
+
+/* Wraps the reason why layer `misfit` does not fit in the shapes that led to it, from layer `first` on. */
+static dt_status refuse_layer(const net *n, int first, int misfit) {
   enum { LAYERS_SHOWN = 24 };
-  char path[(LAYERS_SHOWN + 1) * (LAYER_TEXT_BYTES + SHAPE_TEXT_BYTES + 4)], name[LAYER_TEXT_BYTES],
-      size[SHAPE_TEXT_BYTES];
-  int first = misfit > LAYERS_SHOWN ? misfit - LAYERS_SHOWN : 0;
-  int used =
-      snprintf(path, sizeof path, "input %s%s", shape_format(n->input, size), first > 0 ? " -> ..." : "");
-  for (int i = first; i < misfit; i++)
-    used += snprintf(path + used, sizeof path - (size_t)used, " -> %s %s", layer_format(&n->layers[i], name),
-                     shape_format(n->layers[i].out, size));
+  char path[(LAYERS_SHOWN + 1) * (LAYER_TEXT_BYTES + SHAPE_TEXT_BYTES + 4)], text[LAYER_TEXT_BYTES],
+      size[SHAPE_TEXT_BYTES], name[LAYER_NAME_BYTES];
+  int used = snprintf(path, sizeof path, "input %s%s", shape_format(n->layers[first].in, size),
+                      misfit - first > LAYERS_SHOWN ? " -> ..." : "");
+  for (int i = first; i < misfit; i = n->layers[i].end)
+    if (misfit - i <= LAYERS_SHOWN)
+      used += snprintf(path + used, sizeof path - (size_t)used, " -> %s %s",
+                       layer_format(&n->layers[i], text), shape_format(n->layers[i].out, size));
   return DT_FAIL(DT_BAD_INPUT,
-                 "net: layer %d, %s, does not fit: %s. The shapes so far: %s. Change net, or check the data.",
-                 misfit, layer_format(&n->layers[misfit], name), error_message(), path);
+                 "net: layer %s, %s, does not fit: %s. The shapes so far: %s. Change net, or check the data.",
+                 net_layer_name(n, misfit, name), layer_format(&n->layers[misfit], text), error_message(),
+                 path);
+}
+
+static dt_status fit_layer(net *n, layer *l) {
+  if (l->kind->output_shape) DT_TRY(l->kind->output_shape(n, l));
+  DT_TRY(check_units(l->out));
+  l->first_parameter = n->table_count;
+  l->parameter_count = 0;
+  return l->kind->declare_parameters ? l->kind->declare_parameters(n, l) : DT_OK;
+}
+
+/* Fits layers first .. end - 1 to an input, and leaves in `*is_image` whether their output is one. */
+static dt_status fit_sequence(net *n, int first, int end, shape in, bool *is_image) {
+  for (int i = first; i < end; i = n->layers[i].end) {
+    layer *l = &n->layers[i];
+    bool by_body = *is_image, by_shortcut = *is_image;
+    DT_TRY(fit_sequence(n, i + 1, l->shortcut, in, &by_body));
+    DT_TRY(fit_sequence(n, l->shortcut, l->end, in, &by_shortcut));
+    l->in = l->out = in;
+    l->takes_image = *is_image;
+    l->gives_image = by_body && by_shortcut;
+    if (fit_layer(n, l) != DT_OK) return refuse_layer(n, first, i);
+    in = l->out;
+    *is_image = l->gives_image;
+  }
+  return DT_OK;
 }
 
 dt_status net_infer_shapes(net *n, shape input) {
@@ -78,17 +95,10 @@ dt_status net_infer_shapes(net *n, shape input) {
     return DT_FAIL(DT_BAD_INPUT, "the net's input is too large: %s. Check the data and context.",
                    error_message());
   n->input = input;
+  n->table_count = 0;
   n->parameters = 0;
-  bool is_image = shape_is_image(input);
-  for (int i = 0; i < n->count; i++) {
-    layer *l = &n->layers[i];
-    l->in = i == 0 ? input : n->layers[i - 1].out;
-    l->offset = n->parameters;
-    if (fit_layer(l, is_image) != DT_OK) return refuse_layer(n, i);
-    n->parameters += layer_parameters(l);
-    if (l->kind == LAYER_DENSE || l->kind == LAYER_FLATTEN) is_image = false;
-  }
-  n->outputs = shape_units(n->layers[n->count - 1].out);
+  DT_TRY(fit_sequence(n, 0, n->count, input, &(bool){shape_is_image(input)}));
+  n->outputs = shape_units(net_branch_output(n, n->layers, 0, n->count));
   return DT_OK;
 }
 
@@ -98,48 +108,81 @@ int64_t net_row_units(const net *n) {
   return units;
 }
 
+/* ---- Parameters ---- */
+
+dt_status net_declare(net *n, layer *l, parameter p) {
+  double count = 1;
+  for (int i = 0; i < p.rank; i++) count *= (double)p.dims[i];
+  if ((double)n->parameters + count > NET_MAX_PARAMETERS)
+    return LAYER_REFUSE("it takes the net over the limit of %d parameters", NET_MAX_PARAMETERS);
+  if (n->table_count == NET_MAX_TENSORS)
+    return LAYER_REFUSE("it takes the net over the limit of %d tensors", NET_MAX_TENSORS);
+  p.layer = (int)(l - n->layers);
+  p.offset = n->parameters;
+  p.count = (size_t)count;
+  n->table[n->table_count++] = p;
+  n->parameters += p.count;
+  l->parameter_count++;
+  return DT_OK;
+}
+
+dt_status net_declare_weight_and_bias(net *n, layer *l, int rank, const int64_t *dims) {
+  parameter weight = {.name = "weight", .role = PARAMETER_MATRIX, .rank = rank};
+  memcpy(weight.dims, dims, (size_t)rank * sizeof *dims);
+  DT_TRY(net_declare(n, l, weight));
+  if (l->no_bias) return DT_OK;
+  return net_declare(n, l,
+                     (parameter){.name = "bias", .role = PARAMETER_VECTOR, .rank = 1, .dims = {dims[0]}});
+}
+
+const parameter *layer_parameter(const net *n, const layer *l, const char *name) {
+  for (int i = l->first_parameter; i < l->first_parameter + l->parameter_count; i++)
+    if (strcmp(n->table[i].name, name) == 0) return &n->table[i];
+  return NULL;
+}
+
+size_t layer_parameter_values(const net *n, const layer *l) {
+  size_t values = 0;
+  for (int i = 0; i < l->parameter_count; i++) values += n->table[l->first_parameter + i].count;
+  return values;
+}
+
 void net_log_table(const net *n) {
-  char name[LAYER_TEXT_BYTES], size[SHAPE_TEXT_BYTES], count[NUMBER_TEXT_BYTES];
-  int width = (int)strlen("layer");
+  char name[LAYER_NAME_BYTES], text[LAYER_TEXT_BYTES], size[SHAPE_TEXT_BYTES], count[NUMBER_TEXT_BYTES];
+  int indent = 3, width = (int)strlen("layer");
   for (int i = 0; i < n->count; i++) {
-    int length = (int)strlen(layer_format(&n->layers[i], name));
+    int name_length = (int)strlen(net_layer_name(n, i, name)),
+        length = (int)strlen(layer_format(&n->layers[i], text));
+    if (name_length > indent) indent = name_length;
     if (length > width) width = length;
   }
-  log_info("     %-*s %12s %13s", width, "layer", "output", "parameters");
-  log_info("     %-*s %12s", width, "input", shape_format(n->input, size));
+  log_info("%*s  %-*s %12s %13s", indent, "", width, "layer", "output", "parameters");
+  log_info("%*s  %-*s %12s", indent, "", width, "input", shape_format(n->input, size));
   for (int i = 0; i < n->count; i++) {
     const layer *l = &n->layers[i];
-    log_info("%3d  %-*s %12s %13s", i, width, layer_format(l, name), shape_format(l->out, size),
-             text_from_count(layer_parameters(l), count));
+    log_info("%*s  %-*s %12s %13s", indent, net_layer_name(n, i, name), width, layer_format(l, text),
+             shape_format(l->out, size), text_from_count(layer_parameter_values(n, l), count));
   }
-  log_info("     %-*s %12s %13s", width, "total", "", text_from_count(n->parameters, count));
+  log_info("%*s  %-*s %12s %13s", indent, "", width, "total", "", text_from_count(n->parameters, count));
 }
 
-int layer_weight_dimensions(const layer *l, int64_t dimensions[4]) {
-  dimensions[0] = l->width;
-  dimensions[1] = l->kind == LAYER_CONV ? l->in.channels : shape_units(l->in);
-  dimensions[2] = l->window.height;
-  dimensions[3] = l->window.width;
-  return l->kind == LAYER_CONV ? 4 : 2;
-}
-
-/* Weight i, in PyTorch's order, takes word i % 4 of block i / 4. */
-static void draw_weights(uint64_t seed, int position, float bound, float *weights, size_t count) {
-  for (size_t first = 0; first < count; first += 4) {
+/* Glorot's uniform weights. Weight i, in PyTorch's order, takes word i % 4 of Philox block i / 4. */
+static void draw_weights(const parameter *p, uint64_t seed, double gain, float *weights) {
+  double fan_in = (double)p->count / (double)p->dims[0], fan_out = (double)p->count / (double)p->dims[1];
+  float bound = (float)(gain * sqrt(6 / (fan_in + fan_out)));
+  for (size_t first = 0; first < p->count; first += 4) {
     random_block block =
-        random_philox(seed, (uint32_t)(first / 4), 0, 0, RANDOM_TAG(RANDOM_WEIGHTS, position));
-    for (size_t i = first; i < first + 4 && i < count; i++)
+        random_philox(seed, (uint32_t)(first / 4), 0, 0, RANDOM_TAG(RANDOM_WEIGHTS, p->layer));
+    for (size_t i = first; i < first + 4 && i < p->count; i++)
       weights[i] = (2 * random_fraction(block.word[i % 4]) - 1) * bound;
   }
 }
 
-void net_initialize(const net *n, uint64_t seed, double gain, double bias, float *parameters) {
-  for (int i = 0; i < n->count; i++) {
-    const layer *l = &n->layers[i];
-    if (!layer_has_weights(l)) continue;
-    double fan_out = (double)l->width * (l->kind == LAYER_CONV ? l->window.height * l->window.width : 1);
-    float *weights = parameters + l->offset, *biases = weights + l->weights;
-    draw_weights(seed, i, (float)(gain * sqrt(6 / ((double)fan_in(l) + fan_out))), weights, l->weights);
-    for (int unit = 0; unit < l->width; unit++) biases[unit] = (float)bias;
+void net_initialize(const net *n, uint64_t seed, double gain, double bias, float *values) {
+  for (const parameter *p = n->table; p < n->table + n->table_count; p++) {
+    if (p->role == PARAMETER_MATRIX)
+      draw_weights(p, seed, gain, values + p->offset);
+    else
+      for (size_t i = 0; i < p->count; i++) values[p->offset + i] = (float)bias;
   }
 }

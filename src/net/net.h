@@ -1,4 +1,4 @@
-/* A net: its layers, their shapes, its initial weights, and the stages that a backend runs for it.
+/* A net: its layers, their shapes, its table of parameters, and the stages that a backend runs for it.
  *
  * Plain values: nothing here needs freeing unless it says so. */
 #pragma once
@@ -7,42 +7,37 @@
 #include "kernels/stage.h"
 
 enum {
-  NET_MAX_LAYERS = 256,
+  NET_MAX_LAYERS = 256,    /* those inside others included */
+  NET_MAX_DEPTH = 8,       /* of layers inside each other */
   NET_MAX_WIDTH = 1 << 20, /* a dense layer's outputs, a convolution's maps */
   NET_MAX_WINDOW = 4096,   /* k, stride and pad */
   NET_MAX_UNITS = 1 << 26, /* values in one row, at any layer */
   NET_MAX_PARAMETERS = 2000000000,
-  LAYER_TEXT_BYTES = 64,
+  NET_MAX_TENSORS = 2 * NET_MAX_LAYERS,
+  LAYER_TEXT_BYTES = 96,
+  LAYER_NAME_BYTES = 16 * (NET_MAX_DEPTH + 2),
   NET_TEXT_BYTES = NET_MAX_LAYERS * LAYER_TEXT_BYTES,
   SHAPE_TEXT_BYTES = 40,
 };
 
-typedef enum {
-  LAYER_DENSE,
-  LAYER_CONV,
-  LAYER_AVGPOOL,
-  LAYER_MAXPOOL,
-  LAYER_STOCHPOOL,
-  LAYER_DROPOUT,
-  LAYER_SIGMOID,
-  LAYER_TANH,
-  LAYER_RELU,
-  LAYER_FLATTEN,
-  LAYER_KIND_COUNT,
-} layer_kind;
+typedef struct layer_kind layer_kind; /* kind.h */
 
 typedef struct {
-  layer_kind kind;
+  const layer_kind *kind;
   int width;          /* dense: outputs; conv: maps */
   window window;      /* convolutions and pools */
-  double rate;        /* dropout */
+  double number;      /* dropout's rate, or an activation's argument */
   bool scale_in_test; /* dropout scales down in evaluation, not up in training */
+  bool no_bias;
 
-  /* From net_infer_shapes. A flat row of n values is {n, 1, 1}. */
+  /* A net lists its layers in the order of their text. Those of a layer's body follow it, up to `shortcut`,
+   * and then those of its shortcut, up to `end`. For a plain layer both are its own index plus one. */
+  int shortcut, end;
+
+  /* From net_infer_shapes. A flat row of n values is {n, 1, 1}, and so is an image of one pixel. */
   shape in, out;
-  /* Its part of the net's parameters, which are one float array: for each weighted layer, the weights as
-   * PyTorch shapes them and then `width` biases. Zero weights for the other layers. */
-  size_t offset, weights;
+  bool takes_image, gives_image;
+  int first_parameter, parameter_count; /* its rows of the table */
 } layer;
 
 typedef struct {
@@ -52,37 +47,29 @@ typedef struct {
   /* From net_infer_shapes. */
   shape input;
   int outputs;
-  size_t parameters;
+  parameter table[NET_MAX_TENSORS];
+  int table_count;
+  size_t parameters; /* the values of all the table's tensors */
 } net;
-
-static inline bool layer_has_weights(const layer *l) {
-  return l->kind == LAYER_DENSE || l->kind == LAYER_CONV;
-}
-
-static inline bool layer_is_pool(const layer *l) {
-  return l->kind == LAYER_AVGPOOL || l->kind == LAYER_MAXPOOL || l->kind == LAYER_STOCHPOOL;
-}
-
-/* Its weights and biases together. */
-static inline size_t layer_parameters(const layer *l) {
-  return layer_has_weights(l) ? l->weights + (size_t)l->width : 0;
-}
 
 static inline bool shape_is_image(shape s) { return s.height > 1 || s.width > 1; }
 
 /* ---- Text ---- */
 
-/* Reads the value of the key `net`. A net has at least one weighted layer. */
+/* Reads the value of the key `net`. A net has at least one layer with parameters. */
 dt_status net_parse(const char *text, net *result);
 
 /* The shortest spelling, which net_parse reads back to the same net. */
 void net_format(const net *n, char text[NET_TEXT_BYTES]);
 
-/* One layer of that. Returns `text`. */
+/* One layer of that, without the layers inside it. Returns `text`. */
 const char *layer_format(const layer *l, char text[LAYER_TEXT_BYTES]);
 
-/* How a kind of layer is written, for help: "dense:N". */
-const char *layer_usage(layer_kind kind);
+/* Its name in a torch.nn.Sequential: "3", or "3.body.0" inside another. Returns `name`. */
+const char *net_layer_name(const net *n, int index, char name[LAYER_NAME_BYTES]);
+
+/* "3.body.0.weight". Returns `name`. */
+const char *net_parameter_name(const net *n, const parameter *p, char name[LAYER_NAME_BYTES]);
 
 /* "784" or "6x24x24". Returns `text`. */
 const char *shape_format(shape s, char text[SHAPE_TEXT_BYTES]);
@@ -90,11 +77,21 @@ const char *shape_format(shape s, char text[SHAPE_TEXT_BYTES]);
 /* Whether the outputs come straight from a sigmoid. */
 bool net_ends_in_sigmoid(const net *n);
 
-/* ---- Shapes. The functions after this one need them. ---- */
+/* Whether it is a plain chain whose only parameters are dense layers' weights and biases: what BPtrain's and
+ * the flat formats can hold. */
+bool net_is_dense_stack(const net *n);
+
+/* ---- Shapes and parameters. The functions after this one need them. ---- */
 
 /* `input` is a whole row as the net sees it, context and noise estimate included. A layer that does not fit
  * is refused, with the shapes so far. */
 dt_status net_infer_shapes(net *n, shape input);
+
+/* The layer's parameter of this name, or NULL. */
+const parameter *layer_parameter(const net *n, const layer *l, const char *name);
+
+/* The values of its own parameters together. */
+size_t layer_parameter_values(const net *n, const layer *l);
 
 /* The values that a row takes up on its way through: the input and every layer's output. */
 int64_t net_row_units(const net *n);
@@ -102,17 +99,14 @@ int64_t net_row_units(const net *n);
 /* Logs a line for each layer: its output's shape and its parameter count. */
 void net_log_table(const net *n);
 
-/* A weighted layer's tensor: [out][in] or [out][in][y][x]. Returns the count of dimensions. */
-int layer_weight_dimensions(const layer *l, int64_t dimensions[4]);
-
 /* Fills n->parameters values: weights uniform within gain * sqrt(6 / (fan in + fan out)), which depend only
- * on the seed, the layer's position and its shape, and biases equal to `bias`. */
-void net_initialize(const net *n, uint64_t seed, double gain, double bias, float *parameters);
+ * on the seed, the layer's index and its shape, and biases equal to `bias`. */
+void net_initialize(const net *n, uint64_t seed, double gain, double bias, float *values);
 
 /* ---- Stages ---- */
 
 typedef struct {
-  stage stages[NET_MAX_LAYERS + 1];
+  stage stages[2 * NET_MAX_LAYERS + 1]; /* each layer's own, and a copy before or after it */
   int count;
   dropout input_dropout; /* for gather_spec */
 } net_stages;

@@ -135,7 +135,7 @@ static dt_status print_settings(FILE *page, const run_record *runs, int count) {
 
 static void print_layers(FILE *page, const run_record *run) {
   const net *n = &run->net;
-  char name[LAYER_TEXT_BYTES], size[SHAPE_TEXT_BYTES];
+  char name[LAYER_NAME_BYTES], text[LAYER_TEXT_BYTES], size[SHAPE_TEXT_BYTES];
   start_table(page, "layers");
   fputs("<caption>Layers</caption>\n", page);
   if (run->has_shapes)
@@ -144,11 +144,11 @@ static void print_layers(FILE *page, const run_record *run) {
             "<tr><td></td><td class='text'>input</td><td>%s</td><td></td></tr>\n",
             shape_format(n->input, size));
   for (int i = 0; i < n->count; i++) {
-    fprintf(page, "<tr><td>%d</td>", i);
-    text_cell(page, layer_format(&n->layers[i], name));
+    fprintf(page, "<tr><td>%s</td>", net_layer_name(n, i, name));
+    text_cell(page, layer_format(&n->layers[i], text));
     if (run->has_shapes) {
       fprintf(page, "<td>%s</td>", shape_format(n->layers[i].out, size));
-      count_cell(page, layer_parameters(&n->layers[i]));
+      count_cell(page, layer_parameter_values(n, &n->layers[i]));
     }
     fputs("</tr>\n", page);
   }

@@ -7,8 +7,8 @@ typedef struct {
   comm *ranks;
   int rank, size; /* 0 and 1, with no exchange, make a trainer work alone within a larger job */
   backend_device *device;
-  const backend_exchange *exchange; /* NULL for one rank */
-  precision precision;              /* the one asked for if the device has it, else fp32 */
+  const communicator *exchange; /* NULL for one rank */
+  precision precision;          /* the one asked for if the device has it, else fp32 */
   int threads;
 } hardware;
 

@@ -45,7 +45,7 @@ dt_status launcher_launch(launcher *self, const slab *data, const step_args *ste
   float ballot[LAUNCH_VOTES] = {
       [VOTE_STOP] = votes.stop, [VOTE_SAVE] = votes.save, [VOTE_LENGTH] = length_vote(self)};
   note_gpu(self, GPU_AWAITED);
-  DT_TRY(self->hardware->device->ops->launch(self->plan, data, steps, count, ballot));
+  DT_TRY(plan_launch(self->plan, data, steps, count, ballot));
   note_gpu(self, GPU_QUEUED);
   launch_result *slot = &self->pending[self->launched++ % LAUNCH_MAX_PENDING];
   slot->steps = count;
@@ -56,7 +56,7 @@ dt_status launcher_launch(launcher *self, const slab *data, const step_args *ste
 dt_status launcher_collect(launcher *self, const launch_result **result) {
   launch_result *slot = &self->pending[self->collected % LAUNCH_MAX_PENDING];
   note_gpu(self, GPU_AWAITED);
-  DT_TRY(self->hardware->device->ops->collect(self->plan, &slot->record));
+  DT_TRY(plan_collect(self->plan, &slot->record));
   note_gpu(self, launcher_pending(self) > 1 ? GPU_QUEUED : GPU_IDLE);
   if (self->collected++ == 0)
     self->timed_from = clock_seconds();

@@ -176,7 +176,7 @@ static dt_status collect(trainer *t, int pending) {
 static dt_status begin_block(trainer *t) {
   t->in_block = true;
   t->block_started = clock_seconds();
-  return t->ops->block_begin(t->plan, t->block_momentum);
+  return plan_block_begin(t->plan, t->block_momentum);
 }
 
 /* Waiting on both sides of the average costs little once a block, and tells compute from exchange. */
@@ -186,7 +186,7 @@ static dt_status end_block(trainer *t) {
   t->in_block = false;
   double computed = clock_seconds();
   comm_note_gpu(t->job.hardware->ranks, device, GPU_AWAITED);
-  DT_TRY(t->ops->block_end(t->plan, t->block_momentum));
+  DT_TRY(plan_block_end(t->plan, t->block_momentum));
   DT_TRY(t->ops->stream_follow_steps(device, t->block_stream));
   DT_TRY(t->ops->stream_wait(device, t->block_stream));
   comm_note_gpu(t->job.hardware->ranks, device, GPU_IDLE);

@@ -40,14 +40,12 @@ struct saver {
   atomic_bool is_writing;
 };
 
-static const backend *ops_of(const saver *self) { return self->folder->hardware->device->ops; }
-
 /* ---- The writing thread ---- */
 
 /* An update can overflow even though its loss and gradient were finite. */
 static dt_status export_part(saver *self, state_part part) {
   float *values = self->state.arrays[part];
-  DT_TRY(ops_of(self)->snapshot_export(self->plan, SNAPSHOT_STATE, part, values));
+  DT_TRY(plan_export(self->plan, SNAPSHOT_STATE, part, values));
   int faults = 0;
   for (size_t i = 0; i < self->state.model.net.parameters; i++) faults |= !isfinite(values[i]);
   if (!faults) return DT_OK;
@@ -63,8 +61,7 @@ static dt_status write_files(saver *self) {
   run_folder *folder = self->folder;
   checkpoint *state = &self->state;
   if (self->exports_best) {
-    dt_status status =
-        ops_of(self)->snapshot_export(self->plan, SNAPSHOT_BEST, PART_WEIGHTS, state->arrays[ARRAY_BEST]);
+    dt_status status = plan_export(self->plan, SNAPSHOT_BEST, PART_WEIGHTS, state->arrays[ARRAY_BEST]);
     sem_post(&self->best_slot);
     DT_TRY(status);
   }
@@ -139,7 +136,7 @@ dt_status saver_poll(saver *self) {
 
 dt_status saver_save(saver *self, const run_position *position) {
   DT_TRY(saver_wait(self));
-  DT_TRY(ops_of(self)->snapshot(self->plan, SNAPSHOT_STATE));
+  DT_TRY(plan_snapshot(self->plan, SNAPSHOT_STATE));
   self->state.position = *position;
   self->state.inputs = self->folder->inputs;
   self->state.recipe = self->folder->recipe;
@@ -149,7 +146,7 @@ dt_status saver_save(saver *self, const run_position *position) {
 
 dt_status saver_keep_best(saver *self) {
   take_best_slot(self);
-  dt_status status = ops_of(self)->snapshot(self->plan, SNAPSHOT_BEST);
+  dt_status status = plan_snapshot(self->plan, SNAPSHOT_BEST);
   sem_post(&self->best_slot);
   self->best_is_on_device = self->best_is_unwritten = true;
   self->best_variance_gain = self->trained->audio.variance_gain;

@@ -25,11 +25,6 @@ static int choose_eval_rows(const train_job *job) {
   return rows;
 }
 
-static update_mode choose_update(const trainer *t) {
-  if (t->job.settings->clip > 0) return UPDATE_DEFERRED;
-  return t->job.hardware->size == 1 || t->sync_every > 0 ? UPDATE_FUSED : UPDATE_BY_BUCKET;
-}
-
 static bool has_momentum(const config *settings) {
   for (int i = 0; i < settings->momentum.count; i++)
     if (settings->momentum.values[i] != 0) return settings->optimizer == OPTIMIZER_SGD;
@@ -64,15 +59,14 @@ dt_status trainer_create(const train_job *job, trainer **out) {
   plan_spec spec = {
       .optimizer = {settings->optimizer, has_momentum(settings), (float)settings->weight_decay,
                     (float)settings->clip},
-      .update = choose_update(t),
       .precision = hw->precision,
       .seed = (uint64_t)settings->seed,
       .bunch = (int)divide_up(settings->bunch, t->sync_every > 0 ? hw->size : 1),
       .rows = (int)divide_up(settings->bunch, hw->size),
       .eval_rows = t->eval_rows,
-      .exchange = hw->exchange,
+      .ranks = hw->exchange,
+      .exchange = hw->size > 1 ? settings->exchange : EXCHANGE_ALLREDUCE,
       .wire = settings->wire,
-      .block_momentum = t->sync_every > 0,
       .snapshots = hw->rank == 0,
   };
   for (int part = 0; part < PART_COUNT; part++) t->parts |= (unsigned)plan_has_part(&spec, part) << part;
@@ -87,7 +81,7 @@ void trainer_destroy(trainer *t) {
   if (!t) return;
   progress_stop(&t->bar);
   saver_destroy(t->saver);
-  if (t->plan) t->ops->plan_destroy(t->plan); /* it waits for the steps that still read the slabs */
+  plan_destroy(t->plan); /* it waits for the steps that still read the slabs */
   if (t->block_stream) t->ops->stream_destroy(t->job.hardware->device, t->block_stream);
   if (t->source) t->source->close(t->source);
   walk_close(t->valid);
@@ -156,7 +150,7 @@ static dt_status restore_state(trainer *t, const checkpoint *resumed) {
   t->launched = t->saved_step = resumed->position.step;
   for (int part = PART_WEIGHTS + 1; part < PART_COUNT; part++)
     if (t->parts >> part & 1 && resumed->arrays[part])
-      DT_TRY(t->ops->state_import(t->plan, part, resumed->arrays[part]));
+      DT_TRY(plan_import(t->plan, part, resumed->arrays[part]));
   return DT_OK;
 }
 
@@ -179,8 +173,8 @@ dt_status trainer_attach(trainer *t, source *rows, walk *valid) {
 /* ---- Results ---- */
 
 dt_status trainer_export(trainer *t) {
-  DT_TRY(t->ops->snapshot(t->plan, SNAPSHOT_STATE));
-  return t->ops->snapshot_export(t->plan, SNAPSHOT_STATE, PART_WEIGHTS, t->job.model->parameters);
+  DT_TRY(plan_snapshot(t->plan, SNAPSHOT_STATE));
+  return plan_export(t->plan, SNAPSHOT_STATE, PART_WEIGHTS, t->job.model->parameters);
 }
 
 const source *trainer_source(const trainer *t) { return t->source; }
@@ -189,4 +183,4 @@ const run_position *trainer_position(const trainer *t) { return &t->position; }
 
 train_times trainer_times(const trainer *t) { return t->times; }
 
-const char *trainer_kernels(const trainer *t) { return t->ops->plan_describe(t->plan); }
+const char *trainer_kernels(const trainer *t) { return plan_describe(t->plan); }

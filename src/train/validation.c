@@ -4,12 +4,12 @@
 
 enum { SUM_LOSS, SUM_ROWS, SUM_WRONG, SUM_LABELLED, SUM_COUNT };
 
-static dt_status evaluate_share(const backend *ops, backend_plan *plan, walk *rows, double sums[SUM_COUNT]) {
+static dt_status evaluate_share(backend_plan *plan, walk *rows, double sums[SUM_COUNT]) {
   for (int64_t i = 0; i < rows->slabs; i++) {
     walk_slab part;
     evaluation result = {0};
     DT_TRY(walk_fetch(rows, i, &part));
-    DT_TRY(ops->evaluate(plan, &part.data, 0, part.rows, &result));
+    DT_TRY(plan_evaluate(plan, &part.data, 0, part.rows, &result));
     sums[SUM_LOSS] += result.loss;
     sums[SUM_ROWS] += (double)part.rows;
     sums[SUM_WRONG] += (double)result.wrong;
@@ -22,7 +22,7 @@ dt_status validation_run(const hardware *hw, backend_plan *plan, walk *rows, val
   double sums[SUM_COUNT] = {0};
   if (rows) {
     comm_busy(hw->ranks, "validating");
-    DT_TRY(evaluate_share(hw->device->ops, plan, rows, sums));
+    DT_TRY(evaluate_share(plan, rows, sums));
     comm_busy(hw->ranks, NULL);
   }
   DT_TRY(comm_sum_doubles(hw->ranks, sums, SUM_COUNT));

@@ -27,6 +27,10 @@ def test_sums_are_in_rank_order_and_rounded_once(drill):
     drill("sums", ranks=3)
 
 
+def test_a_reduce_scatter_and_an_allgather_make_the_sum(drill):
+    drill("shards", ranks=3)
+
+
 def test_a_sum_proceeds_while_its_rank_does_something_else(drill):
     drill("overlap", "1", ranks=2, timeout=30)
 

@@ -8,7 +8,9 @@ static void lower(net *n, shape input) {
   if (!fuzz_accepted(net_infer_shapes(n, input))) return;
   net_lower(n, &lowered);
   size_t parameters = 0;
-  for (int i = 0; i < lowered.count; i++) parameters += stage_parameters(&lowered.stages[i]);
+  for (int i = 0; i < lowered.count; i++)
+    for (int k = 0; k < lowered.stages[i].parameter_count; k++)
+      parameters += n->table[lowered.stages[i].first_parameter + k].count;
   REQUIRE(parameters == n->parameters && parameters <= NET_MAX_PARAMETERS);
 }
 

@@ -30,7 +30,7 @@ const net_case net_cases[] = {
     {"dense-dropout-test", "dropout:0.2,scale=test dense:19 dropout:0.4,scale=test dense:6", {17}, .rows = 11},
     {"dense-copies", "tanh dense:23 dropout:0.25 tanh sigmoid dense:9 tanh sigmoid", {15}, .rows = 9},
     {"dense-wide", "dense:523 tanh dropout:0.1 dense:210 tanh dense:13", {531}, .rows = 35, .rule = RULE_ADAMW},
-    /* More buckets than may be under way at once, and a matrix that is sent in slices. */
+    /* Many buckets, and a large one. */
     {"dense-deep", SIX_TIMES("dense:257 dense:257 dense:257 tanh ") "dense:5", {257}, .rows = 3, .rule = RULE_PLAIN},
     {"dense-sliced", "dense:1031 tanh dense:3", {2063}, .rows = 2, .rule = RULE_PLAIN},
 
@@ -76,6 +76,25 @@ const net_case net_cases[] = {
     {"pool-stochastic-exact", "conv:64,k=5,pad=2 relu stochpool:3,stride=2 conv:64,k=3 relu stochpool:2 dense:10",
      {1, 13, 15}, .rows = 6, .exact = true},
     {"pool-last", "conv:4,k=3 tanh avgpool:4", {2, 6, 6}, .rows = 7, .loss = LOSS_XENT, .labels = true},
+
+    /* The table of parameters: layers without biases, and frozen ones. */
+    {"table-no-bias", "conv:9,k=2,bias=false tanh conv:12,k=2,bias=false tanh dense:21,bias=false tanh dense:5,bias=false",
+     {3, 5, 6}, .rows = 7, .every_mode = true},
+    {"table-no-bias-split", "dense:200,bias=false tanh dense:40,bias=false", {30}, .rows = 4300, DENSE_PATH("gradient-64x64-parts")},
+    {"table-frozen", "conv:5,k=2 tanh maxpool:2 dense:19 tanh dense:23 tanh dense:4", {2, 7, 7}, .rows = 9, .frozen = 4,
+     .every_mode = true},
+
+    /* Stages that name their inputs. */
+    {"graph-dense", "dense:70 tanh dropout:0.2 residual( dense:90 tanh dense:70 ) tanh "
+     "residual( dense:33 sigmoid | dense:33 ) dense:5", {21}, .rows = 10, .every_mode = true},
+    {"graph-input", "residual( dense:40 tanh dense:13 | dense:13 ) residual( dropout:0.2 tanh ) sigmoid", {37}, .rows = 8,
+     .every_mode = true},
+    {"graph-nested", "dense:9 tanh residual( residual( residual( dense:9 ) tanh | dense:9 ) ) residual( dropout:0 ) dense:3",
+     {5}, .rows = 6},
+    {"graph-conv", "conv:12,k=3,pad=1 tanh residual( conv:12,k=3,pad=1 tanh conv:12,k=3,pad=1 ) tanh "
+     "residual( conv:20,k=3,stride=2,pad=1 tanh | avgpool:2 conv:20,k=1 ) flatten residual( dense:240 ) dense:4", {3, 8, 6}, .rows = 7},
+    {"graph-exact", "conv:8,k=2 relu residual( maxpool:3,stride=1,pad=1 conv:8,k=1 ) relu dense:4", {2, 7, 6}, .rows = 7,
+     .exact = true},
 
     /* A GPU's convolution and pooling layers. */
     {"conv-layer-thin", BY_LAYERS "conv:70,k=5x4,stride=2x1,pad=2x1 tanh dropout:0.2 dense:4", {3, 13, 11}, .rows = 9,
@@ -155,7 +174,7 @@ const net_case net_cases[] = {
      DENSE_PATH("gradient-128x128")},
     {"large-tiles-more-rows", "dense:1100 tanh dense:33", {1030}, .rows = 301, DENSE_PATH("gradient-128x128")},
     {"large-tiles-few-units", "dense:9 tanh dense:3", {17001}, .rows = 5, DENSE_PATH("gradient-128x128")},
-    /* Other GPUs, and a build for them, take this one through short_gradient.cu. */
+    /* Other GPUs, and a build for them, take this one through short_wgrad.cu. */
     {"large-short-gradient", "dense:333 tanh dense:70 sigmoid dense:40", {290}, .rows = 203, .every_mode = true,
      PATHS("gradient-cublas", "gradient-64x64", "gradient-64x64")},
     {"large-many-rows", "dense:200 tanh dropout:0.1 dense:40", {30}, .rows = 4300, .every_mode = true,
@@ -171,21 +190,29 @@ const net_case net_cases[] = {
 const training_mode training_modes[] = {
     {"gradient", .every_case = true, .gradient_only = true, .rule = RULE_MOMENTUM},
     {"fused", .every_case = true},
-    {"bucket", .every_case = true, .exchange = EXCHANGE_EAGER},
+    {"bucket", .every_case = true, .fake = FAKE_EAGER},
     {"plain", .rule = RULE_PLAIN},
     {"adamw", .rule = RULE_ADAMW},
     {"adamw-faint", .rule = RULE_ADAMW, .faint = true},
     {"empty", .empty_steps = true},
-    {"empty-bucket", .exchange = EXCHANGE_EAGER, .empty_steps = true},
-    {"captured", .rule = RULE_ADAMW, .exchange = EXCHANGE_CAPTURED},
-    {"wire", .rule = RULE_PLAIN, .exchange = EXCHANGE_EAGER, .wire_bf16 = true},
+    {"empty-bucket", .fake = FAKE_EAGER, .empty_steps = true},
+    {"captured", .rule = RULE_ADAMW, .fake = FAKE_CAPTURED},
+    {"wire", .rule = RULE_PLAIN, .fake = FAKE_EAGER, .wire_bf16 = true},
     {"clip", .clip = 0.3f},
     {"clip-idle", .rule = RULE_PLAIN, .clip = 30},
-    {"clip-bucket", .rule = RULE_ADAMW, .exchange = EXCHANGE_EAGER, .clip = 0.5f},
-    {"clip-wire", .exchange = EXCHANGE_CAPTURED, .wire_bf16 = true, .clip = 0.3f},
-    {"block", .exchange = EXCHANGE_EAGER, .block_momentum = true},
-    {"block-alone", .rule = RULE_PLAIN, .block_momentum = true},
-    {"block-clip", .rule = RULE_ADAMW, .exchange = EXCHANGE_EAGER, .block_momentum = true, .clip = 0.3f},
+    {"clip-bucket", .rule = RULE_ADAMW, .fake = FAKE_EAGER, .clip = 0.5f},
+    {"clip-wire", .fake = FAKE_CAPTURED, .wire_bf16 = true, .clip = 0.3f},
+    {"ranks", .fake = FAKE_THREADS},
+    {"factors", .fake = FAKE_THREADS, .exchange = EXCHANGE_FACTORS},
+    {"factors-empty", .rule = RULE_ADAMW, .fake = FAKE_THREADS, .exchange = EXCHANGE_FACTORS, .empty_steps = true},
+    {"factors-clip", .fake = FAKE_THREADS, .exchange = EXCHANGE_FACTORS, .wire_bf16 = true, .clip = 0.3f},
+    {"factors-captured", .fake = FAKE_CAPTURED, .exchange = EXCHANGE_FACTORS},
+    {"sharded", .rule = RULE_ADAMW, .fake = FAKE_THREADS, .exchange = EXCHANGE_SHARDED},
+    {"sharded-clip", .fake = FAKE_THREADS, .exchange = EXCHANGE_SHARDED, .wire_bf16 = true, .empty_steps = true, .clip = 0.3f},
+    {"sharded-captured", .fake = FAKE_CAPTURED, .exchange = EXCHANGE_SHARDED, .clip = 0.3f},
+    {"block", .fake = FAKE_EAGER, .exchange = EXCHANGE_BLOCK},
+    {"block-alone", .rule = RULE_PLAIN, .exchange = EXCHANGE_BLOCK},
+    {"block-clip", .rule = RULE_ADAMW, .fake = FAKE_EAGER, .exchange = EXCHANGE_BLOCK, .clip = 0.3f},
 };
 /* clang-format on */
 

@@ -6,24 +6,17 @@
 #include <stdio.h>
 #include <string.h>
 
-int trial_tensors(const trial *t, state_part part, tensor tensors[2 * NET_MAX_LAYERS]) {
+int trial_tensors(const trial *t, state_part part, tensor tensors[NET_MAX_TENSORS]) {
   static const char *const parts[PART_COUNT] = {"", "moment of ", "second moment of ", "block delta of "};
   const char *prefix = part == PART_MOMENT && t->of.mode->gradient_only ? "gradient of " : parts[part];
-  size_t first = 0;
-  int count = 0;
-  for (int i = 0; i < t->spec.stage_count; i++) {
-    const stage *s = &t->spec.stages[i];
-    if (!stage_has_weights(s)) continue;
-    size_t rows = (size_t)s->out.channels, widths[] = {(size_t)stage_fan_in(s), 1};
-    for (int is_bias = 0; is_bias < 2; is_bias++) {
-      tensor *next = &tensors[count++];
-      *next = (tensor){.first = first, .count = rows * widths[is_bias], .width = widths[is_bias]};
-      snprintf(next->name, sizeof next->name, "%sstage %d's %s %s", prefix, i,
-               s->kind == STAGE_CONV ? "conv" : "dense", is_bias ? "biases" : "weights");
-      first += next->count;
-    }
+  for (int i = 0; i < t->net.table_count; i++) {
+    const parameter *p = &t->net.table[i];
+    char name[LAYER_NAME_BYTES];
+    tensors[i] = (tensor){.first = p->offset, .count = p->count, .width = p->count / (size_t)p->dims[0]};
+    snprintf(tensors[i].name, sizeof tensors[i].name, "%s%.64s", prefix,
+             net_parameter_name(&t->net, p, name));
   }
-  return count;
+  return t->net.table_count;
 }
 
 /* The size of a tensor's values, in two norms. A NaN counts as infinite. */
@@ -82,7 +75,7 @@ bool compare_tensor(const comparison *c, const tensor *part) {
 bool compare_bits(const trial *t, const char *what, const host_state *got, const host_state *want) {
   bool well = true;
   for (state_part part = 0; part < PART_COUNT; part++) {
-    tensor tensors[2 * NET_MAX_LAYERS];
+    tensor tensors[NET_MAX_TENSORS];
     int count = trial_tensors(t, part, tensors);
     const float *a = got->parts[part], *b = want->parts[part];
     for (const tensor *each = tensors; each < tensors + count; each++) {

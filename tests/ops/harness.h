@@ -7,12 +7,14 @@
 
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stdio.h>
 
 #include <cmocka.h>
 
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
 enum { PRECISION_COUNT = PRECISION_BF16 + 1 };
+extern const char *const precision_names[PRECISION_COUNT];
 
 typedef enum { RULE_OF_CASE, RULE_MOMENTUM, RULE_PLAIN, RULE_ADAMW } update_rule;
 
@@ -32,15 +34,18 @@ typedef struct {
   bool exact;
   bool every_mode;   /* it also runs under each optimiser, exchange and clip, and through the longer tests */
   bool many_outputs; /* of a smooth net: enough for test_rounding */
+  int frozen;        /* so many of its first layers do not learn */
   bool gpu_only;     /* too large to be worth a CPU's time */
-  const char *words[PRECISION_COUNT]; /* what plan_describe must contain on Hopper, with a fused update */
+  const char
+      *words[PRECISION_COUNT]; /* the kernel that the case is for, as plan_describe names it on Hopper */
 } net_case;
 
 typedef enum {
-  EXCHANGE_NONE,
-  EXCHANGE_EAGER,    /* a pretended second rank holds half of this one's values */
-  EXCHANGE_CAPTURED, /* one rank, whose sums do nothing and so can be captured */
-} exchange_kind;
+  FAKE_NONE,
+  FAKE_EAGER,    /* a pretended second rank holds half of this one's values */
+  FAKE_CAPTURED, /* one rank, whose sums do nothing and so can be captured */
+  FAKE_THREADS,  /* three ranks in threads: see ranks.c */
+} fake_kind;
 
 /* A way of training a case. */
 typedef struct {
@@ -48,8 +53,9 @@ typedef struct {
   bool every_case;    /* else only the cases with `every_mode` */
   bool gradient_only; /* one step at a rate of zero, which leaves the gradient in the velocity */
   update_rule rule;
+  fake_kind fake;
   exchange_kind exchange;
-  bool wire_bf16, block_momentum;
+  bool wire_bf16;
   bool empty_steps; /* a step without rows, then one with a single row */
   bool faint;       /* gradients as small as AdamW's epsilon */
   float clip;       /* as a share of the first gradient's norm */
@@ -78,22 +84,33 @@ typedef struct {
 
 /* ---- exchange.c ---- */
 
+enum { MOST_PENDING = 64 };
+
+/* A collective under way. */
 typedef struct {
-  backend_exchange exchange;
+  collective call;
+  backend_stream *stream;
+  void *given; /* on the host: this rank's values, and then as many for the result */
+} pending_collective;
+
+/* Copies the values to the host, and makes all that the collective will write NaN on the device. */
+dt_status pending_take(backend_device *device, const collective *call, int rank, int ranks,
+                       backend_stream *stream, pending_collective *pending);
+float pending_value(const pending_collective *pending, size_t i);
+void pending_set_result(const pending_collective *pending, size_t i, float value);
+dt_status pending_deliver(backend_device *device, const pending_collective *pending);
+
+typedef struct {
+  communicator ranks;
   backend_device *device;
   float factor; /* what a sum multiplies by */
-  struct pending_sum {
-    void *values, *copy;
-    size_t count;
-    dt_type type;
-    backend_stream *stream;
-  } sums[EXCHANGE_MAX_STARTED];
+  pending_collective pending[MOST_PENDING];
   int started, finished;
   size_t halves;    /* bf16 values sent */
   uint64_t history; /* a hash of the sums' sizes, in order */
 } fake_exchange;
 
-void fake_exchange_init(fake_exchange *fake, backend_device *device, exchange_kind kind);
+void fake_exchange_init(fake_exchange *fake, backend_device *device, fake_kind kind);
 
 /* ---- trial.c ---- */
 
@@ -124,6 +141,10 @@ trial *trial_create(const subject *of);
 void trial_destroy(trial *t);
 /* Makes the plan, or a new one after a change to t->spec, and imports t->start. */
 void trial_plan(trial *t);
+/* How many paths the backend has: a GPU has its fast ones, and then the general one alone. */
+static inline int trial_paths(const subject *of) { return of->device->is_host ? 1 : 2; }
+/* Runs a check on a new trial for each. */
+void trial_on_each_path(const subject *of, void (*check)(trial *t));
 /* Puts t->host on the device, or does so again after a change. */
 void trial_upload(trial *t);
 void trial_import(trial *t, const host_state *state);
@@ -131,6 +152,7 @@ void trial_import(trial *t, const host_state *state);
 host_state trial_read(trial *t, snapshot_slot slot);
 /* The state as it stands. */
 host_state trial_export(trial *t);
+host_state host_state_create(const trial *t);
 void host_state_free(host_state *state);
 /* Launches steps first .. first + count - 1 and collects them. */
 launch_record trial_launch(trial *t, int first, int count);
@@ -143,6 +165,11 @@ void trial_describe(const trial *t);
 float test_random(uint32_t *draws);
 void *test_upload(backend_device *device, const void *values, size_t bytes);
 
+/* ---- ranks.c ---- */
+
+/* Runs a round of steps, checks that the ranks end alike, and returns their state. */
+host_state ranks_run(const trial *t, launch_record *record);
+
 /* ---- compare.c. Each prints what is off, and returns whether all is well. ---- */
 
 /* A stretch of values, with `width` in a row. */
@@ -151,8 +178,8 @@ typedef struct {
   size_t first, count, width;
 } tensor;
 
-/* The weights and the biases of each weighted stage. Returns their count. */
-int trial_tensors(const trial *t, state_part part, tensor tensors[2 * NET_MAX_LAYERS]);
+/* One for each row of the net's table. Returns their count. */
+int trial_tensors(const trial *t, state_part part, tensor tensors[NET_MAX_TENSORS]);
 
 typedef struct {
   const float *got;
@@ -182,3 +209,11 @@ void test_snapshots(void **state);
 void test_faults(void **state);
 void test_buckets(void **state);
 void test_pool_draws(void **state);
+void test_kernels(void **state);
+
+/* A line of kernels.txt. */
+void kernels_print(const subject *of, FILE *to);
+
+/* Whether few enough of the training tests so far have needed the allowance for close calls. Prints their
+ * count. */
+bool close_calls_are_few(void);

@@ -1,22 +1,28 @@
-/* test_ops cpu|cuda [--list] [FILTER ...]
+/* test_ops cpu|cuda [--list | --kernels | --shard I/N] [FILTER ...]
  *
  * Tests are named FAMILY/CASE/PRECISION. With filters, only those run whose names match one: a filter is a
- * shell pattern that may match anywhere, such as `lenet` or `fused/conv*bf16`. It exits 77 without a GPU.
+ * shell pattern that may match anywhere, such as `lenet` or `fused/conv*bf16`. On a GPU a test runs with the
+ * fast paths and then without them. It exits 77 where the host has no GPU.
  *
- * A bad address spoils a CUDA context for every later test. To give tests processes of their own:
- *   test_ops cuda --list | xargs -P 8 -n 40 test_ops cuda */
+ * --shard runs the I-th of every N tests, from 1, and --kernels prints kernels.txt. */
 #include "tests/ops/harness.h"
 
+#include <fcntl.h>
 #include <fnmatch.h>
+#include <glob.h>
 #include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { SKIPPED = 77, MAX_TESTS = 8192, NAME_BYTES = 96 };
 
+const char *const precision_names[PRECISION_COUNT] = {"fp32", "tf32", "bf16"};
+
 typedef struct {
   char **filters; /* ends with NULL */
+  long shard, shards, matched;
   struct CMUnitTest tests[MAX_TESTS];
   subject subjects[MAX_TESTS];
   char names[MAX_TESTS][NAME_BYTES];
@@ -33,12 +39,11 @@ static bool is_wanted(const suite *s, const char *name) {
 }
 
 static void add(suite *s, const char *family, const char *detail, CMUnitTestFunction test, subject of) {
-  static const char *const precisions[PRECISION_COUNT] = {"fp32", "tf32", "bf16"};
   assert_true(s->count < MAX_TESTS);
   char *name = s->names[s->count];
   snprintf(name, NAME_BYTES, "%s%s%s/%s/%s", family, *family && *detail ? "-" : "", detail,
-           of.net ? of.net->name : "all", precisions[of.precision]);
-  if (!is_wanted(s, name)) return;
+           of.net ? of.net->name : "all", precision_names[of.precision]);
+  if (!is_wanted(s, name) || s->matched++ % s->shards != s->shard - 1) return;
   s->subjects[s->count] = of;
   s->tests[s->count] = (struct CMUnitTest){name, test, .initial_state = &s->subjects[s->count]};
   s->count++;
@@ -59,6 +64,7 @@ static void add_case(suite *s, subject of) {
   /* BPtrain's error is not its loss's gradient, and at a tie there is no gradient. */
   if (of.device->is_host && of.net->loss != LOSS_BPTRAIN && !of.net->exact)
     add_in_mode(s, "differences", test_finite_differences, of, "gradient");
+  if (!of.device->is_host) add_in_mode(s, "kernels", test_kernels, of, "gradient");
   add_in_mode(s, "evaluation", test_evaluation, of, "gradient");
   if (of.net->many_outputs && of.precision == PRECISION_TF32)
     add_in_mode(s, "rounding", test_rounding, of, "gradient");
@@ -69,6 +75,7 @@ static void add_case(suite *s, subject of) {
   if (!of.net->every_mode) return;
   add_in_mode(s, "repeats", test_repeats, of, "captured");
   add_in_mode(s, "repeats", test_repeats, of, "clip");
+  add_in_mode(s, "repeats", test_repeats, of, "sharded-captured");
   add_in_mode(s, "snapshots", test_snapshots, of, "adamw");
   add_in_mode(s, "faults", test_faults, of, "wire");
   add_in_mode(s, "faults", test_faults, of, "clip-bucket");
@@ -89,24 +96,45 @@ static void add_all(suite *s, backend_device *device) {
   }
 }
 
-static int run(backend_device *device, bool list, char **filters) {
-  static suite s;
-  s.filters = filters;
-  add_all(&s, device);
+static int run(backend_device *device, char **arguments) {
+  static suite s = {.shard = 1, .shards = 1};
+  const char *option = *arguments && strncmp(*arguments, "--", 2) == 0 ? *arguments++ : "";
+  if (strcmp(option, "--shard") == 0 && *arguments) {
+    char *slash;
+    s.shard = strtol(*arguments++, &slash, 10);
+    s.shards = *slash == '/' ? strtol(slash + 1, NULL, 10) : 0;
+  }
+  s.filters = arguments;
+  if (s.shards > 0) add_all(&s, device);
   if (s.count == 0) {
     fprintf(stderr, "no test matches\n");
     return EXIT_FAILURE;
   }
-  for (size_t i = 0; i < s.count && list; i++) puts(s.names[i]);
-  if (list) return EXIT_SUCCESS;
+  bool lists = strcmp(option, "--list") == 0, names_kernels = strcmp(option, "--kernels") == 0;
+  for (size_t i = 0; i < s.count; i++) {
+    if (lists) puts(s.names[i]);
+    if (names_kernels && s.tests[i].test_func == test_kernels) kernels_print(&s.subjects[i], stdout);
+  }
+  if (lists || names_kernels) return EXIT_SUCCESS;
   printf("%s; %s\n", device->name, device->libraries);
-  return _cmocka_run_group_tests(device->ops->name, s.tests, s.count, NULL, NULL) ? EXIT_FAILURE
-                                                                                  : EXIT_SUCCESS;
+  int failures = _cmocka_run_group_tests(device->ops->name, s.tests, s.count, NULL, NULL);
+  /* A filter may pick just the cases that make close calls. */
+  return failures == 0 && (s.filters[0] || close_calls_are_few()) ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+/* Asks the driver's files and not the module, so that a module that does not load fails the tests. */
+static bool host_has_gpu(void) {
+  glob_t found = {0};
+  int file = -1;
+  glob("/dev/nvidia[0-9]*", 0, NULL, &found);
+  for (size_t i = 0; i < found.gl_pathc && file < 0; i++) file = open(found.gl_pathv[i], O_RDONLY);
+  globfree(&found);
+  return file >= 0 && close(file) == 0;
 }
 
 int main(int argc, char **argv) {
   if (argc < 2 || (strcmp(argv[1], "cpu") != 0 && strcmp(argv[1], "cuda") != 0)) {
-    fprintf(stderr, "usage: test_ops cpu|cuda [--list] [FILTER ...]\n");
+    fprintf(stderr, "usage: test_ops cpu|cuda [--list | --kernels | --shard I/N] [FILTER ...]\n");
     return 2;
   }
   setvbuf(stdout, NULL, _IOLBF, 0); /* so that results and complaints stay in order in one log */
@@ -116,14 +144,14 @@ int main(int argc, char **argv) {
   const backend *ops = backend_cpu();
   int count, result;
   if (strcmp(argv[1], "cuda") == 0 && (backend_cuda(&ops) != DT_OK || ops->device_count(&count) != DT_OK)) {
-    printf("skipped: %s\n", error_message());
-    result = SKIPPED;
+    result = host_has_gpu() ? EXIT_FAILURE : SKIPPED;
+    printf("%s: %s\n", result == SKIPPED ? "skipped" : "there is a GPU, but dtrain cannot use it",
+           error_message());
   } else if (ops->device_open(0, omp_get_max_threads(), &device) != DT_OK) {
     fprintf(stderr, "%s\n", error_message());
     result = EXIT_FAILURE;
   } else {
-    bool list = argc > 2 && strcmp(argv[2], "--list") == 0;
-    result = run(device, list, argv + 2 + list);
+    result = run(device, argv + 2);
     ops->device_close(device);
   }
   cpu->ops->device_close(cpu);

@@ -20,15 +20,14 @@ reference *reference_create(const plan_spec *spec, arithmetic how, double exchan
     reference_stage *at = &r->stages[i];
     size_t values = rows * (size_t)shape_units(s->out), floats = reference_patch_floats(s, (int)rows);
     at->sources = reference_sources(s);
-    at->offset = r->parameters;
     TEST_NEW(at->sums, values);
     TEST_NEW(at->outputs, values);
-    TEST_NEW(at->errors, values);
+    TEST_NEW(at->dy, values);
     TEST_NEW(at->kept, values);
     TEST_NEW(at->choices, values);
-    r->parameters += stage_parameters(s);
     if (floats > patch_floats) patch_floats = floats;
   }
+  for (int i = 0; i < spec->parameter_count; i++) r->parameters += spec->parameters[i].count;
   for (int part = 0; part < PART_COUNT; part++) TEST_NEW(r->state[part], r->parameters);
   TEST_NEW(r->gradient, r->parameters);
   TEST_NEW(r->block_start, r->parameters);
@@ -42,7 +41,7 @@ reference *reference_create(const plan_spec *spec, arithmetic how, double exchan
 
 void reference_destroy(reference *r) {
   for (reference_stage *at = r->stages; at < r->stages + r->spec.stage_count; at++)
-    free(at->sources), free(at->sums), free(at->outputs), free(at->errors), free(at->kept), free(at->choices);
+    free(at->sources), free(at->sums), free(at->outputs), free(at->dy), free(at->kept), free(at->choices);
   for (int part = 0; part < PART_COUNT; part++) free(r->state[part]);
   free(r->gradient), free(r->block_start), free(r->operands), free(r->patches);
   free(r->inputs), free(r->targets), free(r->row_losses), free(r->stages), free(r);
@@ -110,17 +109,27 @@ static void gather(reference *r, const slab *data, int64_t first_row) {
 
 /* ---- Activations and losses ---- */
 
-static double activated(activation kind, double z) {
-  if (kind == ACTIVATION_SIGMOID) return 1 / (1 + exp(-z));
-  if (kind == ACTIVATION_TANH) return tanh(z);
-  return kind == ACTIVATION_RELU && z < 0 ? 0 : z;
+static double activated(activation a, double z) {
+  switch (a.kind) {
+  case ACTIVATION_NONE: return z;
+  case ACTIVATION_SIGMOID: return 1 / (1 + exp(-z));
+  case ACTIVATION_TANH: return tanh(z);
+  case ACTIVATION_RELU: return z < 0 ? 0 : z;
+  }
+  abort();
 }
 
-static double activation_slope(activation kind, double z, double margin) {
-  if (kind == ACTIVATION_NONE) return 1;
-  if (kind == ACTIVATION_RELU) return (z > 0) != (fabs(z) < margin);
-  double y = activated(kind, z);
-  return kind == ACTIVATION_SIGMOID ? y * (1 - y) : 1 - y * y;
+/* Within `margin` of a kink, it is that of the other side. */
+static double slope_at(activation a, double z, double margin) {
+  double y = activated(a, z);
+  bool positive = (z > 0) != (fabs(z) < margin);
+  switch (a.kind) {
+  case ACTIVATION_NONE: return 1;
+  case ACTIVATION_SIGMOID: return y * (1 - y);
+  case ACTIVATION_TANH: return 1 - y * y;
+  case ACTIVATION_RELU: return positive;
+  }
+  abort();
 }
 
 /* One row's loss. Sets `errors` to its gradient at the outputs y. */
@@ -160,15 +169,18 @@ static double row_loss(const reference *r, const double *y, const double *t, dou
 
 /* ---- Forward and backward ---- */
 
-static const double *inputs_of(const reference *r, int i) {
-  return i > 0 ? r->stages[i - 1].outputs : r->inputs;
+static const double *inputs_of(const reference *r, int i, int which) {
+  int from = r->spec.stages[i].inputs[which];
+  return from == NET_INPUT ? r->inputs : r->stages[from].outputs;
 }
 
 static void stage_forward(reference *r, int i) {
   const stage *s = &r->spec.stages[i];
   reference_stage *at = &r->stages[i];
   ptrdiff_t units = shape_units(s->out);
-  reference_operate(r, i, inputs_of(r, i));
+  reference_operate(r, i, inputs_of(r, i, 0));
+  for (ptrdiff_t k = 0; s->kind == STAGE_ADD && k < r->rows * units; k++)
+    at->sums[k] += inputs_of(r, i, 1)[k];
 #pragma omp parallel for if (r->rows * units > 1 << 14)
   for (int row = 0; row < r->rows; row++)
     for (int unit = 0; unit < units; unit++) {
@@ -189,24 +201,30 @@ double reference_forward(reference *r, const slab *data, int64_t first_row, int 
   reference_stage *last = &r->stages[r->spec.stage_count - 1];
   double loss = 0;
   for (ptrdiff_t row = 0, k = 0; row < rows; row++, k += outputs_of(r))
-    loss += r->row_losses[row] = row_loss(r, last->outputs + k, r->targets + k, last->errors + k);
+    loss += r->row_losses[row] = row_loss(r, last->outputs + k, r->targets + k, last->dy + k);
   return loss;
 }
 
 void reference_backward(reference *r) {
   for (size_t k = 0; k < r->parameters; k++) r->gradient[k] = 0;
+  for (int i = 0; i < r->spec.stage_count - 1; i++)
+    memset(r->stages[i].dy, 0, (size_t)r->rows * (size_t)shape_units(r->spec.stages[i].out) * sizeof(double));
   for (int i = r->spec.stage_count - 1; i >= 0; i--) {
+    const stage *s = &r->spec.stages[i];
     reference_stage *at = &r->stages[i];
-    size_t values = (size_t)r->rows * (size_t)shape_units(r->spec.stages[i].out);
+    size_t values = (size_t)r->rows * (size_t)shape_units(s->out);
     bool last = i == r->spec.stage_count - 1;
-    activation kind = last && r->spec.loss == LOSS_BPTRAIN ? ACTIVATION_NONE : r->spec.stages[i].activation;
+    activation a = last && r->spec.loss == LOSS_BPTRAIN ? (activation){ACTIVATION_NONE} : s->activation;
     double margin = r->arithmetic.doubt > 0 ? r->arithmetic.doubt * root_mean_square(at->sums, values) : 0;
 #pragma omp parallel for if (values > 1 << 14)
     for (size_t k = 0; k < values; k++)
-      at->errors[k] *=
-          (last ? r->step->row_weight : at->kept[k]) * activation_slope(kind, at->sums[k], margin);
-    reference_operate_back(r, i, inputs_of(r, i), i > 0 ? at[-1].errors : NULL);
+      at->dy[k] *= (last ? r->step->row_weight : at->kept[k]) * slope_at(a, at->sums[k], margin);
+    for (int k = 0; k < s->input_count; k++)
+      reference_operate_back(r, i, inputs_of(r, i, k),
+                             s->inputs[k] == NET_INPUT ? NULL : r->stages[s->inputs[k]].dy);
   }
+  for (const parameter *p = r->spec.parameters; p < r->spec.parameters + r->spec.parameter_count; p++)
+    if (p->frozen) memset(r->gradient + p->offset, 0, p->count * sizeof(double));
 }
 
 /* ---- Updates ---- */
@@ -229,18 +247,16 @@ static void update_one(reference *r, size_t k, double gradient, double decay) {
 double reference_step(reference *r, const slab *data, const step_args *step) {
   double loss = reference_forward(r, data, step->first_row, step->rows, step);
   reference_backward(r);
-  double scale = r->spec.block_momentum ? 1 : r->exchange_factor, clip = r->spec.optimizer.clip;
+  double scale = r->spec.exchange == EXCHANGE_BLOCK ? 1 : r->exchange_factor, clip = r->spec.optimizer.clip;
   if (clip > 0) {
     double norm = scale * root_mean_square(r->gradient, r->parameters) * sqrt((double)r->parameters);
     scale *= fmin(1, clip / (norm + 1e-6));
   }
-  for (int i = 0; i < r->spec.stage_count; i++) {
-    const stage *s = &r->spec.stages[i];
-    size_t first = r->stages[i].offset, end = first + stage_parameters(s);
-#pragma omp parallel for if (end - first > 1 << 16)
-    for (size_t k = first; k < end; k++)
-      update_one(r, k, scale * r->gradient[k],
-                 k + (size_t)s->out.channels < end ? r->spec.optimizer.weight_decay : 0);
+  for (const parameter *p = r->spec.parameters; p < r->spec.parameters + r->spec.parameter_count; p++) {
+    if (p->frozen) continue;
+#pragma omp parallel for if (p->count > 1 << 16)
+    for (size_t k = p->offset; k < p->offset + p->count; k++)
+      update_one(r, k, scale * r->gradient[k], p->rank > 1 ? r->spec.optimizer.weight_decay : 0);
   }
   return loss * r->exchange_factor;
 }
@@ -253,10 +269,11 @@ void reference_block_begin(reference *r, double momentum) {
 }
 
 void reference_block_end(reference *r, double momentum) {
-  double mean = r->exchange_factor / (r->spec.exchange ? r->spec.exchange->ranks : 1);
-  for (size_t k = 0; k < r->parameters; k++) {
-    for (int part = PART_WEIGHTS; part < PART_BLOCK_DELTA; part++) r->state[part][k] *= mean;
-    double *delta = &r->state[PART_BLOCK_DELTA][k];
-    *delta = momentum * *delta + r->state[PART_WEIGHTS][k] - r->block_start[k];
-  }
+  double mean = r->exchange_factor / (r->spec.ranks ? r->spec.ranks->size : 1);
+  for (const parameter *p = r->spec.parameters; p < r->spec.parameters + r->spec.parameter_count; p++)
+    for (size_t k = p->offset; k < p->offset + p->count && !p->frozen; k++) {
+      for (int part = PART_WEIGHTS; part < PART_BLOCK_DELTA; part++) r->state[part][k] *= mean;
+      double *delta = &r->state[PART_BLOCK_DELTA][k];
+      *delta = momentum * *delta + r->state[PART_WEIGHTS][k] - r->block_start[k];
+    }
 }

@@ -15,10 +15,9 @@ typedef struct {
 
 typedef struct {
   int *sources;    /* [output pixels][fan in]: the input unit under each weight or pool cell, or -1 */
-  size_t offset;   /* of its parameters */
   double *sums;    /* [rows][units]: the operation's result */
   double *outputs; /* after activation and dropout */
-  double *errors;  /* the loss's gradient at `outputs`, and later at `sums` */
+  double *dy;      /* the loss's gradient at `outputs`, and later at `sums` */
   double *kept;    /* what dropout multiplied by */
   int *choices;    /* pools and copies: the input unit that gets the error, or -1 */
 } reference_stage;
@@ -55,10 +54,10 @@ void reference_block_end(reference *r, double momentum);
 /* The floats of r->patches that a stage needs. */
 size_t reference_patch_floats(const stage *s, int rows);
 int *reference_sources(const stage *s);
-/* Fills stage i's sums from `inputs`. */
+/* Fills stage i's sums from `inputs`, and for STAGE_ADD from those alone. */
 void reference_operate(reference *r, int i, const double *inputs);
-/* From the errors at stage i's sums to r->gradient and, unless that is NULL, to `input_errors`. */
-void reference_operate_back(reference *r, int i, const double *inputs, double *input_errors);
+/* From the gradient at stage i's sums to r->gradient and, unless that is NULL, adds to `dx`. */
+void reference_operate_back(reference *r, int i, const double *inputs, double *dx);
 uint32_t reference_draw(const reference *r, uint32_t tag, int row, int unit);
 
 double root_mean_square(const double *values, size_t count);

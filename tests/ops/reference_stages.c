@@ -7,7 +7,6 @@
 #include <cblas.h>
 #include <math.h>
 #include <omp.h>
-#include <string.h>
 
 static int output_pixels(const stage *s) { return s->out.height * s->out.width; }
 
@@ -85,45 +84,49 @@ static void make_patches(reference *r, int i, const double *inputs, int rows) {
       r->patches[row * size + k] = sources[k] < 0 ? 0 : inputs[row * units + (size_t)sources[k]];
 }
 
-static void add_patches(reference *r, int i, double *input_errors, int rows) {
+static void add_patches(reference *r, int i, double *dx, int rows) {
   const stage *s = &r->spec.stages[i];
   const int *sources = r->stages[i].sources;
   size_t size = row_patch_floats(s), units = (size_t)shape_units(s->in);
 #pragma omp parallel for if (rows * size > 1 << 16)
   for (size_t row = 0; row < (size_t)rows; row++)
     for (size_t k = 0; k < size; k++)
-      if (sources[k] >= 0) input_errors[row * units + (size_t)sources[k]] += r->patches[row * size + k];
+      if (sources[k] >= 0) dx[row * units + (size_t)sources[k]] += r->patches[row * size + k];
 }
 
 static void weigh(reference *r, int i, const double *inputs) {
   const stage *s = &r->spec.stages[i];
   reference_stage *at = &r->stages[i];
   int maps = s->out.channels, fan_in = stage_fan_in(s);
-  const double *biases = r->state[PART_WEIGHTS] + at->offset + (size_t)maps * (size_t)fan_in;
+  const parameter *weight = &r->spec.parameters[s->first_parameter];
   for (size_t position = 0; position < (size_t)r->rows * (size_t)output_pixels(s); position++)
-    memcpy(at->sums + position * (size_t)maps, biases, (size_t)maps * sizeof *biases);
+    for (size_t map = 0; map < (size_t)maps; map++)
+      at->sums[position * (size_t)maps + map] =
+          stage_has_bias(s) ? r->state[PART_WEIGHTS][weight[1].offset + map] : 0;
   for (ptrdiff_t first = 0, rows; (rows = block_rows(s, r->rows - (int)first)) > 0; first += rows) {
     make_patches(r, i, inputs + first * shape_units(s->in), (int)rows);
-    multiply((int)rows * output_pixels(s), maps, fan_in, r->patches, false, r->operands + at->offset, true, 1,
-             at->sums + first * shape_units(s->out));
+    multiply((int)rows * output_pixels(s), maps, fan_in, r->patches, false, r->operands + weight->offset,
+             true, 1, at->sums + first * shape_units(s->out));
   }
 }
 
-static void weigh_back(reference *r, int i, const double *inputs, double *input_errors) {
+static void weigh_back(reference *r, int i, const double *inputs, double *dx) {
   const stage *s = &r->spec.stages[i];
   reference_stage *at = &r->stages[i];
   int maps = s->out.channels, fan_in = stage_fan_in(s);
-  double *weights = r->gradient + at->offset, *biases = weights + (size_t)maps * (size_t)fan_in;
-  for (ptrdiff_t position = 0; position < (ptrdiff_t)r->rows * output_pixels(s); position++)
-    for (int map = 0; map < maps; map++) biases[map] += at->errors[position * maps + map];
+  const parameter *weight = &r->spec.parameters[s->first_parameter];
+  double *weights = r->gradient + weight->offset, *biases = weights + weight->count;
+  for (ptrdiff_t position = 0; stage_has_bias(s) && position < (ptrdiff_t)r->rows * output_pixels(s);
+       position++)
+    for (int map = 0; map < maps; map++) biases[map] += at->dy[position * maps + map];
   for (ptrdiff_t first = 0, rows; (rows = block_rows(s, r->rows - (int)first)) > 0; first += rows) {
-    const double *errors = at->errors + first * shape_units(s->out);
+    const double *errors = at->dy + first * shape_units(s->out);
     int positions = (int)rows * output_pixels(s);
     make_patches(r, i, inputs + first * shape_units(s->in), (int)rows);
     multiply(maps, fan_in, positions, errors, true, r->patches, false, 1, weights);
-    if (!input_errors) continue;
-    multiply(positions, fan_in, maps, errors, false, r->operands + at->offset, false, 0, r->patches);
-    add_patches(r, i, input_errors + first * shape_units(s->in), (int)rows);
+    if (!dx) continue;
+    multiply(positions, fan_in, maps, errors, false, r->operands + weight->offset, false, 0, r->patches);
+    add_patches(r, i, dx + first * shape_units(s->in), (int)rows);
   }
 }
 
@@ -189,8 +192,8 @@ static double pool_drawn(pool_window w, uint32_t draw, double doubt, int *choice
 static double pool_unit(reference *r, int i, const double *image, int row, int unit, double margin) {
   const stage *s = &r->spec.stages[i];
   int *choice = &r->stages[i].choices[(ptrdiff_t)row * shape_units(s->out) + unit];
-  if (s->kind == STAGE_COPY) {
-    *choice = output_pixels(s) == 1 ? r->stages[i].sources[unit] : unit;
+  if (s->kind == STAGE_COPY || s->kind == STAGE_ADD) {
+    *choice = s->kind == STAGE_COPY && output_pixels(s) == 1 ? r->stages[i].sources[unit] : unit;
     return image[*choice];
   }
   pool_window w = window_under(r, i, image, unit);
@@ -218,27 +221,25 @@ void reference_operate(reference *r, int i, const double *inputs) {
       r->stages[i].sums[row * units + unit] = pool_unit(r, i, inputs + row * in, row, unit, margin);
 }
 
-static void pool_unit_back(const reference *r, int i, int row, int unit, double *image_errors) {
+static void pool_unit_back(const reference *r, int i, int row, int unit, double *dx) {
   const stage *s = &r->spec.stages[i];
   ptrdiff_t at = (ptrdiff_t)row * shape_units(s->out) + unit;
-  double error = r->stages[i].errors[at];
+  double error = r->stages[i].dy[at];
   if (s->kind != STAGE_AVGPOOL) {
-    if (r->stages[i].choices[at] >= 0) image_errors[r->stages[i].choices[at]] += error;
+    if (r->stages[i].choices[at] >= 0) dx[r->stages[i].choices[at]] += error;
     return;
   }
   pool_window w = window_under(r, i, NULL, unit);
   for (int k = 0; k < w.count; k++)
-    if (w.cells[k] >= 0) image_errors[w.cells[k]] += error / w.count;
+    if (w.cells[k] >= 0) dx[w.cells[k]] += error / w.count;
 }
 
-void reference_operate_back(reference *r, int i, const double *inputs, double *input_errors) {
+void reference_operate_back(reference *r, int i, const double *inputs, double *dx) {
   const stage *s = &r->spec.stages[i];
   ptrdiff_t in = shape_units(s->in);
-  if (input_errors) memset(input_errors, 0, (size_t)(r->rows * in) * sizeof *input_errors);
-  if (stage_has_weights(s)) weigh_back(r, i, inputs, input_errors);
-  if (stage_has_weights(s) || !input_errors) return;
+  if (stage_has_weights(s)) weigh_back(r, i, inputs, dx);
+  if (stage_has_weights(s) || !dx) return;
 #pragma omp parallel for if (r->rows * in > 1 << 14)
   for (int row = 0; row < r->rows; row++)
-    for (int unit = 0; unit < shape_units(s->out); unit++)
-      pool_unit_back(r, i, row, unit, input_errors + row * in);
+    for (int unit = 0; unit < shape_units(s->out); unit++) pool_unit_back(r, i, row, unit, dx + row * in);
 }

@@ -26,8 +26,8 @@ void test_philox(void **state) {
   }
 }
 
-static double loss_with(reference *r, const trial *t, size_t parameter, double shift) {
-  double *weight = &r->state[PART_WEIGHTS][parameter], before = *weight;
+static double loss_with(reference *r, const trial *t, size_t index, double shift) {
+  double *weight = &r->state[PART_WEIGHTS][index], before = *weight;
   *weight += shift;
   double loss = reference_forward(r, &t->host, 0, t->steps[0].rows, &t->steps[0]) * t->steps[0].row_weight;
   *weight = before;
@@ -42,9 +42,10 @@ void test_finite_differences(void **state) {
   reference *r = trial_reference(t, &t->start, (arithmetic){0});
   loss_with(r, t, 0, 0);
   reference_backward(r);
-  tensor tensors[2 * NET_MAX_LAYERS];
+  tensor tensors[NET_MAX_TENSORS];
   int count = trial_tensors(t, PART_MOMENT, tensors);
   for (const tensor *part = tensors; part < tensors + count; part++) {
+    if (t->net.table[part - tensors].frozen) continue;
     double size = root_mean_square(r->gradient + part->first, part->count);
     assert_true(size > 1e-6);
     for (size_t sample = 0; sample < SAMPLES; sample++) {

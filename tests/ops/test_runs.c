@@ -15,22 +15,20 @@ static void expect_state(trial *t, const char *what, const host_state *want) {
 
 /* Launches of 1, 2, 1 and the remaining steps, all pending at once, with an evaluation among them. */
 static void run_in_pieces(trial *t, int steps, float *losses) {
-  const backend *ops = t->of.device->ops;
   const int cuts[LAUNCH_MAX_PENDING + 1] = {0, 1, 3, 4, steps};
   for (int i = 0; i < LAUNCH_MAX_PENDING; i++) {
     CHECK(
-        ops->launch(t->plan, &t->data, t->steps + cuts[i], cuts[i + 1] - cuts[i], (float[LAUNCH_VOTES]){0}));
-    if (i == 0) CHECK(ops->evaluate(t->plan, &t->data, 0, t->row_count, &(evaluation){0}));
+        plan_launch(t->plan, &t->data, t->steps + cuts[i], cuts[i + 1] - cuts[i], (float[LAUNCH_VOTES]){0}));
+    if (i == 0) CHECK(plan_evaluate(t->plan, &t->data, 0, t->row_count, &(evaluation){0}));
   }
   for (int i = 0; i < LAUNCH_MAX_PENDING; i++) {
     launch_record record;
-    CHECK(ops->collect(t->plan, &record));
+    CHECK(plan_collect(t->plan, &record));
     memcpy(losses + cuts[i], record.loss, (size_t)(cuts[i + 1] - cuts[i]) * sizeof *losses);
   }
 }
 
-void test_repeats(void **state) {
-  trial *t = trial_create(*state);
+static void check_repeats(trial *t) {
   int steps = t->of.net->every_mode ? LAUNCH_MAX_STEPS : 6;
   trial_plan(t);
   expect_state(t, "import, then export", &t->start);
@@ -57,13 +55,12 @@ void test_repeats(void **state) {
 
   host_state_free(&saved);
   host_state_free(&want);
-  trial_destroy(t);
 }
 
+void test_repeats(void **state) { trial_on_each_path(*state, check_repeats); }
+
 /* A snapshot holds the state of its moment, whatever is launched before it is read. */
-void test_snapshots(void **state) {
-  trial *t = trial_create(*state);
-  const backend *ops = t->of.device->ops;
+static void check_snapshots(trial *t) {
   trial_plan(t);
   trial_launch(t, 0, 2);
   host_state early = trial_export(t);
@@ -72,28 +69,24 @@ void test_snapshots(void **state) {
 
   trial_import(t, &t->start);
   for (int first = 0; first < 6; first += 2) {
-    CHECK(ops->launch(t->plan, &t->data, t->steps + first, 2, (float[LAUNCH_VOTES]){0}));
-    if (first < 4) CHECK(ops->snapshot(t->plan, first == 0 ? SNAPSHOT_BEST : SNAPSHOT_STATE));
+    CHECK(plan_launch(t->plan, &t->data, t->steps + first, 2, (float[LAUNCH_VOTES]){0}));
+    if (first < 4) CHECK(plan_snapshot(t->plan, first == 0 ? SNAPSHOT_BEST : SNAPSHOT_STATE));
   }
   host_state best = trial_read(t, SNAPSHOT_BEST), kept = trial_read(t, SNAPSHOT_STATE);
-  for (int i = 0; i < 3; i++) CHECK(ops->collect(t->plan, &(launch_record){0}));
+  for (int i = 0; i < 3; i++) CHECK(plan_collect(t->plan, &(launch_record){0}));
   assert_memory_not_equal(early.parts[PART_WEIGHTS], late.parts[PART_WEIGHTS],
                           t->net.parameters * sizeof(float));
   assert_memory_equal(best.parts[PART_WEIGHTS], early.parts[PART_WEIGHTS], t->net.parameters * sizeof(float));
   assert_true(compare_bits(t, "the snapshot", &kept, &late));
 
   host_state_free(&early), host_state_free(&late), host_state_free(&best), host_state_free(&kept);
-  trial_destroy(t);
 }
+
+void test_snapshots(void **state) { trial_on_each_path(*state, check_snapshots); }
 
 /* Values that are not finite, in one row of the second step. So that they reach no other row, every frame is
  * made a sentence of its own. */
-void test_faults(void **state) {
-  subject of = *(const subject *)*state;
-  net_case plain = *of.net;
-  plain.bytes = false;
-  of.net = &plain;
-  trial *t = trial_create(&of);
+static void check_faults(trial *t) {
   int width = t->spec.gather.frame_width, row = t->spec.rows * 2 - 1;
   float *frame =
       (float *)t->host.frames + (ptrdiff_t)(t->host.rows[row].first + t->spec.gather.context / 2) * width;
@@ -103,7 +96,8 @@ void test_faults(void **state) {
   }
   const float poisons[] = {NAN, INFINITY};
   /* An activation that comes before any weights may make an infinity finite. */
-  for (size_t i = 0; i < (stage_has_weights(t->spec.stages) ? COUNT_OF(poisons) : 1); i++) {
+  for (size_t i = 0; i < (stage_has_weights(t->spec.stages) && !t->of.net->frozen ? COUNT_OF(poisons) : 1);
+       i++) {
     for (int column = 0; column < width; column++) frame[column] = poisons[i];
     trial_upload(t);
     trial_plan(t);
@@ -114,12 +108,18 @@ void test_faults(void **state) {
                record.faults[1]);
     }
   }
-  trial_destroy(t);
+}
+
+void test_faults(void **state) {
+  subject of = *(const subject *)*state;
+  net_case plain = *of.net;
+  plain.bytes = false;
+  of.net = &plain;
+  trial_on_each_path(&of, check_faults);
 }
 
 /* A rank without rows sends what the others send, or they would wait for it for ever. */
-void test_buckets(void **state) {
-  trial *t = trial_create(*state);
+static void check_buckets(trial *t) {
   trial_plan(t);
   trial_launch(t, 0, 1);
   t->fake.history = 0;
@@ -133,5 +133,6 @@ void test_buckets(void **state) {
   record = trial_launch(t, 2, 1);
   assert_int_equal(t->fake.history, with_rows);
   assert_true(record.loss[0] == 0 && record.faults[0] == 0);
-  trial_destroy(t);
 }
+
+void test_buckets(void **state) { trial_on_each_path(*state, check_buckets); }

@@ -1,6 +1,7 @@
 /* Training steps and evaluation, against the reference. */
 #include "tests/ops/harness.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,21 +21,31 @@ static double tolerance_of(const trial *t) {
 
 static int steps_of(const trial *t) { return t->of.mode->gradient_only ? 1 : TRIAL_ROUND; }
 
-/* Under block momentum each step is a block. */
-static void run_backend(trial *t, float *losses) {
-  const backend *ops = t->of.device->ops;
-  int count = t->spec.block_momentum ? 1 : steps_of(t);
-  for (int first = 0; first < steps_of(t); first += count) {
-    if (t->spec.block_momentum) CHECK(ops->block_begin(t->plan, block_momentum));
-    launch_record record = trial_launch(t, first, count);
-    if (t->spec.block_momentum) CHECK(ops->block_end(t->plan, block_momentum));
-    for (int i = 0; i < count; i++) {
-      losses[first + i] = record.loss[i];
-      if (record.faults[i] == 0) continue;
-      print_error("  step %d reports a fault\n", first + i);
-      losses[first + i] = NAN;
-    }
+static void take_losses(const launch_record *record, int count, float *losses) {
+  for (int i = 0; i < count; i++) {
+    if (record->faults[i] != 0) print_error("  a step reports a fault\n");
+    losses[i] = record->faults[i] != 0 ? NAN : record->loss[i];
   }
+}
+
+/* Under block momentum each step is a block. */
+static host_state run_backend(trial *t, float *losses) {
+  launch_record record;
+  if (t->of.mode->fake == FAKE_THREADS) {
+    host_state state = ranks_run(t, &record);
+    take_losses(&record, TRIAL_ROUND, losses);
+    return state;
+  }
+  trial_plan(t);
+  bool by_blocks = t->spec.exchange == EXCHANGE_BLOCK;
+  for (int first = 0, count = by_blocks ? 1 : steps_of(t); first < steps_of(t); first += count) {
+    if (by_blocks) CHECK(plan_block_begin(t->plan, block_momentum));
+    record = trial_launch(t, first, count);
+    if (by_blocks) CHECK(plan_block_end(t->plan, block_momentum));
+    take_losses(&record, count, losses + first);
+  }
+  assert_int_equal(t->fake.halves > 0, t->spec.wire == DT_BF16);
+  return trial_export(t);
 }
 
 typedef struct {
@@ -53,11 +64,11 @@ static expectation run_reference(const trial *t, double doubt) {
                        trial_reference(t, &t->start, (arithmetic){t->of.precision == PRECISION_BF16, doubt})};
   TEST_NEW(e.row_losses, TRIAL_ROUND * (size_t)t->spec.rows);
   for (int i = 0; i < steps_of(t); i++) {
-    if (t->spec.block_momentum) reference_block_begin(e.reference, block_momentum);
+    if (t->spec.exchange == EXCHANGE_BLOCK) reference_block_begin(e.reference, block_momentum);
     e.losses[i] = reference_step(e.reference, &t->host, &t->steps[i]);
     memcpy(e.row_losses + (ptrdiff_t)i * t->spec.rows, e.reference->row_losses,
            (size_t)t->steps[i].rows * sizeof(double));
-    if (t->spec.block_momentum) reference_block_end(e.reference, block_momentum);
+    if (t->spec.exchange == EXCHANGE_BLOCK) reference_block_end(e.reference, block_momentum);
   }
   return e;
 }
@@ -90,51 +101,58 @@ static bool compare_run(const trial *t, const host_state *got, const float *loss
   bool well = compare_tensor(&c, &(tensor){"the steps' losses", 0, (size_t)steps_of(t), 1});
   for (state_part part = 0; part < PART_COUNT; part++) {
     if (!plan_has_part(&t->spec, part)) continue;
-    tensor tensors[2 * NET_MAX_LAYERS];
+    tensor tensors[NET_MAX_TENSORS];
     int count = trial_tensors(t, part, tensors);
     c.got = got->parts[part];
     c.want = want->reference->state[part];
     c.start = part == PART_WEIGHTS ? t->start.parts[part] : NULL;
     c.doubted = doubted ? doubted->reference->state[part] : NULL;
     for (int i = 0; i < count; i++) {
-      c.least_scale = i % 2 ? change_of(&c, &tensors[i - 1]) : 0;
+      bool is_bias = i > 0 && t->net.table[i].rank == 1 && t->net.table[i - 1].layer == t->net.table[i].layer;
+      c.least_scale = is_bias ? change_of(&c, &tensors[i - 1]) : 0;
+      if (t->net.table[i].frozen) c.least_scale = FLT_MIN;
       well &= compare_tensor(&c, &tensors[i]);
     }
   }
   return well;
 }
 
-static bool plan_has_word(const trial *t) {
-  const char *word = t->of.net->words[t->of.precision];
-  bool hopper = strstr(t->of.device->libraries, "code for sm_90a");
-  if (!word || !hopper || t->spec.update != UPDATE_FUSED) return true;
-  if (strstr(t->of.device->ops->plan_describe(t->plan), word)) return true;
-  print_error("  the plan does not use %s\n", word);
-  return false;
+static int runs_compared, runs_excused;
+
+/* Only a ReLU, a pool or mae makes close calls, and in most runs they do not show. */
+bool close_calls_are_few(void) {
+  int allowed = 2 + runs_compared / 12;
+  print_message("%d of %d runs needed the allowance for close calls, and %d may\n", runs_excused,
+                runs_compared, allowed);
+  return runs_excused <= allowed;
+}
+
+static bool compare_with_close_calls(const trial *t, const host_state *got, const float *losses,
+                                     const expectation *want) {
+  /* Sums stay exact until the weights move, and in tf32 only while they fit its 11 bits. */
+  bool exact = t->of.net->exact && t->of.mode->gradient_only && t->of.precision != PRECISION_TF32;
+  expectation doubted = run_reference(t, exact ? 0 : limits[t->of.precision].doubt);
+  spread_losses(t, want, &doubted);
+  bool well = compare_run(t, got, losses, want, &doubted);
+  if (well) print_message("  it passes only with the allowance for close calls\n");
+  runs_excused += well;
+  expectation_free(&doubted);
+  return well;
 }
 
 void test_training(void **state) {
   trial *t = trial_create(*state);
-  trial_plan(t);
-  float losses[TRIAL_ROUND] = {0};
-  run_backend(t, losses);
-  host_state got = trial_export(t);
   expectation want = run_reference(t, 0);
-  bool well = compare_run(t, &got, losses, &want, NULL);
-  if (!well) {
-    /* Sums stay exact until the weights move, and in tf32 only while they fit its 11 bits. */
-    bool exact = t->of.net->exact && t->of.mode->gradient_only && t->of.precision != PRECISION_TF32;
-    expectation doubted = run_reference(t, exact ? 0 : limits[t->of.precision].doubt);
-    spread_losses(t, &want, &doubted);
-    well = compare_run(t, &got, losses, &want, &doubted);
-    if (well) print_message("  it passes only with the allowance for close calls\n");
-    expectation_free(&doubted);
+  bool well = true;
+  for (int path = 0; path < trial_paths(&t->of) && well; path++, runs_compared++) {
+    t->spec.general_path = path > 0;
+    float losses[TRIAL_ROUND] = {0};
+    host_state got = run_backend(t, losses);
+    well = compare_run(t, &got, losses, &want, NULL) || compare_with_close_calls(t, &got, losses, &want);
+    if (!well) trial_describe(t);
+    host_state_free(&got);
   }
-  well &= plan_has_word(t);
-  if (!well) trial_describe(t);
-  assert_int_equal(t->fake.halves > 0, t->spec.wire == DT_BF16);
   expectation_free(&want);
-  host_state_free(&got);
   trial_destroy(t);
   assert_true(well);
 }
@@ -145,7 +163,7 @@ static evaluation evaluate(trial *t, const slab *data, int first_row, int rows) 
   evaluation result = {.loss = -1, .wrong = -1};
   TEST_NEW(result.outputs, (size_t)rows * (size_t)t->net.outputs);
   TEST_NEW(result.guesses, (size_t)rows);
-  CHECK(t->of.device->ops->evaluate(t->plan, data, first_row, rows, &result));
+  CHECK(plan_evaluate(t->plan, data, first_row, rows, &result));
   return result;
 }
 
@@ -198,8 +216,8 @@ static void check_blocks_alone(trial *t, const evaluation *whole, int first_row,
   double loss = 0;
   for (int done = 0, block = t->spec.eval_rows; done < rows; done += block) {
     evaluation part = {0};
-    CHECK(t->of.device->ops->evaluate(t->plan, &t->data, first_row + done,
-                                      rows - done < block ? rows - done : block, &part));
+    CHECK(
+        plan_evaluate(t->plan, &t->data, first_row + done, rows - done < block ? rows - done : block, &part));
     loss += part.loss;
   }
   if (loss != whole->loss) fail_msg("the blocks' losses add up to %.17g, not %.17g", loss, whole->loss);
@@ -208,9 +226,9 @@ static void check_blocks_alone(trial *t, const evaluation *whole, int first_row,
 static void check_without_targets(trial *t, const evaluation *whole, int first_row, int rows) {
   slab data = t->data;
   data.targets = NULL;
-  t->spec.update = UPDATE_NONE;
   t->spec.rows = 0;
   trial_plan(t);
+  t->spec.rows = t->of.net->rows;
   evaluation got = evaluate(t, &data, first_row, rows);
   assert_true(got.loss == 0 && got.wrong == 0);
   assert_memory_equal(got.guesses, whole->guesses, (size_t)rows * sizeof *got.guesses);
@@ -220,8 +238,7 @@ static void check_without_targets(trial *t, const evaluation *whole, int first_r
   evaluation_free(&got);
 }
 
-void test_evaluation(void **state) {
-  trial *t = trial_create(*state);
+static void check_evaluation(trial *t) {
   trial_plan(t);
   int first_row = 1, rows = t->row_count - first_row;
   evaluation got = evaluate(t, &t->data, first_row, rows);
@@ -233,13 +250,13 @@ void test_evaluation(void **state) {
   check_blocks_alone(t, &got, first_row, rows);
   check_without_targets(t, &got, first_row, rows);
   evaluation_free(&got);
-  trial_destroy(t);
 }
+
+void test_evaluation(void **state) { trial_on_each_path(*state, check_evaluation); }
 
 /* Operands that are cut to tf32, and not rounded, shrink a product by 7e-4. That is within the other tests'
  * tolerance, but it does not average out over the outputs as rounding does. */
-void test_rounding(void **state) {
-  trial *t = trial_create(*state);
+static void check_rounding(trial *t) {
   trial_plan(t);
   evaluation got = evaluate(t, &t->data, 0, t->row_count);
   double loss = 0, *want = reference_outputs(t, 0, t->row_count, &loss), along = 0, square = 0;
@@ -249,6 +266,7 @@ void test_rounding(void **state) {
   }
   free(want);
   evaluation_free(&got);
-  trial_destroy(t);
   if (!(fabs(along / square - 1) < 1e-4)) fail_msg("the outputs are scaled by %.6f", along / square);
 }
+
+void test_rounding(void **state) { trial_on_each_path(*state, check_rounding); }

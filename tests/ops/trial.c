@@ -49,6 +49,9 @@ static void make_net(trial *t) {
   net_lower(&t->net, &t->stages);
   t->spec.stages = t->stages.stages;
   t->spec.stage_count = t->stages.count;
+  t->spec.parameters = t->net.table;
+  t->spec.parameter_count = t->net.table_count;
+  for (int i = 0; i < t->net.table_count; i++) t->net.table[i].frozen = t->net.table[i].layer < c->frozen;
   t->spec.gather =
       (gather_spec){shape_units(frame), context, c->noise_estimate, .dropout = t->stages.input_dropout};
 }
@@ -158,24 +161,24 @@ static void make_steps(trial *t) {
 
 /* Of a size that keeps every stage's sums near 1. */
 static void make_weights(trial *t) {
-  float *next = t->start.parts[PART_WEIGHTS];
-  for (const stage *s = t->spec.stages; s < t->spec.stages + t->spec.stage_count; s++) {
-    size_t count = stage_parameters(s);
-    float reach = sqrtf(3.0f / (float)stage_fan_in(s)), grain = exp2f(roundf(log2f(reach / 2)));
-    for (size_t i = 0; i < count; i++) {
-      bool is_bias = i + (size_t)s->out.channels >= count;
-      *next++ = t->of.net->exact ? grain * (float)(random_below(t, 5) - 2)
-                                 : (is_bias ? 0.3f : reach) * test_random(&t->draws);
+  for (const stage *s = t->spec.stages; s < t->spec.stages + t->spec.stage_count; s++)
+    for (int k = 0; k < s->parameter_count; k++) {
+      const parameter *p = &t->net.table[s->first_parameter + k];
+      float reach = sqrtf(3.0f / (float)stage_fan_in(s)), grain = exp2f(roundf(log2f(reach / 2)));
+      for (size_t i = p->offset; i < p->offset + p->count; i++)
+        t->start.parts[PART_WEIGHTS][i] =
+            t->of.net->exact ? grain * (float)(random_below(t, 5) - 2)
+                             : (p->role == PARAMETER_MATRIX ? reach : 0.3f) * test_random(&t->draws);
     }
-  }
 }
 
 /* Moments of the gradient's own size. From zero, AdamW's first step would be the gradient's sign, which
  * rounding can turn. */
 static void make_moments(trial *t, const double *gradient) {
-  tensor tensors[2 * NET_MAX_LAYERS];
+  tensor tensors[NET_MAX_TENSORS];
   int count = trial_tensors(t, PART_WEIGHTS, tensors);
   for (const tensor *part = tensors; part < tensors + count; part++) {
+    if (t->net.table[part - tensors].frozen) continue;
     float size = (float)root_mean_square(gradient + part->first, part->count);
     for (size_t i = part->first; i < part->first + part->count; i++) {
       float values[PART_COUNT] = {
@@ -215,20 +218,17 @@ static void make_spec(trial *t) {
   spec->snapshots = true;
   spec->optimizer.kind = rule == RULE_ADAMW ? OPTIMIZER_ADAMW : OPTIMIZER_SGD;
   spec->optimizer.has_momentum = rule <= RULE_MOMENTUM;
-  spec->update = mode->clip > 0                            ? UPDATE_DEFERRED
-                 : mode->exchange && !mode->block_momentum ? UPDATE_BY_BUCKET
-                                                           : UPDATE_FUSED;
   spec->precision = t->of.precision;
   spec->seed = 0x9E3779B97F4A7C15u;
   spec->bunch = spec->rows = t->of.net->rows;
   spec->eval_rows = t->of.net->rows + 3;
-  spec->exchange = mode->exchange ? &t->fake.exchange : NULL;
+  spec->ranks = mode->fake == FAKE_EAGER || mode->fake == FAKE_CAPTURED ? &t->fake.ranks : NULL;
   spec->wire = mode->wire_bf16 ? DT_BF16 : DT_F32;
-  spec->block_momentum = mode->block_momentum;
-  fake_exchange_init(&t->fake, t->of.device, mode->exchange);
+  spec->exchange = mode->exchange;
+  fake_exchange_init(&t->fake, t->of.device, mode->fake);
 }
 
-static host_state host_state_create(const trial *t) {
+host_state host_state_create(const trial *t) {
   host_state state;
   for (int part = 0; part < PART_COUNT; part++) TEST_NEW(state.parts[part], t->net.parameters);
   return state;
@@ -261,7 +261,7 @@ void trial_destroy(trial *t) {
   const gather_spec *g = &t->spec.gather;
   const void *arrays[] = {g->mean,         g->scale,       g->columns,      g->target_mean,
                           g->target_scale, t->host.frames, t->host.targets, t->host.rows};
-  if (t->plan) t->of.device->ops->plan_destroy(t->plan);
+  plan_destroy(t->plan);
   release_data(t);
   for (size_t i = 0; i < COUNT_OF(arrays); i++) free((void *)arrays[i]);
   host_state_free(&t->start);
@@ -270,38 +270,44 @@ void trial_destroy(trial *t) {
 
 /* ---- Running ---- */
 
+void trial_on_each_path(const subject *of, void (*check)(trial *t)) {
+  for (int path = 0; path < trial_paths(of); path++) {
+    trial *t = trial_create(of);
+    t->spec.general_path = path > 0;
+    check(t);
+    trial_destroy(t);
+  }
+}
+
 void trial_plan(trial *t) {
-  const backend *ops = t->of.device->ops;
-  if (t->plan) ops->plan_destroy(t->plan);
+  plan_destroy(t->plan);
   t->plan = NULL;
-  CHECK(ops->plan_create(t->of.device, &t->spec, &t->plan));
+  CHECK(plan_create(t->of.device, &t->spec, &t->plan));
   trial_import(t, &t->start);
 }
 
 void trial_import(trial *t, const host_state *state) {
   for (state_part part = 0; part < PART_COUNT; part++)
-    if (plan_has_part(&t->spec, part))
-      CHECK(t->of.device->ops->state_import(t->plan, part, state->parts[part]));
+    if (plan_has_part(&t->spec, part)) CHECK(plan_import(t->plan, part, state->parts[part]));
 }
 
 host_state trial_read(trial *t, snapshot_slot slot) {
   host_state state = host_state_create(t);
   for (state_part part = 0; part < (slot == SNAPSHOT_BEST ? 1 : PART_COUNT); part++)
-    if (plan_has_part(&t->spec, part))
-      CHECK(t->of.device->ops->snapshot_export(t->plan, slot, part, state.parts[part]));
+    if (plan_has_part(&t->spec, part)) CHECK(plan_export(t->plan, slot, part, state.parts[part]));
   return state;
 }
 
 host_state trial_export(trial *t) {
-  CHECK(t->of.device->ops->snapshot(t->plan, SNAPSHOT_STATE));
+  CHECK(plan_snapshot(t->plan, SNAPSHOT_STATE));
   return trial_read(t, SNAPSHOT_STATE);
 }
 
 launch_record trial_launch(trial *t, int first, int count) {
   const float votes[LAUNCH_VOTES] = {2, 0, 4, (float)first};
   launch_record record;
-  CHECK(t->of.device->ops->launch(t->plan, &t->data, t->steps + first, count, votes));
-  CHECK(t->of.device->ops->collect(t->plan, &record));
+  CHECK(plan_launch(t->plan, &t->data, t->steps + first, count, votes));
+  CHECK(plan_collect(t->plan, &record));
   for (int i = 0; i < LAUNCH_VOTES; i++) assert_float_equal(record.votes[i], votes[i] * t->fake.factor, 0);
   assert_int_equal(t->fake.started, t->fake.finished);
   return record;
@@ -320,5 +326,6 @@ void trial_describe(const trial *t) {
   print_error("  net: %s\n  %d rows of %s", t->of.net->net, t->spec.rows, shape_format(t->net.input, text));
   for (int i = 0; i < t->spec.stage_count; i++)
     print_error(" > %s", shape_format(t->spec.stages[i].out, text));
-  print_error("\n  plan: %s\n", t->plan ? t->of.device->ops->plan_describe(t->plan) : "none");
+  print_error("\n  plan%s: %s\n", t->spec.general_path ? ", without fast paths" : "",
+              t->plan ? plan_describe(t->plan) : "none");
 }

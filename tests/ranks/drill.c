@@ -24,7 +24,7 @@ typedef struct {
   int rank, size;
   bool is_chosen;
   backend_device *device;
-  const backend_exchange *exchange;
+  const communicator *exchange;
 } drill;
 
 #define REQUIRE(condition)                                                                                   \
@@ -73,6 +73,7 @@ static dt_status sums(const drill *d) {
   static const size_t counts[] = {1, 2, 1025, (2 << 20) + 3};
   enum { SUMS = 2 * sizeof counts / sizeof *counts };
   void *values[SUMS] = {0};
+  collective_ticket tickets[SUMS];
   dt_status status = DT_OK;
   for (int s = 0; s < SUMS; s++) {
     dt_type type = s % 2 ? DT_BF16 : DT_F32;
@@ -84,10 +85,12 @@ static dt_status sums(const drill *d) {
         floats[i] = part(i, d->rank);
       else
         ((uint16_t *)values[s])[i] = bf16_from_float(part(i, d->rank));
-    DT_TRY_GOTO(d->exchange->start(d->exchange->context, values[s], counts[s / 2], type, NULL));
+    DT_TRY_GOTO(d->exchange->start(d->exchange->context,
+                                   &(collective){COLLECTIVE_ALLREDUCE, values[s], counts[s / 2], type}, NULL,
+                                   &tickets[s]));
   }
   for (int s = 0; s < SUMS; s++) {
-    DT_TRY_GOTO(d->exchange->finish(d->exchange->context));
+    DT_TRY_GOTO(d->exchange->wait(d->exchange->context, tickets[s]));
     if (!is_sum(d, values[s], counts[s / 2], s % 2 ? DT_BF16 : DT_F32))
       status = DT_FAIL(DT_FAILED, "sum %d is wrong", s);
   }
@@ -96,10 +99,27 @@ done:
   return status;
 }
 
+/* A reduce-scatter and then an allgather make an allreduce. The shares take more than one piece. */
+static dt_status shards(const drill *d) {
+  size_t share = (1 << 20) + 3, count = share * (size_t)d->size;
+  float *values = NULL;
+  dt_status status;
+  DT_TRY(DT_NEW(values, count));
+  for (size_t i = 0; i < count; i++) values[i] = part(i, d->rank);
+  DT_TRY_GOTO(
+      collective_run(d->exchange, &(collective){COLLECTIVE_REDUCE_SCATTER, values, count, DT_F32}, NULL));
+  for (size_t i = 0; i < count; i++)
+    if (i / share != (size_t)d->rank) values[i] = -1;
+  DT_TRY_GOTO(collective_run(d->exchange, &(collective){COLLECTIVE_ALLGATHER, values, count, DT_F32}, NULL));
+  if (!is_sum(d, values, count, DT_F32)) status = DT_FAIL(DT_FAILED, "the shards are wrong");
+done:
+  free(values);
+  return status;
+}
+
 static dt_status step(const drill *d, int64_t number) {
   float value = 1;
-  DT_TRY(d->exchange->start(d->exchange->context, &value, 1, DT_F32, NULL));
-  DT_TRY(d->exchange->finish(d->exchange->context));
+  DT_TRY(collective_run(d->exchange, &(collective){COLLECTIVE_ALLREDUCE, &value, 1, DT_F32}, NULL));
   comm_progress(d->ranks, number);
   return DT_OK;
 }
@@ -109,8 +129,7 @@ static dt_status route(const drill *d) {
   if (d->rank == 0) puts(comm_exchange_name(d->ranks));
   if (!d->exchange->start) return DT_OK;
   float value = (float)d->rank;
-  DT_TRY(d->exchange->start(d->exchange->context, &value, 1, DT_F32, NULL));
-  DT_TRY(d->exchange->finish(d->exchange->context));
+  DT_TRY(collective_run(d->exchange, &(collective){COLLECTIVE_ALLREDUCE, &value, 1, DT_F32}, NULL));
   REQUIRE(2 * value == (float)(d->size * (d->size - 1)));
   return DT_OK;
 }
@@ -118,10 +137,12 @@ static dt_status route(const drill *d) {
 /* The others finish the sum, and then meet the chosen ranks, which have not yet asked for theirs. */
 static dt_status overlap(const drill *d) {
   float value = 1;
-  DT_TRY(d->exchange->start(d->exchange->context, &value, 1, DT_F32, NULL));
-  if (!d->is_chosen) DT_TRY(d->exchange->finish(d->exchange->context));
+  collective_ticket ticket;
+  DT_TRY(d->exchange->start(d->exchange->context, &(collective){COLLECTIVE_ALLREDUCE, &value, 1, DT_F32},
+                            NULL, &ticket));
+  if (!d->is_chosen) DT_TRY(d->exchange->wait(d->exchange->context, ticket));
   DT_TRY(comm_agree(d->ranks, DT_OK));
-  if (d->is_chosen) DT_TRY(d->exchange->finish(d->exchange->context));
+  if (d->is_chosen) DT_TRY(d->exchange->wait(d->exchange->context, ticket));
   REQUIRE(value == (float)d->size);
   return DT_OK;
 }
@@ -194,6 +215,7 @@ static const struct {
 } scenarios[] = {
     {"host-values", host_values},
     {"sums", sums},
+    {"shards", shards},
     {"route", route},
     {"overlap", overlap},
     {"fail-before-collective", fail_before_collective},

@@ -36,7 +36,7 @@ static dt_status connect_ranks(const nccl_address *address, int rank, int size, 
   return DT_OK;
 }
 
-static dt_status warm_up(nccl_group *group, backend_device *device, backend_exchange *exchange) {
+static dt_status warm_up(nccl_group *group, backend_device *device, communicator *exchange) {
   (void)group, (void)device, (void)exchange;
   while (is_told("warm-up-hangs") && !is_aborted) clock_sleep(0.01);
   return fail_if_told("warm-up");

@@ -45,7 +45,7 @@ static void test_shapes_and_parameters(void **state) {
       make("conv:6,k=5 sigmoid avgpool:2 conv:12,k=5 sigmoid avgpool:2 flatten dense:10 sigmoid", digit, &n),
       DT_OK);
   assert_string_equal(shape_format(n.layers[5].out, text), "12x4x4");
-  assert_true(n.parameters == 156 + 1812 + 1930 && n.layers[7].offset == 156 + 1812 && n.outputs == 10);
+  assert_true(n.parameters == 156 + 1812 + 1930 && n.table[4].offset == 156 + 1812 && n.outputs == 10);
   assert_true(net_ends_in_sigmoid(&n));
   assert_int_equal(make("conv:4,k=3x2,stride=2x3,pad=1x0", (shape){3, 10, 17}, &n), DT_OK);
   assert_string_equal(shape_format(n.layers[0].out, text), "4x5x6");
@@ -89,10 +89,10 @@ static void test_limits(void **state) {
   assert_refused(text, flat, "limit of 256");
 }
 
-/* `expected` has "operation input>output" for each stage, then +activation, then ~ and its
- * dropout's layer. */
+/* `expected` has "operation input>output" for each stage, then +activation, then its inputs unless it reads
+ * the stage before, then ~ and its dropout's layer. */
 static void assert_lowered(const char *text, shape input, const char *expected) {
-  static const char *const operations[] = {"dense", "conv", "avg", "max", "stoch", "copy"};
+  static const char *const operations[] = {"dense", "conv", "avg", "max", "stoch", "copy", "add"};
   static const char *const activations[] = {"", "+sigmoid", "+tanh", "+relu"};
   net n;
   net_stages lowered;
@@ -102,7 +102,10 @@ static void assert_lowered(const char *text, shape input, const char *expected) 
   end = stpcpy(end, lowered.input_dropout.threshold ? "~" : "");
   for (const stage *s = lowered.stages; s < lowered.stages + lowered.count; s++) {
     end += sprintf(end, "[%s %s>%s%s", operations[s->kind], shape_format(s->in, in),
-                   shape_format(s->out, out), activations[s->activation]);
+                   shape_format(s->out, out), activations[s->activation.kind]);
+    for (int k = 0; k < s->input_count; k++)
+      if (s->input_count > 1 || s->inputs[k] != s - lowered.stages - 1)
+        end += sprintf(end, " <%d", s->inputs[k]);
     end += s->dropout.threshold ? sprintf(end, "~%d]", s->dropout.layer) : sprintf(end, "]");
   }
   assert_string_equal(found, expected);
@@ -119,6 +122,37 @@ static void test_lowering(void **state) {
   assert_lowered("dropout:0.1 dropout:0.1 dense:5 dropout:0 relu dropout:0.5", flat,
                  "~[copy 20>20~1][dense 20>5+relu~5][copy 5>5]");
   assert_lowered("conv:2,k=27 sigmoid", digit, "[conv 1x28x28>2x2x2][copy 2x2x2>8+sigmoid]");
+}
+
+static void test_residuals(void **state) {
+  (void)state;
+  net n;
+  char text[NET_TEXT_BYTES], name[LAYER_NAME_BYTES];
+  assert_int_equal(make("dense:4 residual(dense:3,bias=false residual (relu)|\ndense:3) tanh", flat, &n),
+                   DT_OK);
+  net_format(&n, text);
+  assert_string_equal(text, "dense:4 residual( dense:3,bias=false residual( relu ) | dense:3 ) tanh");
+  const char *names[] = {"0.weight", "0.bias", "1.body.0.weight", "1.shortcut.0.weight", "1.shortcut.0.bias"};
+  assert_int_equal(n.table_count, 5);
+  for (int i = 0; i < 5; i++) assert_string_equal(net_parameter_name(&n, &n.table[i], name), names[i]);
+  assert_string_equal(net_layer_name(&n, 4, name), "1.body.1.body.0");
+  assert_string_equal(net_layer_name(&n, 6, name), "2");
+
+  /* An activation inside must not join the stage that the shortcut reads. */
+  assert_lowered("dense:5 residual( relu dense:5 ) tanh", flat,
+                 "[dense 20>5][copy 5>5+relu][dense 5>5][add 5>5+tanh <2 <0]");
+  assert_lowered("residual( dropout:0.5 dense:2 | dense:2 )", flat,
+                 "[copy 20>20~1][dense 20>2][dense 20>2 <-1][add 2>2 <1 <2]");
+  assert_lowered("conv:2,k=27 flatten residual( dense:8 )", digit,
+                 "[conv 1x28x28>2x2x2][copy 2x2x2>8][dense 8>8][add 8>8 <2 <1]");
+
+  assert_refused("residual( dense:3 )", flat, "its body gives 3 and its input is 20");
+  assert_refused("residual( dense:20", flat, "lacks its \")\"");
+  assert_refused("residual( dense:20 | )", flat, "empty branch");
+  assert_refused("residual dense:20", flat, "write it as residual(");
+  assert_refused("dense:3( relu )", flat, "write it as dense:N");
+  assert_refused("dense:3 )", flat, "belongs to none");
+  assert_refused("dense:9 residual( relu conv:2,k=1 )", flat, "layer 1.body.1, conv:2,k=1, does not fit");
 }
 
 static void test_dropout_scales(void **state) {
@@ -183,6 +217,7 @@ int main(void) {
       cmocka_unit_test(test_bad_nets_name_their_cause),
       cmocka_unit_test(test_limits),
       cmocka_unit_test(test_lowering),
+      cmocka_unit_test(test_residuals),
       cmocka_unit_test(test_dropout_scales),
       cmocka_unit_test(test_gather_columns),
       cmocka_unit_test(test_initial_weights),

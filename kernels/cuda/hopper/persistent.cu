@@ -1,10 +1,10 @@
-/* A large tile fills a multiprocessor, so no second block can hide its sink, which takes a quarter of its
+/* A large tile fills a multiprocessor, so no second block can hide its epilogue, which takes a quarter of its
  * time. Here a pair of blocks stays and works through many tiles. A warp parks its 16 rows of sums in shared
- * memory, and hands them to the sink a row at a time while the tensor cores work on the next tile. */
+ * memory, and hands them to the epilogue a row at a time while the tensor cores work on the next tile. */
 #include "kernels/cuda/hopper/persistent.cuh"
 
-#include "kernels/cuda/hopper/product.cuh"
-#include "kernels/cuda/hopper/tile.cuh"
+#include "kernels/cuda/hopper/gemm.cuh"
+#include "kernels/cuda/hopper/mainloop.cuh"
 
 enum { THREADS = WORKERS + WARPGROUP_THREADS }; /* registers are traded by whole warpgroups */
 
@@ -33,7 +33,7 @@ static __device__ void for_tiles(Tile &tile, Each each) {
   }
 }
 
-/* A warp's parked rows. A lane has an octet of each, as far as the tile is wide. */
+/* A warp's parked rows. A lane has a vec8 of each, as far as the tile is wide. */
 template <class Tiling, class Output>
 struct Parked {
   static constexpr int PARKED_PITCH = Room<Tiling>::PARKED_PITCH;
@@ -53,8 +53,8 @@ struct Parked {
       *reinterpret_cast<uint32_t *>(corner + i % 4 / 2 * 8 * PARKED_PITCH + i / 4 * 16) =
           encode_bf16_pair(sums[i], sums[i + 1]);
     __syncwarp();
-    top = first_row, column = first_column + lane * OCTET, next = 0, end = min(int(WARP_ROWS), job.m - top);
-    in_row = column < job.n && lane * OCTET < Tiling::WIDTH;
+    top = first_row, column = first_column + lane * VEC, next = 0, end = min(int(WARP_ROWS), job.m - top);
+    in_row = column < job.n && lane * VEC < Tiling::WIDTH;
     if (in_row && end > 0) fetched = output.fetch(top, column);
   }
 
@@ -113,7 +113,7 @@ static __global__ void __launch_bounds__(THREADS, 1)
   await_previous_kernel();
 
   if (warp < WORKERS / 32) {
-    take_registers<232>(); /* a tile's sums and a sink at once */
+    take_registers<232>(); /* a tile's sums and an epilogue at once */
     output.specialised(output.read_step(), [&](const Output &lean) { work_through(tile, lean, warp); });
   } else {
     give_up_registers<40>();
@@ -126,19 +126,19 @@ static __global__ void __launch_bounds__(THREADS, 1)
 }
 
 template <class Tiling, class Output>
-dt_status run_persistent(const Lane &lane, const Product &product, const Output &output) {
-  const int pairs = divide_up(product.m, 2 * Tiling::HEIGHT) * divide_up<int>(product.n, Tiling::WIDTH);
-  const int rounds = divide_up(pairs, lane.device->multiprocessors / 2);
+dt_status run_persistent(const Stream &stream, const Gemm &gemm, const Output &output) {
+  const int pairs = divide_up(gemm.m, 2 * Tiling::HEIGHT) * divide_up<int>(gemm.n, Tiling::WIDTH);
+  const int rounds = divide_up(pairs, stream.device->multiprocessors / 2);
   const Grid grid = {dim3(divide_up(pairs, rounds), 2), THREADS, Room<Tiling>::BYTES, {1, 2, 1}};
 
   CUtensorMap a, b;
-  DT_TRY(map_matrix(&a, product.a, product.m, product.k));
-  DT_TRY(map_matrix(&b, product.b, product.k, product.n));
-  return launch(lane, grid, persistent_kernel<Tiling, Output>, a, b,
-                {product.m, product.n, product.k, Room<Tiling>::STAGES, 1, true}, output);
+  DT_TRY(map_matrix(&a, gemm.a, gemm.m, gemm.k));
+  DT_TRY(map_matrix(&b, gemm.b, gemm.k, gemm.n));
+  return launch(stream, grid, persistent_kernel<Tiling, Output>, a, b,
+                {gemm.m, gemm.n, gemm.k, Room<Tiling>::STAGES, 1, true}, output);
 }
 
-template dt_status run_persistent<BroadTiles>(const Lane &, const Product &, const ForwardOutput<DT_BF16> &);
-template dt_status run_persistent<BroadTiles>(const Lane &, const Product &, const BackwardOutput<DT_BF16> &);
-template dt_status run_persistent<LargeTiles>(const Lane &, const Product &, const ForwardOutput<DT_BF16> &);
-template dt_status run_persistent<LargeTiles>(const Lane &, const Product &, const BackwardOutput<DT_BF16> &);
+template dt_status run_persistent<BroadTiles>(const Stream &, const Gemm &, const ForwardOutput<DT_BF16> &);
+template dt_status run_persistent<BroadTiles>(const Stream &, const Gemm &, const BackwardOutput<DT_BF16> &);
+template dt_status run_persistent<LargeTiles>(const Stream &, const Gemm &, const ForwardOutput<DT_BF16> &);
+template dt_status run_persistent<LargeTiles>(const Stream &, const Gemm &, const BackwardOutput<DT_BF16> &);

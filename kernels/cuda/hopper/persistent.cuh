@@ -1,9 +1,10 @@
-/* Forward and backward for a large bunch, in large tiles whose sinks run beside the next tile's products. */
+/* Forward and backward for a large bunch, in large tiles whose epilogues run beside the next tile's products.
+ */
 #pragma once
 
-#include "kernels/cuda/blas.cuh"
-#include "kernels/cuda/hopper/outputs.cuh"
+#include "kernels/cuda/core/cublas.cuh"
+#include "kernels/cuda/hopper/epilogue.cuh"
 
-/* For ForwardOutput and BackwardOutput in bf16. Sums are rounded to bf16 before the sink. */
+/* For ForwardOutput and BackwardOutput in bf16. Sums are rounded to bf16 before the epilogue. */
 template <class Tiling, class Output>
-dt_status run_persistent(const Lane &lane, const Product &product, const Output &output);
+dt_status run_persistent(const Stream &stream, const Gemm &gemm, const Output &output);

@@ -2,7 +2,7 @@
  * engine (TMA). Device code that calls these, or those of wgmma.cuh, compiles for sm_90a alone. */
 #pragma once
 
-#include "kernels/cuda/tensor.cuh"
+#include "kernels/cuda/core/tensor.cuh"
 
 #include <cstdint>
 #include <cuda.h>
@@ -58,7 +58,7 @@ struct Cursor {
   }
 };
 
-/* A barrier over the cluster's running threads, in two halves. It orders no memory, and so waits for no
+/* A barrier over the cluster's running threads, in two halves. It args no memory, and so waits for no
  * store. */
 __device__ inline void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 __device__ inline void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }

@@ -5,7 +5,7 @@
 
 /* Where there is a multiprocessor for every tile, a ring takes over half of its shared memory: else the
  * scheduler puts two blocks on some and none on others. Where tiles are more, two blocks share one, and each
- * one's sink runs beside the other's products. */
+ * one's epilogue runs beside the other's products. */
 enum { SHARED_RING = 100 << 10, SMALL_RING = 128 << 10, WHOLE_RING = 200 << 10 };
 
 enum {
@@ -30,7 +30,7 @@ static int choose_split(size_t tiles, size_t room, int k) {
   return split;
 }
 
-/* Parts cost a second kernel, so they must shorten a block's work by a lot. */
+/* SplitK cost a second kernel, so they must shorten a block's work by a lot. */
 static int choose_parts(size_t tiles, size_t room, int k) {
   const int parts = std::min(int(room / tiles), k / LONG_K);
   return parts > 1 && k - k / parts > LONG_K ? parts : 1;
@@ -52,7 +52,7 @@ static TileChoice choose_for_many_rounds(int m, int n, size_t room) {
 }
 
 /* Larger tiles read the operands less often, and smaller ones spread over more of the GPU. */
-TileChoice choose_tiles(const Device &device, dt_type type, int m, int n, int k, ProductEnd end) {
+TileChoice choose_tiles(const Device &device, dt_type type, int m, int n, int k, GemmEnd end) {
   k = int(std::min<size_t>(k * type_bytes(type) / type_bytes(DT_BF16), INT_MAX)); /* time goes by bytes */
   const size_t room = device.multiprocessors, small = count<SmallTiles>(m, n);
   const bool is_long = k >= LONG_K;
@@ -63,8 +63,8 @@ TileChoice choose_tiles(const Device &device, dt_type type, int m, int n, int k,
   if (small <= 2 * room) return {TileChoice::SMALL, SHARED_RING};
   if (count<MediumTiles>(m, n) <= room) return {TileChoice::MEDIUM, WHOLE_RING, is_long};
 
-  /* A short product is nearly all sink, which runs faster with two blocks' threads. In tf32 larger tiles gain
-   * nothing. */
+  /* A short product is nearly all epilogue, which runs faster with two blocks' threads. In tf32 larger tiles
+   * gain nothing. */
   if (!is_long || end == ENDS_IN_FP32 || type == DT_F32) return {TileChoice::MEDIUM, SHARED_RING, is_long};
   if (end == ENDS_IN_BF16) return choose_for_many_rounds(m, n, room);
 

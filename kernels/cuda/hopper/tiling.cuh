@@ -2,8 +2,8 @@
  * alone. */
 #pragma once
 
+#include "kernels/cuda/core/tensor.cuh"
 #include "kernels/cuda/hopper/wgmma.cuh"
-#include "kernels/cuda/tensor.cuh"
 
 #include <string>
 
@@ -23,7 +23,7 @@ struct Tiling {
     WIDTH = WIDTH_,
     BLOCKS = BLOCKS_, /* that fit in a multiprocessor's registers */
     STAGE_BYTES = (HEIGHT + WIDTH) / BOX * BOX_BYTES,
-    PITCH = WIDTH + OCTET, /* of the sums: the padding spreads the rows that a warp writes over the banks */
+    PITCH = WIDTH + VEC, /* of the sums: the padding spreads the rows that a warp writes over the banks */
     SUMS_BYTES = HEIGHT * PITCH * 4,
   };
 
@@ -43,7 +43,7 @@ using BroadTiles = Tiling<128, 192, 1>;
 using LargeTiles = Tiling<128, 256, 1>;
 
 /* There are two ways to cut k. A split is added up within its cluster, which is quick but has at most eight
- * blocks. Parts go through memory (parts.cuh), and are for a gradient of few weights over many rows. */
+ * blocks. SplitK go through memory (parts.cuh), and are for a gradient of few weights over many rows. */
 struct TileChoice {
   enum { SMALL, MEDIUM, BROAD, LARGE } size;
   int ring_bytes;
@@ -56,7 +56,7 @@ struct TileChoice {
 
 /* Broad and large tiles are for bf16. Those that end in bf16 values run in persistent.cu, and all others in
  * product.cu. */
-enum ProductEnd { ENDS_IN_BF16, ENDS_IN_FP32, ENDS_IN_GRADIENT };
-inline ProductEnd ends_in(dt_type type) { return type == DT_BF16 ? ENDS_IN_BF16 : ENDS_IN_FP32; }
+enum GemmEnd { ENDS_IN_BF16, ENDS_IN_FP32, ENDS_IN_GRADIENT };
+inline GemmEnd ends_in(dt_type type) { return type == DT_BF16 ? ENDS_IN_BF16 : ENDS_IN_FP32; }
 
-TileChoice choose_tiles(const Device &device, dt_type type, int m, int n, int k, ProductEnd end);
+TileChoice choose_tiles(const Device &device, dt_type type, int m, int n, int k, GemmEnd end);

@@ -37,10 +37,10 @@ size_t transposed_bytes(int rows, int columns) {
   return size_t(columns) * pitch_of_copy(rows) * sizeof(float);
 }
 
-dt_status store_transposed(const Lane &lane, Matrix &matrix, int rows, int columns) {
+dt_status store_transposed(const Stream &stream, Matrix &matrix, int rows, int columns) {
   const Matrix from = matrix;
   if (from.transposed) std::swap(rows, columns);
-  matrix = {{lane.workspace, DT_F32}, pitch_of_copy(rows), !from.transposed};
+  matrix = {{stream.workspace, DT_F32}, pitch_of_copy(rows), !from.transposed};
   const unsigned blocks = divide_up<unsigned>(rows, BLOCK_ROWS) * divide_up<unsigned>(columns, BLOCK_COLUMNS);
-  return launch(lane, {blocks, BLOCK_THREADS}, transpose_squares, from, rows, columns, matrix);
+  return launch(stream, {blocks, BLOCK_THREADS}, transpose_squares, from, rows, columns, matrix);
 }

@@ -41,8 +41,8 @@ struct Fragment {
   uint32_t word[4];
 };
 
-/* Each lane gives the shared address of 16 bytes. Lane l's are half l / 16 of the slice in row l % 16; or, in
- * TURNED bf16, of k = 8 (l / 16) + l % 8, from row 8 (l / 8 % 2). */
+/* Each lane gives the shared address of 16 bytes. Stream l's are half l / 16 of the slice in row l % 16; or,
+ * in TURNED bf16, of k = 8 (l / 16) + l % 8, from row 8 (l / 8 % 2). */
 template <bool TURNED>
 __device__ Fragment load_fragment(uint32_t address) {
   Fragment a;
@@ -57,7 +57,7 @@ __device__ Fragment load_fragment(uint32_t address) {
   return a;
 }
 
-/* Turned tf32. Lane l gives the shared addresses of a pair of values, in the lines of k = l % 4 and of four
+/* Turned tf32. Stream l gives the shared addresses of a pair of values, in the lines of k = l % 4 and of four
  * further on. The pair becomes rows l / 4 and l / 4 + 8 of the product. */
 __device__ inline Fragment load_fragment_by_pairs(uint32_t early, uint32_t late) {
   Fragment a;
@@ -76,7 +76,7 @@ __device__ inline int pair_in_line(int half) {
 
 /* ---- The products ----
  *
- * n is twice a thread's sums. Lane l of warp w holds, as sums[4 j + 2 h + c], row 16 w + l / 4 + 8 h and
+ * n is twice a thread's sums. Stream l of warp w holds, as sums[4 j + 2 h + c], row 16 w + l / 4 + 8 h and
  * column 8 j + 2 (l % 4) + c. The instruction must name each of those registers, hence the macros. */
 
 /* clang-format off */

@@ -1,0 +1,32 @@
+/* GEMMs. Each task multiplies its own tile with one-threaded BLAS, and can then go on working on
+ * that tile. This behaves alike under the pthread and the OpenMP builds of OpenBLAS. */
+#pragma once
+
+#include "kernels/cpu/team.h"
+
+/* A row-major matrix, or with `transposed` the transpose of one. */
+typedef struct {
+  const float *values;
+  size_t pitch;
+  bool transposed;
+} operand;
+
+/* a[m][depth] b[depth][n] */
+typedef struct {
+  operand a, b;
+  size_t depth;
+} gemm;
+
+typedef struct {
+  span rows, columns;
+} tile;
+
+/* A task's share of `whole`, as near to square as the task count allows, since BLAS repacks a tile's rows of
+ * a and columns of b. Columns are cut at multiples of 16. A share may be empty. */
+tile tile_share(tile whole, task self);
+
+/* Stores one tile of the result, or with `add` adds it, at `corner`: the address of the tile's
+ * first value. */
+void gemm_tile(const gemm *p, tile t, float *corner, size_t pitch, bool add);
+
+dt_status cpu_matmul(backend_device *device, const matmul_job *job);

@@ -1,0 +1,35 @@
+/* Sums down the columns of a matrix, in a fixed order. */
+#pragma once
+
+#include "kernels/cuda/core/tensor.cuh"
+
+/* The sums down `rows` rows of `vecs` neighbouring vecs, a power of two up to BLOCK_THREADS, which start
+ * at `first`. Called by the block's first BLOCK_THREADS threads, of which thread t < vecs gets the t-th
+ * sum. Octets at or past `pitch` sum to zero. `scratch` is shared memory for BLOCK_THREADS vecs. */
+__device__ inline Vec8 sum_down_rows(Array values, size_t rows, int pitch, int first, int vecs,
+                                     Vec8 *scratch) {
+  enum { IN_FLIGHT = 4 };
+  const int thread = threadIdx.x, lanes = BLOCK_THREADS / vecs, column = first + thread % vecs * VEC;
+  Vec8 sum = {};
+  for (size_t row = thread / vecs; row < rows && column < pitch; row += IN_FLIGHT * lanes) {
+    Raw raw[IN_FLIGHT];
+#pragma unroll
+    for (int i = 0; i < IN_FLIGHT; i++)
+      raw[i] = row + i * lanes < rows ? values.fetch((row + i * lanes) * pitch + column) : Raw{};
+#pragma unroll
+    for (int i = 0; i < IN_FLIGHT; i++) sum += values.decode(raw[i]);
+  }
+
+  for (int distance = 16; distance >= vecs; distance /= 2) {
+#pragma unroll
+    for (int i = 0; i < VEC; i++) sum[i] += __shfl_xor_sync(~0u, sum[i], distance);
+  }
+  scratch[thread] = sum;
+  asm volatile("bar.sync 1, %0;" ::"n"(int(BLOCK_THREADS)) : "memory");
+  if (const int apart = max(vecs, 32); thread < vecs) {
+#pragma unroll
+    for (int i = 1; i < BLOCK_THREADS / 32; i++)
+      if (i * apart < BLOCK_THREADS) sum += scratch[i * apart + thread];
+  }
+  return sum;
+}

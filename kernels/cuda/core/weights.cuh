@@ -1,0 +1,79 @@
+/* How weights and the optimiser's moments are stored. A small bunch is bound by this traffic, so no byte of
+ * it is spare. All are indexed by the offsets of kernels/placement.h. */
+#pragma once
+
+#include "kernels/cuda/core/tensor.cuh"
+
+/* Where a stage's parameters lie: a matrix of `rows` by `pitch`, and then a bias for each row. */
+struct WeightLayout {
+  size_t weights, biases, end; /* without biases, they end where those would start */
+  int rows, pitch, channel_pitch;
+
+  /* Of a wgrad kernel's result, which has the biases' gradient in any case. */
+  int size() const { return rows * (pitch + 1); }
+};
+
+/* The fp32 master weights. In bf16 each is held as its nearest bf16, which the products read, plus the signed
+ * 16 bits that make it exact again. So an update writes no separate copy for the products. */
+struct Weights {
+  Array operand;    /* what products multiply by */
+  uint4 *remainder; /* NULL where the operand is fp32 */
+
+  __device__ Raw fetch(size_t at) const {
+    const uint4 *words = static_cast<const uint4 *>(operand.address(at));
+    return {words[0], __ldcs(remainder ? remainder + at / VEC : words + 1)};
+  }
+
+  __device__ Vec8 decode(const Raw &raw) const {
+    if (!remainder) return decode_f32(raw);
+    const uint32_t words[] = {raw.second.x, raw.second.y, raw.second.z, raw.second.w};
+    Vec8 v = decode_bf16(raw.first);
+#pragma unroll
+    for (int i = 0; i < VEC; i++)
+      v[i] = __int_as_float(__float_as_int(v[i]) + int16_t(words[i / 2] >> i % 2 * 16));
+    return v;
+  }
+
+  __device__ Vec8 load(size_t at) const { return decode(fetch(at)); }
+
+  __device__ float load_one(size_t at) const {
+    int rest = remainder ? reinterpret_cast<const int16_t *>(remainder)[at] : 0;
+    return __int_as_float(__float_as_int(operand.load_one(at)) + rest);
+  }
+
+  __device__ void store(size_t at, const Vec8 &v) const {
+    if (!remainder) return operand.store(at, v);
+    uint32_t high[VEC / 2], low[VEC / 2];
+#pragma unroll
+    for (int i = 0; i < VEC / 2; i++) {
+      uint32_t even = __float_as_uint(v[2 * i]), odd = __float_as_uint(v[2 * i + 1]);
+      high[i] = __byte_perm(even + 0x8000, odd + 0x8000, 0x7632);
+      low[i] = __byte_perm(even, odd, 0x5410);
+    }
+    *static_cast<uint4 *>(operand.address(at)) = {high[0], high[1], high[2], high[3]};
+    __stcs(remainder + at / VEC, uint4{low[0], low[1], low[2], low[3]});
+  }
+};
+
+/* One fp32 value a parameter, touched once a step and so kept from crowding the weights out of L2.
+ *
+ * In each run of 64 values the vecs' first halves come before their second halves. A warp's 16-byte
+ * accesses then fill whole sectors, where in plain order each would touch half of every sector. */
+struct Moments {
+  enum { RUN = 64 };
+  uint4 *words; /* NULL where the optimiser keeps none */
+
+  /* Those of a bucket's own parameters, indexed as its weights are. */
+  Moments of(const bucket &b) const { return {words ? words - (b.own.first - b.moments) / 4 : nullptr}; }
+
+  __device__ uint4 *address(size_t at) const { return words + at / RUN * (RUN / 4) + at % RUN / VEC; }
+  __device__ Raw fetch(size_t at) const {
+    return words ? Raw{__ldcs(address(at)), __ldcs(address(at) + RUN / VEC)} : Raw{};
+  }
+  __device__ Vec8 load(size_t at) const { return decode_f32(fetch(at)); }
+  __device__ void store(size_t at, const Vec8 &v) const {
+    Raw raw = encode_f32(v);
+    __stcs(address(at), raw.first);
+    __stcs(address(at) + RUN / VEC, raw.second);
+  }
+};

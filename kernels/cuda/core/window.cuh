@@ -1,0 +1,109 @@
+/* Where a sliding window lies: the index arithmetic that convolutions and pools share. */
+#pragma once
+
+#include "kernels/cuda/core/tensor.cuh"
+
+/* Divides numbers from 0 to 2^31 - 1 by one multiplication (Granlund and Montgomery, 1994). A GPU has no
+ * integer divider, and these kernels would otherwise spend more on indices than on values. */
+struct Divisor {
+  int value;
+  uint32_t magic, shift;
+
+  Divisor() = default;
+  Divisor(int by) : value(by), shift(31) {
+    while (uint32_t(1) << (shift - 31) < uint32_t(by)) shift++;
+    magic = uint32_t(divide_up(uint64_t(1) << shift, uint64_t(by)));
+  }
+
+  struct Split {
+    int quotient, remainder;
+  };
+  __host__ __device__ int divide(int n) const { return int(uint64_t(uint32_t(n)) * magic >> shift); }
+  __host__ __device__ Split split(int n) const { return {divide(n), n - divide(n) * value}; }
+};
+
+struct Span {
+  int first, end;
+};
+
+/* A window's travel along y or x. */
+struct Axis {
+  int in, out; /* the images' extents */
+  int size, pad;
+  Divisor stride;
+
+  /* Where output o's window starts, perhaps in the padding. */
+  __host__ __device__ int origin(int o) const { return o * stride.value - pad; }
+
+  /* The inputs in output o's window. */
+  __host__ __device__ Span cells(int o) const { return {max(origin(o), 0), min(origin(o) + size, in)}; }
+
+  /* The outputs whose windows hold input i. */
+  __host__ __device__ Span windows(int i) const {
+    return {stride.divide(max(i + pad - size + stride.value, 0)), min(stride.divide(i + pad) + 1, out)};
+  }
+};
+
+struct Point {
+  int y, x;
+};
+
+/* A window's travel over an image. Its cells, the *taps*, are numbered in row order. */
+struct Sweep {
+  Axis y, x;
+
+  Sweep() = default;
+  explicit Sweep(const stage &s)
+      : y{s.in.height, s.out.height, s.window.height, s.window.pad_y, s.window.stride_y},
+        x{s.in.width, s.out.width, s.window.width, s.window.pad_x, s.window.stride_x} {}
+
+  __host__ __device__ int taps() const { return y.size * x.size; }
+
+  /* The tap at which `output`'s window holds `input`. */
+  __host__ __device__ int tap(Point output, Point input) const {
+    return (input.y - y.origin(output.y)) * x.size + input.x - x.origin(output.x);
+  }
+};
+
+/* A vec8 of a stack of images. */
+struct Spot : Place {
+  Point point;
+};
+
+/* Finds the vecs of [rows][height][width][channel_pitch] by their number. */
+struct Raster {
+  Divisor row_vecs, pixel_vecs, width;
+
+  Raster(const Tensor &tensor, int image_width)
+      : row_vecs(tensor.pitch() / VEC), pixel_vecs(tensor.channel_pitch / VEC), width(image_width) {}
+
+  __device__ Spot spot(size_t vec) const {
+    const int row = vec >> 31 ? int(vec / row_vecs.value) : row_vecs.divide(int(vec));
+    const auto [pixel, group] = pixel_vecs.split(int(vec - size_t(row) * row_vecs.value));
+    const auto [y, x] = width.split(pixel);
+    return {{row, pixel, group * VEC}, {y, x}};
+  }
+};
+
+/* A thread for each vec of every `rows`-th row. Raster::spot then counts such groups, not rows. */
+inline Grid grid_over_rows(const Tensor &tensor, int rows) {
+  return grid_over(size_t(divide_up(tensor.rows, rows)) * tensor.pitch() / VEC);
+}
+
+/* Calls use(point, fetch(point)) over a rectangle in row order, fetching IN_FLIGHT points of a line ahead of
+ * their use. */
+template <int IN_FLIGHT, class Fetch, class Use>
+__device__ void for_points(Span ys, Span xs, Fetch fetch, Use use) {
+#pragma unroll 1
+  for (int y = ys.first; y < ys.end; y++) {
+#pragma unroll 1
+    for (int x = xs.first; x < xs.end; x += IN_FLIGHT) {
+      decltype(fetch(Point{})) fetched[IN_FLIGHT];
+#pragma unroll
+      for (int i = 0; i < IN_FLIGHT; i++) fetched[i] = fetch(Point{y, min(x + i, xs.end - 1)});
+#pragma unroll
+      for (int i = 0; i < IN_FLIGHT; i++)
+        if (x + i < xs.end) use(Point{y, x + i}, fetched[i]);
+    }
+  }
+}

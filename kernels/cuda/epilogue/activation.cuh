@@ -1,0 +1,160 @@
+/* What follows a stage's operation: bias, activation and dropout, and the way back through them.
+ *
+ * These are *epilogues*: a kernel hands eight accumulators to store(), which finishes and stores them. So
+ * every kernel fuses these passes without knowing them. What store() needs from memory comes from fetch(),
+ * which a kernel may call early. */
+#pragma once
+
+#include "base/random.h"
+#include "kernels/cuda/core/weights.cuh"
+
+#include <curand_philox4x32_x.h> /* curand_kernel.h would put a megabyte of other generators' tables in each file */
+
+/* The 16-bit draws of base/random.h, for one purpose and layer. */
+struct Draws {
+  uint2 key;
+  uint32_t tag;
+  const step_args *step; /* NULL in evaluation, which draws nothing */
+
+  /* The draws of units `unit` to `unit + 7` in this rank's row `row`, as four pairs. */
+  __device__ uint4 of(int row, uint32_t unit) const {
+    uint4 counter = {unit / VEC, uint32_t(step->global_row + row), step->step, tag};
+    uint4 block = curand_Philox4x32_10(counter, key);
+    if (unit % VEC == 0) return block;
+
+    /* An image whose channels are no multiple of eight: the vec straddles two blocks. */
+    counter.x++;
+    uint4 next = curand_Philox4x32_10(counter, key);
+    for (uint32_t skip = unit % VEC; skip > 0; skip--) {
+      block = {__funnelshift_r(block.x, block.y, 16), __funnelshift_r(block.y, block.z, 16),
+               __funnelshift_r(block.z, block.w, 16), __funnelshift_r(block.w, next.x, 16)};
+      next = {__funnelshift_r(next.x, next.y, 16), __funnelshift_r(next.y, next.z, 16),
+              __funnelshift_r(next.z, next.w, 16), next.w >> 16};
+    }
+    return block;
+  }
+
+  __device__ static uint32_t pick(uint4 draws, int i) {
+    const uint32_t words[] = {draws.x, draws.y, draws.z, draws.w};
+    return i % 2 ? words[i / 2] >> 16 : words[i / 2] & 0xFFFFu;
+  }
+};
+
+struct Dropout {
+  Draws draws;
+  uint32_t threshold; /* 0 keeps every unit, as in evaluation */
+  float scale;
+
+  __device__ void apply(const Tensor &tensor, Place place, Vec8 &v) const {
+    if (threshold == 0 && scale == 1.f) return;
+    uint4 drawn = threshold ? draws.of(place.row, place.pixel * tensor.channels + place.channel) : uint4{};
+#pragma unroll
+    for (int i = 0; i < VEC; i++) v[i] = Draws::pick(drawn, i) < threshold ? 0.f : v[i] * scale;
+  }
+};
+
+inline Dropout dropout_for(const dropout &d, uint64_t seed, const step_args *step) {
+  Draws draws = {{uint32_t(seed), uint32_t(seed >> 32)}, RANDOM_TAG(RANDOM_DROPOUT, d.layer), step};
+  if (d.threshold == 0) return {draws, 0, 1.f};
+  return step ? Dropout{draws, d.threshold, d.train_scale} : Dropout{draws, 0, d.eval_scale};
+}
+
+/* One instruction, and within 2^-11: a quarter of what rounding to bf16 adds. */
+__device__ inline float rough_tanh(float z) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(z));
+  return z;
+}
+
+/* Calls `each(a, i)` over a vec8 with a's kind a constant, which keeps the branch outside the loop. */
+template <class Each>
+__device__ void for_vec(activation a, Each each) {
+  auto over = [&](activation_kind constant) {
+#pragma unroll
+    for (int i = 0; i < VEC; i++) each(activation{constant, a.argument}, i);
+  };
+#define OVER_KIND(its_kind, source)                                                                          \
+  if (a.kind == its_kind) return over(its_kind);
+  ACTIVATIONS(OVER_KIND)
+}
+
+/* out = dropout(activation(z)), with z = accumulator + bias */
+struct ForwardEpilogue {
+  using Fetched = Raw;
+
+  Tensor out;
+  Weights weights; /* without an operand where the stage has no biases */
+  size_t biases;
+  ::activation activation;
+  Dropout dropout;
+  void *z; /* where an activation that keeps its input saves that, shaped like `out`; NULL in evaluation */
+
+  __device__ Raw fetch(Place place) const {
+    return weights.operand.data ? weights.fetch(biases + place.channel) : Raw{};
+  }
+
+  /* All but the store of `out`. The place may lie outside the tensor. */
+  __device__ Vec8 apply(Place place, Vec8 v, const Raw &bias) const {
+    v += weights.decode(bias);
+    if (activation_keeps_input(activation) && z && place.row < out.rows && place.channel < out.channel_pitch)
+      Array{z, out.type}.store(out.index(place), v);
+    if (activation.kind == ACTIVATION_TANH && out.type == DT_BF16) {
+#pragma unroll
+      for (int i = 0; i < VEC; i++) v[i] = rough_tanh(v[i]);
+    } else {
+      for_vec(activation, [&](::activation a, int i) { v[i] = activation_value(a, v[i]); });
+    }
+    dropout.apply(out, place, v);
+    if (place.channel + VEC > out.channels) {
+#pragma unroll
+      for (int i = 0; i < VEC; i++) v[i] = place.channel + i < out.channels ? v[i] : 0.f;
+    }
+    return v;
+  }
+
+  __device__ void store(Place place, const Vec8 &accumulators, const Raw &bias) const {
+    out.store(out.index(place), apply(place, accumulators, bias));
+  }
+  __device__ void store(Place place, const Vec8 &accumulators) const {
+    store(place, accumulators, fetch(place));
+  }
+};
+
+/* out = a stage's dy, given the gradient at its output. */
+struct BackwardEpilogue {
+  using Fetched = Raw;
+
+  Tensor out;
+  Array kept; /* the stage's y or z, whichever its activation keeps, shaped like `out` */
+  ::activation activation;
+  Dropout dropout;
+
+  /* One that changes nothing. */
+  static BackwardEpilogue storing(const Tensor &out) { return {out, out, {ACTIVATION_NONE}, {{}, 0, 1.f}}; }
+
+  __device__ Raw fetch(Place place) const {
+    return activation.kind == ACTIVATION_NONE ? Raw{} : kept.fetch(out.index(place));
+  }
+
+  /* The mask is not stored: where it is needed, it is drawn again. */
+  __device__ Vec8 apply(Place place, Vec8 gradient, const Raw &fetched) const {
+    const Vec8 values = kept.decode(fetched);
+    const float unscale = __fdividef(1.f, dropout.scale);
+    Dropout again = dropout;
+    for_vec(activation, [&](::activation a, int i) {
+      gradient[i] *= activation_slope(a, activation_keeps_input(a) ? values[i] : values[i] * unscale);
+      if (activation_masks_dropped(a)) again.threshold = 0;
+    });
+    again.apply(out, place, gradient);
+    return gradient;
+  }
+
+  __device__ void store(Place place, const Vec8 &gradient, const Raw &fetched) const {
+    out.store(out.index(place), apply(place, gradient, fetched));
+  }
+  __device__ void store(Place place, const Vec8 &gradient) const { store(place, gradient, fetch(place)); }
+};
+
+/* Runs an epilogue as a kernel of its own, on `values` plus `addend` unless that has no data. Both are shaped
+ * like the epilogue's output, and may be the same memory. */
+dt_status pointwise(const Stream &stream, Array values, Array addend, const ForwardEpilogue &epilogue);
+dt_status pointwise(const Stream &stream, Array values, Array addend, const BackwardEpilogue &epilogue);

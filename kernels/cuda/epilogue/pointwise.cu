@@ -1,0 +1,43 @@
+#include "kernels/cuda/epilogue/activation.cuh"
+
+/* Two vec8s a thread, both fetched before either is used. */
+template <class Epilogue, bool ADDS>
+static __global__ void __launch_bounds__(BLOCK_THREADS)
+    run_epilogue(Array values, Array addend, Epilogue epilogue) {
+  await_previous_kernel();
+  const size_t vecs = epilogue.out.size() / VEC, first = item_index() + size_t(blockIdx.x) * BLOCK_THREADS;
+  Place place[2];
+  Raw raw[2], more[2];
+  typename Epilogue::Fetched fetched[2];
+#pragma unroll
+  for (int i = 0; i < 2; i++) {
+    const size_t vec = min(first + i * BLOCK_THREADS, vecs - 1);
+    place[i] = epilogue.out.place(vec);
+    fetched[i] = epilogue.fetch(place[i]);
+    if (first + i * BLOCK_THREADS >= vecs) continue;
+    raw[i] = values.fetch(vec * VEC);
+    if (ADDS) more[i] = addend.fetch(vec * VEC);
+  }
+#pragma unroll
+  for (int i = 0; i < 2; i++) {
+    if (first + i * BLOCK_THREADS >= vecs) continue;
+    Vec8 v = values.decode(raw[i]);
+    if (ADDS) v += addend.decode(more[i]);
+    epilogue.store(place[i], v, fetched[i]);
+  }
+}
+
+template <class Epilogue>
+static dt_status run(const Stream &stream, Array values, Array addend, const Epilogue &epilogue) {
+  return launch(stream, grid_over(divide_up<size_t>(epilogue.out.size(), 2 * VEC)),
+                addend.data ? run_epilogue<Epilogue, true> : run_epilogue<Epilogue, false>, values, addend,
+                epilogue);
+}
+
+dt_status pointwise(const Stream &stream, Array values, Array addend, const ForwardEpilogue &epilogue) {
+  return run(stream, values, addend, epilogue);
+}
+
+dt_status pointwise(const Stream &stream, Array values, Array addend, const BackwardEpilogue &epilogue) {
+  return run(stream, values, addend, epilogue);
+}

@@ -1,0 +1,29 @@
+/* The usual epilogue, told to the compiler. */
+#pragma once
+
+#include "kernels/cuda/epilogue/activation.cuh"
+
+#include <climits>
+
+/* Calls use(epilogue). An epilogue decides everything as it runs, and where a thread puts several vecs,
+ * jumping round the unused code takes longer than the work. So one that stores TYPE after a ReLU or nothing,
+ * without dropout, is handed over with those as constants. Its padding is zero without a mask. */
+template <dt_type TYPE, class Epilogue, class Use>
+__device__ void with_specialized(const Epilogue &epilogue, Use use) {
+  auto plain = [&](activation_kind kind) {
+    Epilogue known = epilogue;
+    known.activation.kind = kind;
+    known.dropout = {{}, 0, 1.f};
+    known.out.type = TYPE;
+    known.out.channels = INT_MAX;
+    use(known);
+  };
+  const bool usual =
+      epilogue.out.type == TYPE && epilogue.dropout.threshold == 0 && epilogue.dropout.scale == 1.f;
+  if (usual && epilogue.activation.kind == ACTIVATION_RELU)
+    plain(ACTIVATION_RELU);
+  else if (usual && epilogue.activation.kind == ACTIVATION_NONE)
+    plain(ACTIVATION_NONE);
+  else
+    use(epilogue);
+}

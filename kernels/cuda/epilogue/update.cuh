@@ -1,0 +1,79 @@
+/* The optimiser, as an epilogue for gradients (see activation.cuh). */
+#pragma once
+
+#include "kernels/cuda/core/weights.cuh"
+
+/* Takes the gradient of the parameters at `at`. A fused update applies it there and then, inside the wgrad
+ * kernel, and it never reaches memory. Any other stores it, for the exchange or for clipping. */
+struct UpdateEpilogue {
+  struct Fetched {
+    Raw weights, moment, second_moment;
+  };
+
+  Array deferred; /* where gradients wait; without data, they are applied */
+  Weights weights;
+  Moments moment, second_moment; /* AdamW alone has the second */
+  size_t biases;                 /* where the stage's biases start: they do not decay */
+  size_t end = SIZE_MAX;         /* of its parameters. The gradient of biases that it lacks is dropped */
+  float weight_decay;
+  const step_args *step;
+  float *fault; /* set where a gradient is not finite */
+
+  __device__ Fetched fetch(size_t at) const {
+    return deferred.data ? Fetched{} : Fetched{weights.fetch(at), moment.fetch(at), second_moment.fetch(at)};
+  }
+
+  __device__ void store(size_t at, const Vec8 &gradient, const Fetched &old) const {
+    if (at >= end) return;
+    if (deferred.data) return deferred.store_in_pairs(at, gradient);
+
+    float poison = 0.f; /* 0 times a finite value is 0, and else NaN */
+#pragma unroll
+    for (int i = 0; i < VEC; i++) poison = fmaf(gradient[i], 0.f, poison);
+    if (poison != 0.f) *fault = 1.f;
+
+    Vec8 w = weights.decode(old.weights), first = decode_f32(old.moment);
+    const float lr = step->lr, decay = at < biases ? weight_decay : 0.f;
+    if (second_moment.words) {
+      Vec8 second = decode_f32(old.second_moment);
+      const float rate = lr * step->adam_first, correction = step->adam_second;
+#pragma unroll
+      for (int i = 0; i < VEC; i++) {
+        first[i] += float(1 - ADAMW_BETA1) * (gradient[i] - first[i]);
+        second[i] = float(ADAMW_BETA2) * second[i] + float(1 - ADAMW_BETA2) * gradient[i] * gradient[i];
+        float deviation = fmaf(root(second[i]), correction, float(ADAMW_EPSILON));
+        w[i] = w[i] * (1.f - lr * decay) - rate * __fdividef(first[i], deviation);
+      }
+      second_moment.store(at, second);
+    } else {
+      const float momentum = step->momentum;
+#pragma unroll
+      for (int i = 0; i < VEC; i++) {
+        first[i] = fmaf(momentum, first[i], fmaf(decay, w[i], gradient[i]));
+        w[i] = fmaf(-lr, first[i], w[i]);
+      }
+    }
+    if (moment.words) moment.store(at, first);
+    weights.store(at, w);
+  }
+
+  __device__ void store(size_t at, const Vec8 &gradient) const { store(at, gradient, fetch(at)); }
+
+  /* Within 2 ulp, in one instruction. */
+  __device__ static float root(float value) {
+    asm("sqrt.approx.f32 %0, %0;" : "+f"(value));
+    return value;
+  }
+};
+
+/* Passes gradients[first .. end), times *scale unless that is NULL, through the epilogue. */
+dt_status update_range(const Stream &stream, Array gradients, size_t first, size_t end, const float *scale,
+                       const UpdateEpilogue &epilogue);
+
+enum { CLIP_BLOCKS = 512 };
+
+/* The norms of CLIP_BLOCKS parts of `count` gradients. */
+dt_status clip_partial_norms(const Stream &stream, Array gradients, size_t count, float *norms);
+
+/* *scale = min(1, clip / (norm + 1e-6)), from the norms of `count` parts. */
+dt_status clip_find_scale(const Stream &stream, const float *norms, int count, float clip, float *scale);

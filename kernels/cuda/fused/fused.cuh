@@ -1,0 +1,15 @@
+/* Fast paths for any GPU. Each joins work that is bound by its launches or its memory traffic into one
+ * kernel. */
+#pragma once
+
+#include "kernels/cuda/plan.cuh"
+
+/* A dense layer over few rows, whose wgrad ends in the update. */
+extern const FastPath short_wgrad_path;
+
+/* A narrow last layer, such as a classifier's: its forward, the loss and its dgrad. */
+bool head_supports(const Plan &plan);
+dt_status head_forward_and_dgrad(const Context &context);
+
+/* A small convolutional net, whole. NULL unless it takes this one, and would win. */
+std::unique_ptr<WholeStep> make_small_net(Plan &plan);

@@ -1,0 +1,96 @@
+/* A narrow last layer's forward, the loss and its dgrad in one kernel. Apart they are three launches with
+ * almost no work in them. */
+#include "kernels/cuda/fused/fused.cuh"
+
+#include <algorithm>
+
+enum { MOST_OUTPUTS = 32, IN_FLIGHT = 4 };
+
+namespace {
+struct Head {
+  Tensor input, targets, errors;
+  Weights weights;
+  WeightLayout place;
+  Loss loss;
+  const step_args *step;
+  float *row_losses;
+};
+} // namespace
+
+/* One output of one row, by a warp. */
+static __device__ float head_output(const Head &head, int row, int output) {
+  const int pitch = head.place.pitch;
+  const Array x = head.input.from(size_t(row) * pitch),
+              w = head.weights.operand.from(head.place.weights + size_t(output) * pitch);
+  const float bias = head.weights.load_one(head.place.biases + output);
+  float sum = 0.f;
+  for (int first = threadIdx.x % 32 * VEC; first < pitch; first += IN_FLIGHT * 32 * VEC) {
+    Raw raw_x[IN_FLIGHT] = {}, raw_w[IN_FLIGHT] = {};
+#pragma unroll
+    for (int n = 0; n < IN_FLIGHT; n++)
+      if (const int at = first + n * 32 * VEC; at < pitch) raw_x[n] = x.fetch(at), raw_w[n] = w.fetch(at);
+#pragma unroll
+    for (int n = 0; n < IN_FLIGHT; n++) {
+      const Vec8 a = x.decode(raw_x[n]), b = w.decode(raw_w[n]);
+#pragma unroll
+      for (int i = 0; i < VEC; i++) sum = fmaf(a[i], b[i], sum);
+    }
+  }
+  return warp_sum(sum) + bias;
+}
+
+/* A block for each row. Its second reading of the weights and the input comes from L1. */
+static __global__ void __launch_bounds__(512) head_row(Head head, BackwardEpilogue epilogue) {
+  __shared__ float z[MOST_OUTPUTS], targets[MOST_OUTPUTS], errors[MOST_OUTPUTS];
+  await_previous_kernel();
+  const int row = blockIdx.x, outputs = head.loss.outputs, thread = threadIdx.x;
+  const bool live = row < head.step->rows;
+  const float weight = head.step->row_weight;
+  const float target = thread < outputs ? head.targets.load_one(head.targets.index({row, 0, thread})) : 0.f;
+  for (int output = thread / 32; output < outputs; output += blockDim.x / 32) {
+    const float value = head_output(head, row, output);
+    if (thread % 32 == 0) z[output] = value;
+  }
+  if (thread < outputs) targets[thread] = target;
+  __syncthreads();
+
+  if (thread < 32) {
+    const float loss = head.loss.of_row(z, targets, [&](int j, float error) {
+      error = live ? error * weight : 0.f;
+      errors[j] = head.errors.type == DT_BF16 ? __bfloat162float(__float2bfloat16_rn(error)) : error;
+      head.errors.store_one(head.errors.index({row, 0, j}), error);
+    });
+    if (thread == 0) head.row_losses[row] = live ? loss : 0.f;
+  }
+  __syncthreads();
+
+  for (int at = thread * VEC; at < head.place.pitch; at += blockDim.x * VEC) {
+    const Place place = epilogue.out.place(row, at);
+    const BackwardEpilogue::Fetched fetched = epilogue.fetch(place);
+    Vec8 sum = {};
+#pragma unroll 4
+    for (int j = 0; j < outputs; j++) {
+      const Vec8 w = head.weights.operand.load(head.place.weights + size_t(j) * head.place.pitch + at);
+#pragma unroll
+      for (int i = 0; i < VEC; i++) sum[i] = fmaf(errors[j], w[i], sum[i]);
+    }
+    epilogue.store(place, sum, fetched);
+  }
+}
+
+/* Every row reads all the weights, so a large bunch is better served by products. */
+bool head_supports(const Plan &plan) {
+  const int last = plan.spec.stage_count - 1;
+  const size_t weights = size_t(plan.loss.outputs) * plan.places[last].pitch;
+  return plan.stages[last].kind == STAGE_DENSE && plan.needs_dgrad(last) &&
+         plan.loss.outputs <= MOST_OUTPUTS && weights <= 64 << 10 && weights * plan.training.rows <= 8 << 20;
+}
+
+dt_status head_forward_and_dgrad(const Context &context) {
+  const Plan &plan = context.plan;
+  const int last = plan.spec.stage_count - 1;
+  const Head head = {context.x(last),   context.targets, context.dy(last), plan.weights,
+                     plan.places[last], plan.loss,       context.step,     context.row_losses};
+  return launch(context.stream, {unsigned(context.pass.rows), 32u * std::clamp(plan.loss.outputs, 4, 16)},
+                head_row, head, context.dgrad_epilogue(last));
+}

@@ -1,0 +1,187 @@
+/* A dense layer's wgrad over few rows, in tf32 or bf16, on GPUs that hopper/ does not serve.
+ *
+ * It is bound by the update's memory traffic, not by its GEMM. So modest mma.sync code that ends in the
+ * epilogue beats cuBLAS, whose result would be written and read again. */
+#include "kernels/cuda/core/reduce.cuh"
+#include "kernels/cuda/fused/fused.cuh"
+#include "kernels/cuda/layers/dense.cuh"
+
+namespace {
+
+/* A block has OUTS by INS weights and takes ROWS rows at a time. A warp has a square of the weights. */
+enum { OUTS = 64, INS = 128, ROWS = 32, WARP_SIDE = 32, RESIDENT_BLOCKS = 3 };
+enum : size_t { STATIC_BYTES = OUTS * (INS + VEC) * sizeof(float) };
+
+#if __CUDA_ARCH__ >= 800
+__device__ float round_to_tf32(float value) {
+  uint32_t bits;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+  return __uint_as_float(bits);
+}
+
+/* sums[16][8] += a[16][8] b[8][8], by a warp. With g = lane / 4 and t = lane % 4, a lane's i-th values are
+ *
+ *   a[g + 8 (i % 2)][t + 4 (i / 2)]      b[t + 4 i][g]      sums[g + 8 (i / 2)][2 t + i % 2] */
+__device__ void warp_multiply(float (&sums)[4], const float (&a)[4], const float (&b)[2]) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+      "{%0, %1, %2, %3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])),
+        "r"(__float_as_uint(a[3])), "r"(__float_as_uint(b[0])), "r"(__float_as_uint(b[1])));
+}
+
+/* Shared memory for a matrix, of which each thread moves EACH vecs. */
+template <int HEIGHT, int WIDTH>
+struct alignas(16) Panel {
+  enum : int {
+    PITCH = WIDTH + VEC, /* spreads a warp's operand over the banks */
+    EACH = HEIGHT * WIDTH / VEC / BLOCK_THREADS,
+  };
+  float values[HEIGHT][PITCH];
+
+  __device__ static int row(int i) { return (i * BLOCK_THREADS + threadIdx.x) / (WIDTH / VEC); }
+  __device__ static int column() { return threadIdx.x % (WIDTH / VEC) * VEC; }
+  __device__ Array vec(int i) { return {&values[row(i)][column()], DT_F32}; }
+
+  __device__ static void fetch(const Tensor &from, int top, int left, Raw (&raw)[EACH]) {
+#pragma unroll
+    for (int i = 0; i < EACH; i++) {
+      const bool inside = top + row(i) < from.rows && left + column() < from.pitch();
+      raw[i] = inside ? from.fetch(size_t(top + row(i)) * from.pitch() + left + column()) : Raw{};
+    }
+  }
+
+  /* tf32 holds any bf16 exactly. */
+  __device__ void fill(const Tensor &from, const Raw (&raw)[EACH]) {
+#pragma unroll
+    for (int i = 0; i < EACH; i++) {
+      Vec8 v = from.decode(raw[i]);
+#pragma unroll
+      for (int j = 0; j < VEC; j++) v[j] = round_to_tf32(v[j]);
+      vec(i).store(0, v);
+    }
+  }
+};
+
+using Errors = Panel<ROWS, OUTS>;
+using Inputs = Panel<ROWS, INS>;
+using Gradients = Panel<OUTS, INS>;
+
+union Shared {
+  struct {
+    Errors errors;
+    Inputs inputs;
+  } operands;
+  Gradients gradients;
+  Vec8 bias_scratch[BLOCK_THREADS];
+};
+
+/* The next rows are on their way while these are multiplied. Leaves the block's sums in shared.gradients. */
+__device__ void multiply(const Tensor &errors, const Tensor &inputs, Shared &shared) {
+  const int out = threadIdx.x / 32 % 2 * WARP_SIDE, in = threadIdx.x / 64 * WARP_SIDE;
+  const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+  float sums[WARP_SIDE / 16][WARP_SIDE / 8][4] = {};
+  Raw next_errors[Errors::EACH], next_inputs[Inputs::EACH];
+  auto fetch = [&](int top) {
+    Errors::fetch(errors, top, blockIdx.y * OUTS, next_errors);
+    Inputs::fetch(inputs, top, blockIdx.x * INS, next_inputs);
+  };
+
+  fetch(0);
+  for (int top = 0; top < errors.rows; top += ROWS) {
+    shared.operands.errors.fill(errors, next_errors);
+    shared.operands.inputs.fill(inputs, next_inputs);
+    __syncthreads();
+    fetch(top + ROWS);
+#pragma unroll 1
+    for (int row = t; row < ROWS; row += 8) {
+      const auto &e = shared.operands.errors.values;
+      const auto &x = shared.operands.inputs.values;
+#pragma unroll
+      for (int i = 0; i < WARP_SIDE / 16; i++)
+#pragma unroll
+        for (int j = 0; j < WARP_SIDE / 8; j++) {
+          const int m = out + 16 * i + g, n = in + 8 * j + g;
+          warp_multiply(sums[i][j], {e[row][m], e[row][m + 8], e[row + 4][m], e[row + 4][m + 8]},
+                        {x[row][n], x[row + 4][n]});
+        }
+    }
+    __syncthreads();
+  }
+#pragma unroll
+  for (int i = 0; i < WARP_SIDE / 8; i++)
+#pragma unroll
+    for (int j = 0; j < WARP_SIDE / 8; j++) {
+      const float *pair = sums[i / 2][j] + i % 2 * 2;
+      reinterpret_cast<float2 &>(shared.gradients.values[out + 8 * i + g][in + 8 * j + 2 * t]) = {pair[0],
+                                                                                                  pair[1]};
+    }
+  __syncthreads();
+}
+
+/* Two vecs' fetches are in flight at a time. */
+__device__ void hand_over(Gradients &gradients, const WeightLayout &place, const UpdateEpilogue &epilogue) {
+  const int top = blockIdx.y * OUTS, in = blockIdx.x * INS + Gradients::column();
+  auto inside = [&](int i) { return top + Gradients::row(i) < place.rows && in < place.pitch; };
+  auto index = [&](int i) { return place.weights + size_t(top + Gradients::row(i)) * place.pitch + in; };
+#pragma unroll 1
+  for (int first = 0; first < Gradients::EACH; first += 2) {
+    UpdateEpilogue::Fetched old[2] = {};
+#pragma unroll
+    for (int i = 0; i < 2; i++)
+      if (inside(first + i)) old[i] = epilogue.fetch(index(first + i));
+#pragma unroll
+    for (int i = 0; i < 2; i++)
+      if (inside(first + i)) epilogue.store(index(first + i), gradients.vec(first + i).load(0), old[i]);
+  }
+}
+#endif
+
+/* The grid's last column has the biases. */
+__global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
+    sum_few_rows(Tensor errors, Tensor inputs, WeightLayout place, UpdateEpilogue epilogue) {
+#if __CUDA_ARCH__ >= 800
+  __shared__ Shared shared;
+  static_assert(sizeof shared == STATIC_BYTES);
+  await_previous_kernel();
+  if (blockIdx.x < gridDim.x - 1) {
+    multiply(errors, inputs, shared);
+    hand_over(shared.gradients, place, epilogue);
+  } else {
+    const int first = blockIdx.y * OUTS, out = first + threadIdx.x * VEC;
+    const Vec8 sum = sum_down_rows(errors, errors.rows, place.rows, first, OUTS / VEC, shared.bias_scratch);
+    if (threadIdx.x < OUTS / VEC && out < place.rows) epilogue.store(place.biases + out, sum);
+  }
+#endif
+}
+
+struct ShortWgradDense : CublasDense {
+  ShortWgradDense(Plan &plan, int index) : CublasDense(plan, index, "gradient-short") {}
+  dt_status wgrad(const Context &context) override;
+};
+
+dt_status ShortWgradDense::wgrad(const Context &context) {
+  const dim3 blocks(divide_up<int>(place.pitch, INS) + 1, divide_up<int>(place.rows, OUTS));
+  /* Few blocks claim so much shared memory that one neighbour more does not fit, or the scheduler would pack
+   * them onto a few multiprocessors. */
+  const Device &device = *context.stream.device;
+  const size_t neighbours = divide_up<size_t>(size_t(blocks.x) * blocks.y, device.multiprocessors);
+  const size_t share = neighbours < RESIDENT_BLOCKS ? device.shared_bytes / (neighbours + 1) + 1024 : 0;
+  const size_t claim = share > STATIC_BYTES ? share - STATIC_BYTES : 0;
+  return launch(context.stream, {blocks, BLOCK_THREADS, claim}, sum_few_rows,
+                context.wgrad_operand(stage, context.dy(stage)),
+                context.wgrad_operand(stage, context.x(stage)), place, context.wgrad_epilogue(stage));
+}
+
+/* The rows are the whole bunch's, so that the number of ranks does not choose the arithmetic. */
+bool supports(const Plan &plan, int stage) {
+  const int MOST_ROWS = 256;
+  return plan.stages[stage].kind == STAGE_DENSE && plan.trains(stage) &&
+         plan.spec.precision != PRECISION_FP32 && plan.spec.bunch <= MOST_ROWS;
+}
+
+std::unique_ptr<Layer> make(Plan &plan, int stage) { return std::make_unique<ShortWgradDense>(plan, stage); }
+
+} // namespace
+
+const FastPath short_wgrad_path = {supports, make};

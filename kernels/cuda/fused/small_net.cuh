@@ -1,0 +1,92 @@
+/* A small convolutional net is bound by launches, not by work. So one block carries a row through all of it,
+ * forward, loss and backward, in shared memory and in floats. A second kernel adds up the blocks' gradients.
+ *
+ * The host lays that memory out and works every index out into tables, so the kernel knows neither windows
+ * nor convolutions: only products and pools. Offsets count 4-byte words from the memory's start. */
+#pragma once
+
+#include "kernels/cuda/core/window.cuh"
+#include "kernels/cuda/epilogue/split_k.cuh"
+#include "kernels/cuda/ops/loss.cuh"
+#include "kernels/cuda/ops/pool.cuh"
+
+enum { SMALL_NET_WARPS = 20, SMALL_NET_THREADS = 32 * SMALL_NET_WARPS, SMALL_NET_STAGES = 16 };
+
+/* sums[m][n] = the sum over k of the floats at rows[m] + terms[k].x and at terms[k].y + n * n_step. These
+ * four count bytes. With the right tables this is any weighted stage's forward, backward or gradient.
+ *
+ * A warp takes a tile of TILE_ROWS by a vec8, and one *split* of k. */
+struct alignas(16) TableGemm {
+  enum { TILE_ROWS = 32 };
+  int rows, terms; /* padded to whole tiles and vecs of k, and in the order in which lanes read them */
+  int n_step;
+  int m, n, steps;     /* k in vecs */
+  int sums, splits;    /* [splits][m][n] */
+  Divisor tiles, vecs; /* of all the gemm, and of n */
+};
+
+/* For each pixel, `count` links to pixels of another tensor: pixel << 8 | tap. Spare links change nothing. */
+struct Links {
+  int table, count;
+};
+
+/* A second copy of an image, for a convolution: a plane for each channel with a border of zeros, so that
+ * products check no bounds. */
+struct Planes {
+  int places; /* a table of where each pixel lies in the first plane; 0 for no copy */
+  int plane;
+};
+
+/* One row of a tensor, and then a pixel of zeros. On the way back, its errors take the values' place. */
+struct alignas(16) SmallTensor {
+  int values;
+  int vecs, channels;
+  Divisor pixel_vecs;
+  Planes value_planes, error_planes;
+};
+
+struct SmallStage {
+  SmallTensor out;
+  stage_kind kind;
+  bool weighted;
+  activation function;
+  Dropout dropout; /* without its step */
+
+  /* A pool. */
+  Links cells, windows;
+  float share;
+  int choices;
+  uint32_t pool_tag;
+
+  /* A weighted stage. The k of `forward`, and the m of `gradient`, are a window's values and then a 1, whose
+   * weight is the bias. */
+  TableGemm forward, backward, gradient;
+  int gradients; /* a table of where output channel 0's gradient lies for each of these, */
+  int pitch;     /* and how far on the next channel's does */
+};
+
+struct SmallNet {
+  const uint4
+      *constants; /* the memory's first words: the SmallStages, then tables. The rest starts as zero */
+  int constant_words, words;
+  int stages;
+  SmallTensor input; /* only its planes are stored */
+  int targets;
+  /* A table with an int2 for each vec of the parameters: where it lies, and its values' distance. */
+  int homes;
+  int to_gradient; /* from a parameter to its gradient */
+  Loss loss;
+  bool precise; /* else products are tf32 */
+  SplitK parts; /* one for each block */
+};
+
+/* What a step reads and writes in global memory, beside the parts. */
+struct SmallStep {
+  Weights weights;
+  Tensor input, targets;
+  const step_args *step;
+  float *row_losses;
+  bool just_gathered; /* by the kernel before this one */
+};
+
+dt_status small_net_rows(const Stream &stream, const SmallNet &net, const SmallStep &step);

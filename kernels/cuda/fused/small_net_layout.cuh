@@ -1,0 +1,14 @@
+/* The shared memory of small_net.cuh, worked out for a plan. */
+#pragma once
+
+#include "kernels/cuda/fused/small_net.cuh"
+#include "kernels/cuda/plan.cuh"
+
+struct SmallLayout {
+  SmallNet net; /* without its pointers and parts */
+  std::vector<int> constants;
+  size_t tile_steps; /* over a row's products: a measure of its work */
+};
+
+/* For a plan that small_net.cu supports. */
+SmallLayout small_net_lay_out(const Plan &plan);

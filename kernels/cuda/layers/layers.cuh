@@ -1,0 +1,16 @@
+/* The general path: a layer for every stage, which takes any shape in any precision on any GPU. */
+#pragma once
+
+#include "kernels/cuda/plan.cuh"
+
+std::unique_ptr<Layer> make_dense(Plan &plan, int stage);
+std::unique_ptr<Layer> make_conv(Plan &plan, int stage);
+std::unique_ptr<Layer> make_pool(Plan &plan, int stage);
+std::unique_ptr<Layer> make_copy(Plan &plan, int stage);
+std::unique_ptr<Layer> make_add(Plan &plan, int stage);
+
+/* Refuses a convolution that make_conv's kernels could not index. */
+dt_status conv_check_size(const stage &s);
+
+/* The same pools, for windows whose choice of a cell fits in a byte. */
+extern const FastPath narrow_pool_path;

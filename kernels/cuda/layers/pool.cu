@@ -1,0 +1,196 @@
+/* Pooling layers. Forward records the cell that each window chose. Backward has a thread for each input
+ * vec, which gathers from the windows that hold it, so overlapping windows need no atomics. */
+#include "kernels/cuda/core/window.cuh"
+#include "kernels/cuda/epilogue/specialize.cuh"
+#include "kernels/cuda/layers/layers.cuh"
+#include "kernels/cuda/ops/pool.cuh"
+
+#include <cmath>
+
+namespace {
+
+/* These kernels are bound by their instructions, and knowing the values' TYPE saves many. A pool is NARROW if
+ * a choice fits a byte. */
+template <bool NARROW>
+using Chosen = Choices<NARROW ? 8 : 32>;
+
+/* Backward takes the same vec of several rows, which share all its index arithmetic. */
+template <dt_type TYPE, bool NARROW>
+constexpr int BACKWARD_ROWS = (TYPE == DT_BF16 && NARROW) ? 4 : 2;
+
+struct Pooling {
+  stage_kind kind;
+  Sweep sweep;
+  float share; /* of each cell in an average */
+  float floor; /* see pool_maximum */
+};
+
+/* pool_maximum on undecoded bf16, two channels to an instruction. */
+template <class RawCells>
+__device__ Vec8 pool_maximum_of_pairs(RawCells cells, float floor, Chosen<true> &chosen) {
+  uint32_t best[VEC / 2], taps[VEC / 2];
+#pragma unroll
+  for (int i = 0; i < VEC / 2; i++) best[i] = encode_bf16_pair(floor, floor), taps[i] = ~0u;
+  cells([&](int tap, const Raw &raw) {
+    const uint32_t pairs[] = {raw.first.x, raw.first.y, raw.first.z, raw.first.w};
+#pragma unroll
+    for (int i = 0; i < VEC / 2; i++) {
+      auto as_pair = [](uint32_t bits) { return reinterpret_cast<const __nv_bfloat162 &>(bits); };
+      const uint32_t wins = __hgt2_mask(as_pair(pairs[i]), as_pair(best[i]));
+      reinterpret_cast<__nv_bfloat162 &>(best[i]) = __hmax2_nan(as_pair(pairs[i]), as_pair(best[i]));
+      taps[i] = (tap * 0x10001u & wins) | (taps[i] & ~wins);
+    }
+  });
+  chosen = {{__byte_perm(taps[0], taps[1], 0x6420), __byte_perm(taps[2], taps[3], 0x6420)}};
+  return decode_bf16({best[0], best[1], best[2], best[3]});
+}
+
+template <dt_type TYPE, bool NARROW>
+__device__ Vec8 pool_window(const Pooling &pooling, const Tensor &in, Spot spot, const Draws &draws,
+                            Chosen<NARROW> &chosen) {
+  const Sweep &sweep = pooling.sweep;
+  const Array image = in.from(in.index({spot.row, 0, spot.channel}));
+  auto raw_cells = [&](auto use) {
+    for_points<3>(
+        sweep.y.cells(spot.point.y), sweep.x.cells(spot.point.x),
+        [&](Point cell) { return image.fetch(unsigned((cell.y * sweep.x.in + cell.x) * in.channel_pitch)); },
+        [&](Point cell, const Raw &raw) { use(sweep.tap(spot.point, cell), raw); });
+  };
+  auto cells = [&](auto use) { raw_cells([&](int tap, const Raw &raw) { use(tap, image.decode(raw)); }); };
+
+  if (pooling.kind == STAGE_AVGPOOL) return pool_average(cells, pooling.share);
+  if (pooling.kind == STAGE_STOCHPOOL && !draws.step) return pool_expectation(cells);
+  if constexpr (TYPE == DT_BF16 && NARROW)
+    if (pooling.kind == STAGE_MAXPOOL) return pool_maximum_of_pairs(raw_cells, pooling.floor, chosen);
+  const Pooled pooled = pooling.kind == STAGE_MAXPOOL
+                            ? pool_maximum(cells, pooling.floor)
+                            : pool_by_lot(cells, draws.of(spot.row, spot.pixel * in.channels + spot.channel));
+  chosen = Chosen<NARROW>::of(pooled);
+  return pooled.value;
+}
+
+/* `choices` has an entry for each vec of the output. It is NULL for an average, and in evaluation. */
+template <dt_type TYPE, bool NARROW>
+__global__ void __launch_bounds__(BLOCK_THREADS, TYPE == DT_BF16 && NARROW ? 4 : 3)
+    pool_forward(Pooling pooling, Tensor in, Raster raster, Draws draws, Chosen<NARROW> *choices,
+                 ForwardEpilogue epilogue) {
+  in.type = TYPE;
+  epilogue.weights = {};
+  const Spot spot = raster.spot(item_index());
+  await_previous_kernel();
+  if (spot.row >= epilogue.out.rows || spot.channel >= in.channels) return;
+  Chosen<NARROW> chosen = {};
+  epilogue.store(spot, pool_window<TYPE, NARROW>(pooling, in, spot, draws, chosen));
+  if (choices) choices[item_index()] = chosen;
+}
+
+template <dt_type TYPE, bool NARROW>
+__global__ void __launch_bounds__(BLOCK_THREADS, 3)
+    pool_backward(Pooling pooling, Tensor errors, Raster raster, const Chosen<NARROW> *choices,
+                  BackwardEpilogue epilogue) {
+  constexpr int ROWS = BACKWARD_ROWS<TYPE, NARROW>;
+  errors.type = epilogue.kept.type = epilogue.out.type = TYPE;
+  const Spot spot = raster.spot(item_index());
+  const int first_row = spot.row * ROWS, rows = errors.rows - first_row;
+  await_previous_kernel();
+  if (rows <= 0 || spot.channel >= errors.channels) return;
+
+  struct Windows {
+    Raw errors[ROWS];
+    Chosen<NARROW> chosen[ROWS];
+  };
+  const Sweep &sweep = pooling.sweep;
+  const size_t image = errors.index({first_row, 0, spot.channel}) / VEC;
+  Vec8 sums[ROWS] = {};
+  for_points<1>(
+      sweep.y.windows(spot.point.y), sweep.x.windows(spot.point.x),
+      [&](Point output) {
+        const unsigned within = (output.y * sweep.x.out + output.x) * errors.channel_pitch;
+        Windows windows = {};
+#pragma unroll
+        for (int i = 0; i < ROWS; i++) {
+          const size_t vec = image + (within / VEC + min(i, rows - 1) * (unsigned(errors.pitch()) / VEC));
+          windows.errors[i] = errors.fetch(vec * VEC);
+          if (choices) windows.chosen[i] = choices[vec];
+        }
+        return windows;
+      },
+      [&](Point output, const Windows &windows) {
+        const int tap =
+            choices ? sweep.tap(output, spot.point) : 0; /* in an average every channel "chose" 0 */
+#pragma unroll
+        for (int i = 0; i < ROWS; i++)
+          windows.chosen[i].route(tap, errors.decode(windows.errors[i]), sums[i]);
+      });
+
+  with_specialized<TYPE>(epilogue, [&](const BackwardEpilogue &plain) {
+    Raw fetched[ROWS];
+#pragma unroll
+    for (int i = 0; i < ROWS; i++)
+      fetched[i] = plain.fetch({first_row + min(i, rows - 1), spot.pixel, spot.channel});
+#pragma unroll
+    for (int i = 0; i < ROWS; i++) {
+#pragma unroll
+      for (int j = 0; j < VEC; j++) sums[i][j] *= pooling.share;
+      const Place place = {first_row + i, spot.pixel, spot.channel};
+      if (i < rows) plain.out.store_in_pairs(plain.out.index(place), plain.apply(place, sums[i], fetched[i]));
+    }
+  });
+}
+
+template <dt_type TYPE, bool NARROW>
+class Pool : public Layer {
+public:
+  Pool(Plan &plan, int index) : index(index) {
+    const stage &s = plan.stages[index];
+    const bool chooses = s.kind != STAGE_AVGPOOL;
+    skips_relu = NARROW && chooses && s.inputs[0] != NET_INPUT &&
+                 plan.stages[s.inputs[0]].activation.kind == ACTIVATION_RELU;
+    pooling = {s.kind, Sweep(s), pool_share(s), skips_relu ? 0.f : -INFINITY};
+    if (chooses && plan.needs_dgrad(index))
+      choices = plan.allocate<Chosen<NARROW>>(plan.training.y[index].size() / VEC);
+  }
+
+  dt_status forward(const Context &context) override {
+    const ForwardEpilogue epilogue = context.forward_epilogue(index);
+    return launch(context.stream, grid_over(epilogue.out.size() / VEC), pool_forward<TYPE, NARROW>, pooling,
+                  context.x(index), Raster(epilogue.out, pooling.sweep.x.out),
+                  pool_draws(context.plan.stages[index], context.plan.spec.seed, context.step),
+                  context.step ? choices : nullptr, epilogue);
+  }
+
+  dt_status dgrad(const Context &context) override {
+    BackwardEpilogue epilogue = context.dgrad_epilogue(index);
+    if (skips_relu) epilogue.activation.kind = ACTIVATION_NONE, epilogue.dropout.threshold = 0;
+    return launch(context.stream, grid_over_rows(epilogue.out, BACKWARD_ROWS<TYPE, NARROW>),
+                  pool_backward<TYPE, NARROW>, pooling, context.dy(index),
+                  Raster(epilogue.out, pooling.sweep.x.in), choices, epilogue);
+  }
+
+private:
+  int index;
+  Pooling pooling;
+  /* After a ReLU only positive cells are chosen. They have a slope of 1 and were not dropped, so backward
+   * need not read the larger image again. */
+  bool skips_relu;
+  Chosen<NARROW> *choices = nullptr;
+};
+
+template <bool NARROW>
+std::unique_ptr<Layer> make_typed(Plan &plan, int stage) {
+  plan.note(NARROW ? "pool-narrow" : "pool-wide");
+  if (plan.type == DT_BF16) return std::make_unique<Pool<DT_BF16, NARROW>>(plan, stage);
+  return std::make_unique<Pool<DT_F32, NARROW>>(plan, stage);
+}
+
+bool is_narrow(const Plan &plan, int stage) {
+  const ::stage &s = plan.stages[stage];
+  const bool is_pool = s.kind == STAGE_AVGPOOL || s.kind == STAGE_MAXPOOL || s.kind == STAGE_STOCHPOOL;
+  return is_pool && Sweep(s).taps() <= UINT8_MAX;
+}
+
+} // namespace
+
+std::unique_ptr<Layer> make_pool(Plan &plan, int stage) { return make_typed<false>(plan, stage); }
+
+const FastPath narrow_pool_path = {is_narrow, make_typed<true>};

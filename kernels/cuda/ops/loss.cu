@@ -1,0 +1,93 @@
+#include "kernels/cuda/ops/loss.cuh"
+
+#include <algorithm>
+
+enum { ROWS_IN_BLOCK = 4, MOST_WARPS = 16 };
+
+static Grid warp_a_row(int rows) {
+  return {unsigned(divide_up<int>(rows, ROWS_IN_BLOCK)), 32 * ROWS_IN_BLOCK};
+}
+
+static __device__ int row_of_warp() { return blockIdx.x * ROWS_IN_BLOCK + threadIdx.x / 32; }
+
+static __device__ float *floats_of(const Tensor &tensor, int row) {
+  return static_cast<float *>(tensor.data) + size_t(row) * tensor.pitch();
+}
+
+/* blockDim.x threads for each of blockDim.y rows. */
+static __global__ void start_backward(Loss loss, Tensor z, Tensor targets, const step_args *step,
+                                      Tensor errors, float *row_losses) {
+  __shared__ float parts[MOST_WARPS];
+  const int row = blockIdx.x * blockDim.y + threadIdx.y, warp = threadIdx.x / 32, warps = blockDim.x / 32;
+  if (threadIdx.x == 0 && row < z.rows)
+    prefetch_to_l2(floats_of(targets, row), targets.pitch() * sizeof(float));
+  await_previous_kernel();
+  const bool live = row < step->rows;
+  const float weight = step->row_weight;
+  auto emit = [&](int j, float error) {
+    errors.store_one(errors.index({row, 0, j}), live ? error * weight : 0.f);
+  };
+  const float part =
+      row < z.rows ? loss.of_row(floats_of(z, row), floats_of(targets, row), emit, warp, warps) : 0.f;
+  float *of_row = parts + threadIdx.y * warps;
+  if (threadIdx.x % 32 == 0) of_row[warp] = part;
+  __syncthreads();
+  if (warp > 0 || row >= z.rows) return;
+  const float value = warp_sum(int(threadIdx.x) < warps ? of_row[threadIdx.x] : 0.f);
+  if (threadIdx.x == 0) row_losses[row] = live ? value : 0.f;
+}
+
+/* Few rows get a thread for each output, as they wait on latency. Many fill the GPU with fewer, and share
+ * blocks, whose starts would take longer than their work. */
+dt_status loss_backward(const Stream &stream, const Loss &loss, const Tensor &z, const Tensor &targets,
+                        const step_args *step, const Tensor &errors, float *row_losses) {
+  const int room = stream.device->multiprocessors;
+  const int warps = std::min({divide_up(loss.outputs, 32), std::max(1, 64 * room / z.rows), int(MOST_WARPS)});
+  const int rows = std::max(1, std::min(z.rows / (4 * room), MOST_WARPS / 2 / warps));
+  return launch(stream, {unsigned(divide_up(z.rows, rows)), dim3(32 * warps, rows)}, start_backward, loss, z,
+                targets, step, errors, row_losses);
+}
+
+static __global__ void judge_rows(Loss loss, Tensor z, Tensor targets, float *row_losses, int32_t *guesses) {
+  await_previous_kernel();
+  const int row = row_of_warp(), lane = threadIdx.x % 32;
+  if (row >= z.rows) return;
+  float *outputs = floats_of(z, row);
+  const float value = targets.data ? loss.of_row(outputs, floats_of(targets, row), [](int, float) {}) : 0.f;
+
+  float largest = -CUDART_INF_F;
+  int guess = 0;
+  for (int j = lane; j < loss.outputs; j += 32) {
+    const float y = outputs[j] = activation_value(loss.last, outputs[j]);
+    if (y > largest) largest = y, guess = j;
+  }
+  for (int distance = 16; distance > 0; distance /= 2) {
+    const float other = __shfl_xor_sync(~0u, largest, distance);
+    const int other_guess = __shfl_xor_sync(~0u, guess, distance);
+    if (other > largest || (other == largest && other_guess < guess)) largest = other, guess = other_guess;
+  }
+  if (lane != 0) return;
+  row_losses[row] = value;
+  guesses[row] = loss.outputs == 1 ? largest > 0.5f : guess;
+}
+
+static __global__ void __launch_bounds__(BLOCK_THREADS)
+    add_to_tally(int rows, const float *row_losses, const int32_t *guesses, const int32_t *labels,
+                 Tally *tally) {
+  await_previous_kernel();
+  double loss = 0.;
+  int wrong = 0;
+  for (int row = threadIdx.x; row < rows; row += BLOCK_THREADS) {
+    loss += row_losses[row];
+    wrong += labels && labels[row] != guesses[row];
+  }
+  loss = block_sum(loss);
+  wrong = block_sum(wrong);
+  if (threadIdx.x == 0) *tally = {tally->loss + loss, tally->wrong + wrong};
+}
+
+dt_status loss_evaluate(const Stream &stream, const Loss &loss, const Tensor &z, const Tensor &targets,
+                        const int32_t *labels, float *row_losses, int32_t *guesses, Tally *tally) {
+  DT_TRY(launch(stream, warp_a_row(z.rows), judge_rows, loss, z, targets, row_losses, guesses));
+  return launch(stream, {1, BLOCK_THREADS}, add_to_tally, z.rows, row_losses, guesses, labels, tally);
+}

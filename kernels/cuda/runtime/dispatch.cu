@@ -1,0 +1,37 @@
+/* Which kernels run a stage: those of the first fast path that supports it, or else the general path's. The
+ * choice follows from the shapes and the GPU alone, never from timing. */
+#include "kernels/cuda/fused/fused.cuh"
+#include "kernels/cuda/hopper/hopper.cuh"
+#include "kernels/cuda/layers/layers.cuh"
+#include "kernels/cuda/runtime/runtime.cuh"
+
+static const FastPath *const fast_paths[] = {&hopper_dense_path, &short_wgrad_path, &hopper_conv_path,
+                                             &narrow_pool_path};
+
+static std::unique_ptr<Layer> make_layer(Plan &plan, int stage) {
+  for (const FastPath *path : fast_paths)
+    if (!plan.spec.general_path && path->supports(plan, stage)) return path->make(plan, stage);
+
+  switch (plan.stages[stage].kind) {
+  case STAGE_DENSE: return make_dense(plan, stage);
+  case STAGE_CONV: return make_conv(plan, stage);
+  case STAGE_AVGPOOL:
+  case STAGE_MAXPOOL:
+  case STAGE_STOCHPOOL: return make_pool(plan, stage);
+  case STAGE_COPY: return make_copy(plan, stage);
+  case STAGE_ADD: return make_add(plan, stage);
+  }
+  __builtin_unreachable();
+}
+
+dt_status choose_kernels(Plan &plan) {
+  const bool fuses = plan_trains(&plan.spec) && !plan.spec.general_path;
+  plan.fuses_head = fuses && head_supports(plan);
+  if (plan.fuses_head) plan.note("head");
+  for (int i = 0; i < plan.spec.stage_count; i++) {
+    if (plan.stages[i].kind == STAGE_CONV) DT_TRY(conv_check_size(plan.stages[i]));
+    plan.layers.push_back(make_layer(plan, i));
+  }
+  if (fuses) plan.whole_step = make_small_net(plan);
+  return DT_OK;
+}

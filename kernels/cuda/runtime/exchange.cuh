@@ -1,0 +1,53 @@
+/* The tasks of kernels/exchange.h on a GPU, and the order between its streams. */
+#pragma once
+
+#include "kernels/cuda/plan.cuh"
+
+/* Takes the exchange's memory, and then its streams and events. */
+void exchange_allocate(Plan &plan);
+dt_status exchange_create_queues(Plan &plan);
+void exchange_destroy_queues(Plan &plan);
+
+/* Holds later work on `stream` until the work now on `before` is done. */
+dt_status stream_after(Plan &plan, cudaStream_t stream, cudaStream_t before);
+
+/* Holds later work on `main` until the side stream is done. */
+dt_status join_side_stream(Plan &plan, const Stream &main);
+
+/* Queues a kernel that writes the GPU's clock. */
+dt_status stamp_time(const Stream &stream, unsigned long long *stamp);
+
+/* Runs a collective on floats, on the plan's main stream. With one rank it does nothing. Collective. */
+dt_status run_collective(Plan &plan, collective_kind kind, void *floats, size_t count);
+
+/* Goes through one step's tasks. Collective. */
+class Exchange {
+public:
+  /* The first step of a launch has the weights already. */
+  Exchange(const Context &context, Stamps *stamps, bool has_weights)
+      : step(context), plan(context.plan), stamps(stamps), has_weights(has_weights) {}
+
+  /* Queues the tasks up to those of `time`. */
+  dt_status run_until(int time);
+  /* Queues those that share the weights, and no others. */
+  dt_status share_weights();
+
+  /* For the next kernels on the main stream. After a wait for a collective they do not start early, as they
+   * would hold a multiprocessor meanwhile. */
+  Context next();
+
+private:
+  dt_status run(const exchange_task &task);
+  Context context_for(const exchange_task &task);
+  dt_status send(int index);
+  dt_status await(int index, const Stream &stream);
+  dt_status clip();
+  dt_status update(const Context &context, const bucket &b);
+
+  const Context &step;
+  Plan &plan;
+  Stamps *stamps;
+  bool has_weights;
+  int next_task = 0;
+  bool has_sent_gradient = false, main_has_waited = false;
+};

@@ -1,0 +1,103 @@
+/* A launch: its arguments go to the device, one CUDA graph runs its steps, and its record comes back. */
+#include "kernels/cuda/runtime/exchange.cuh"
+#include "kernels/cuda/runtime/runtime.cuh"
+
+#include <algorithm>
+
+struct Votes {
+  float value[LAUNCH_VOTES];
+};
+
+/* They travel as a kernel's argument, which needs no pinned buffer and no copy engine. */
+static __global__ void __launch_bounds__(LAUNCH_MAX_STEPS)
+    receive(const __grid_constant__ LaunchArgs sent, const __grid_constant__ Votes votes, LaunchArgs *args,
+            launch_record *record) {
+  await_previous_kernel();
+  const int k = threadIdx.x;
+  args->steps[k] = sent.steps[k];
+  record->loss[k] = record->faults[k] = 0.f;
+  if (k < LAUNCH_VOTES) record->votes[k] = votes.value[k];
+  if (k > 0) return;
+  args->data = sent.data;
+  record->compute_seconds = record->exposed_seconds = record->overlap_seconds = 0.f;
+}
+
+dt_status post_args(Plan &plan, const LaunchArgs &args, const float *votes) {
+  Votes copied = {};
+  if (votes) std::copy_n(votes, LAUNCH_VOTES, copied.value);
+  return launch(plan.main.without_overlap(), {1, LAUNCH_MAX_STEPS}, receive, args, copied, plan.args,
+                plan.record);
+}
+
+static __device__ float seconds_between(unsigned long long from, unsigned long long to) {
+  return to > from ? float(to - from) * 1e-9f : 0.f;
+}
+
+/* A block for each step sums its rows' losses, so that no step waits for that sum. */
+static __global__ void __launch_bounds__(BLOCK_THREADS)
+    fill_record(const float *row_losses, int rows, const Stamps *stamps, launch_record *record) {
+  await_previous_kernel();
+  float loss = 0.f;
+  for (int row = threadIdx.x; row < rows; row += BLOCK_THREADS)
+    loss += row_losses[size_t(blockIdx.x) * rows + row];
+  loss = block_sum(loss);
+  if (threadIdx.x == 0) record->loss[blockIdx.x] = loss;
+  if (blockIdx.x > 0 || !stamps) return;
+
+  const Stamps at = threadIdx.x < gridDim.x ? stamps[threadIdx.x] : Stamps{};
+  const float compute = block_sum(seconds_between(at.start, at.backward_end));
+  const float exposed = block_sum(seconds_between(at.backward_end, at.end));
+  const float overlap = block_sum(seconds_between(at.first_bucket, at.backward_end));
+  if (threadIdx.x == 0)
+    record->compute_seconds = compute, record->exposed_seconds = exposed, record->overlap_seconds = overlap;
+}
+
+static dt_status enqueue_launch(Plan &plan, const Stream &stream, int count) {
+  DT_TRY(enqueue_steps(plan, stream, count));
+  return launch(plan.exchanges() ? stream.without_overlap() : stream, {unsigned(count), BLOCK_THREADS},
+                fill_record, plan.training.row_losses, plan.training.rows,
+                plan.exchanges() ? plan.stamps : nullptr, plan.record);
+}
+
+/* Capture has a stream of its own, as other threads wait on events of the stream of steps meanwhile. */
+static dt_status capture(Plan &plan, int count) {
+  CUDA_TRY(cudaStreamBeginCapture(plan.capture, cudaStreamCaptureModeRelaxed));
+  dt_status status =
+      enqueue_launch(plan, {plan.device, plan.capture, plan.main.workspace, plan.main.overlaps}, count);
+  cudaGraph_t graph = nullptr;
+  const cudaError_t ended = cudaStreamEndCapture(plan.capture, &graph);
+  if (status == DT_OK) status = cuda_status(ended, "cudaStreamEndCapture");
+  if (status == DT_OK)
+    status = cuda_status(
+        cudaGraphInstantiateWithFlags(&plan.graphs[count], graph, cudaGraphInstantiateFlagUseNodePriority),
+        "cudaGraphInstantiate");
+  if (graph) cudaGraphDestroy(graph);
+  return status;
+}
+
+dt_status cuda_launch(Plan *plan, int slot, const slab *data, const step_args *steps, int count,
+                      const float votes[LAUNCH_VOTES]) {
+  LaunchArgs args = {*data, {}};
+  std::copy_n(steps, count, args.steps);
+  DT_TRY(post_args(*plan, args, votes));
+
+  const cudaStream_t stream = plan->main.handle;
+  if (count > 0 && (!plan->exchanges() || plan->spec.ranks->capturable)) {
+    if (!plan->graphs[count]) DT_TRY(capture(*plan, count));
+    CUDA_TRY(cudaGraphLaunch(plan->graphs[count], stream));
+  } else if (count > 0) {
+    DT_TRY(enqueue_launch(*plan, plan->main, count));
+  }
+
+  DT_TRY(run_collective(*plan, COLLECTIVE_ALLREDUCE, plan->record, sizeof(launch_record) / sizeof(float)));
+  CUDA_TRY(cudaMemcpyAsync(&plan->collected[slot], plan->record, sizeof(launch_record),
+                           cudaMemcpyDeviceToHost, stream));
+  CUDA_TRY(cudaEventRecord(plan->launch_ended[slot], stream));
+  return DT_OK;
+}
+
+dt_status cuda_collect(Plan *plan, int slot, launch_record *record) {
+  CUDA_TRY(cudaEventSynchronize(plan->launch_ended[slot]));
+  *record = plan->collected[slot];
+  return DT_OK;
+}

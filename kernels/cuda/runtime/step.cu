@@ -1,0 +1,129 @@
+/* A training step, from the gather to the update. Everything here only queues work, so the same code is
+ * captured into a CUDA graph or, with collectives that a graph cannot hold, run as it stands. */
+#include "kernels/cuda/fused/fused.cuh"
+#include "kernels/cuda/runtime/exchange.cuh"
+#include "kernels/cuda/runtime/runtime.cuh"
+
+#include <algorithm>
+
+#if __has_include(<nvtx3/nvToolsExt.h>)
+#include <nvtx3/nvToolsExt.h>
+#else /* some distributions of the toolkit leave it out */
+static void nvtxRangePushA(const char *) {}
+static void nvtxRangePop() {}
+#endif
+
+namespace {
+/* Names a phase for profilers while it is in scope. */
+struct Phase {
+  explicit Phase(const char *name) { nvtxRangePushA(name); }
+  ~Phase() { nvtxRangePop(); }
+};
+} // namespace
+
+/* Ends with the last stage's dy, or where the head is fused with that stage's dgrad. */
+static dt_status forward_and_loss(const Context &context, Exchange &exchange) {
+  Phase phase("forward");
+  const Plan &plan = context.plan;
+  const int last = plan.spec.stage_count - 1;
+  for (int i = 0; i <= last; i++) {
+    DT_TRY(exchange.run_until(time_before_forward(i)));
+    if (i == last && plan.fuses_head) return head_forward_and_dgrad(exchange.next());
+    DT_TRY(plan.layers[i]->forward(exchange.next()));
+  }
+  return loss_backward(context.stream, plan.loss, context.pass.y[last], context.targets, context.step,
+                       context.dy(last), context.row_losses);
+}
+
+/* The dy of a stage with several readers: the sum of their dx, through its epilogue. */
+static dt_status sum_readers(const Context &context, int stage) {
+  const Plan &plan = context.plan;
+  Array sum = {};
+  int left = plan.layout.links[stage].readers;
+  for (int reader = stage + 1; left > 0; reader++)
+    for (int k = 0; k < plan.stages[reader].input_count; k++) {
+      if (plan.stages[reader].inputs[k] != stage) continue;
+      const Tensor &dx = context.pass.dx[reader][k], &dy = context.dy(stage);
+      const BackwardEpilogue epilogue =
+          --left == 0 ? context.backward_epilogue(stage) : BackwardEpilogue::storing(dy);
+      if (sum.data) DT_TRY(pointwise(context.stream, sum, dx, epilogue));
+      sum = sum.data ? dy : dx;
+    }
+  return DT_OK;
+}
+
+/* A wgrad that stays on this rank is needed by nothing below it, so it runs on the side stream beside the
+ * dgrads: it is bound by memory, and they by latency or arithmetic. The side stream is left running, and the
+ * next gather takes the rest of the GPU. So a wgrad that reads the gathered rows stays on the main stream, as
+ * does the lowest, which has nothing left to hide behind. */
+static dt_status wgrad(const Context &context, int stage) {
+  Plan &plan = context.plan;
+  const bucket_route route = stage_route(&plan.schedule, stage);
+  if (route == ROUTE_FACTORS) return DT_OK; /* it waits for the other ranks' rows */
+  if (route != ROUTE_LOCAL || !plan.needs_dgrad(stage)) return plan.layers[stage]->wgrad(context);
+  DT_TRY(stream_after(plan, plan.side.handle, context.stream.handle));
+  plan.side_is_busy = true;
+  return plan.layers[stage]->wgrad(context.on(plan.side));
+}
+
+static dt_status backward(const Context &context, Exchange &exchange) {
+  Phase phase("backward");
+  const Plan &plan = context.plan;
+  const int last = plan.spec.stage_count - 1;
+  for (int i = last; i >= 0; i--) {
+    if (!plan.layout.links[i].needs_dy) continue;
+    if (plan.layout.links[i].readers > 1) DT_TRY(sum_readers(context, i));
+    if (plan.needs_dgrad(i) && !(i == last && plan.fuses_head)) DT_TRY(plan.layers[i]->dgrad(context));
+    if (plan.trains(i)) DT_TRY(wgrad(context, i));
+    DT_TRY(exchange.run_until(time_after_backward(&plan.spec, i)));
+  }
+  return DT_OK;
+}
+
+static dt_status enqueue_step(const Context &context, Stamps *stamps, bool is_first) {
+  Plan &plan = context.plan;
+  Exchange exchange(context, stamps, is_first);
+  DT_TRY(join_side_stream(plan, context.stream));
+  if (plan.exchanges()) DT_TRY(stamp_time(context.stream, &stamps->start));
+
+  if (plan.whole_step) {
+    DT_TRY(exchange.run_until(time_before_forward(plan.spec.stage_count - 1)));
+    DT_TRY(plan.whole_step->gradients(exchange.next()));
+    DT_TRY(exchange.run_until(time_after_backward(&plan.spec, 0)));
+  } else {
+    DT_TRY(forward_and_loss(context, exchange));
+    DT_TRY(backward(context, exchange));
+  }
+  if (plan.exchanges()) DT_TRY(stamp_time(context.stream, &stamps->backward_end));
+
+  Phase phase("update");
+  DT_TRY(exchange.run_until(time_of_step_end(&plan.spec)));
+  if (!plan.exchanges()) return DT_OK;
+  DT_TRY(join_side_stream(plan, context.stream));
+  return stamp_time(context.stream.without_overlap(), &stamps->end);
+}
+
+dt_status enqueue_steps(Plan &plan, const Stream &stream, int count) {
+  const Pass &pass = plan.training;
+  for (int k = 0; k < count; k++) {
+    const step_args *step = &plan.args->steps[k];
+    const int gathered = k % pass.steps_gathered;
+    if (gathered == 0) {
+      Phase phase("gather");
+      DT_TRY(gather(stream, plan.gather_tables, plan.args, k, std::min(pass.steps_gathered, count - k),
+                    dropout_for(plan.spec.gather.dropout, plan.spec.seed, step), pass.input,
+                    pass.input_stride, pass.targets, pass.labels));
+    }
+    const Context context = {plan,
+                             pass,
+                             stream,
+                             pass.input.slice(gathered * pass.input_stride, pass.rows),
+                             pass.targets.slice(gathered * pass.rows, pass.rows),
+                             step,
+                             pass.row_losses + size_t(k) * pass.rows,
+                             &plan.record->faults[k]};
+    DT_TRY(enqueue_step(context, &plan.stamps[k], k == 0));
+    if (k == count - 1) DT_TRY(Exchange(context, nullptr, false).share_weights());
+  }
+  return join_side_stream(plan, stream);
+}

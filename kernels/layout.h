@@ -1,0 +1,15 @@
+/* What plan_create works out for every backend, before the backend makes its executor. */
+#pragma once
+
+#include "kernels/exchange.h"
+
+typedef struct {
+  /* Its stages, parameters and communicator are the plan's own copies. The gather's arrays are the caller's,
+   * and may be read only while the executor is made. */
+  plan_spec spec;
+  activation last_activation; /* the loss applies it, as it needs z, and so the last stage has none */
+  stage_links *links;         /* for each stage */
+  placement *places;          /* for each parameter: the trained ones, and then the others */
+  size_t floats;              /* of all parameters, padding included */
+  exchange_schedule schedule;
+} plan_layout;

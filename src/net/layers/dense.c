@@ -1,0 +1,31 @@
+/* torch.nn.Linear: y = x weight' + bias. */
+#include "src/net/kind.h"
+
+static void format(const layer *l, char text[LAYER_TEXT_BYTES]) {
+  layer_append(text, ":%d%s", l->width, l->no_bias ? ",bias=false" : "");
+}
+
+static dt_status output_shape(const net *n, layer *l) {
+  (void)n;
+  l->out = (shape){l->width, 1, 1};
+  l->gives_image = false;
+  return DT_OK;
+}
+
+static dt_status declare_parameters(net *n, layer *l) {
+  return net_declare_weight_and_bias(n, l, 2, (int64_t[]){l->width, shape_units(l->in)});
+}
+
+static void lower(lowering *self, const layer *l) { lower_operation(self, l, STAGE_DENSE); }
+
+const layer_kind dense_kind = {
+    .name = "dense",
+    .usage = "dense:N[,bias=false]",
+    .help = "N outputs. An image is flattened in channel, row, column order.",
+    .read_argument = layer_read_width,
+    .options = {{"bias", layer_read_bias}},
+    .format = format,
+    .output_shape = output_shape,
+    .declare_parameters = declare_parameters,
+    .lower = lower,
+};

@@ -1,0 +1,62 @@
+/* torch.nn.AvgPool2d and MaxPool2d, and stochastic pooling (Zeiler and Fergus, 2013). */
+#include "src/net/kind.h"
+
+static dt_status read_window(layer *l, char *text) {
+  window *w = &l->window;
+  DT_TRY(layer_read_pair(text, "the window", 1, &w->height, &w->width));
+  w->stride_y = w->height;
+  w->stride_x = w->width;
+  return DT_OK;
+}
+
+/* As in PyTorch, so that every window holds a cell of the image. */
+static dt_status check(const layer *l) {
+  const window *w = &l->window;
+  if (2 * w->pad_y <= w->height && 2 * w->pad_x <= w->width) return DT_OK;
+  return LAYER_REFUSE("a pool's pad may be at most half its window.");
+}
+
+static void format(const layer *l, char text[LAYER_TEXT_BYTES]) {
+  layer_append_pair(text, ":", l->window.height, l->window.width);
+  layer_append_travel(text, &l->window, l->window.height, l->window.width);
+}
+
+static dt_status output_shape(const net *n, layer *l) {
+  (void)n;
+  return layer_slide_window(l, l->in.channels);
+}
+
+static void lower_average(lowering *self, const layer *l) { lower_operation(self, l, STAGE_AVGPOOL); }
+static void lower_maximum(lowering *self, const layer *l) { lower_operation(self, l, STAGE_MAXPOOL); }
+static void lower_stochastic(lowering *self, const layer *l) { lower_operation(self, l, STAGE_STOCHPOOL); }
+
+#define EVERY_POOL                                                                                           \
+  .read_argument = read_window, .options = {{"stride", layer_read_stride}, {"pad", layer_read_pad}},         \
+  .check = check, .format = format, .output_shape = output_shape
+
+const layer_kind avgpool_kind = {
+    .name = "avgpool",
+    .usage = "avgpool:K[,stride=S][,pad=P]",
+    .help = "The mean of each window, padding included. A pool's stride is K unless given, and its pad at "
+            "most K / 2.",
+    .lower = lower_average,
+    EVERY_POOL,
+};
+
+const layer_kind maxpool_kind = {
+    .name = "maxpool",
+    .usage = "maxpool:K[,stride=S][,pad=P]",
+    .help = "The largest value of each window.",
+    .lower = lower_maximum,
+    EVERY_POOL,
+};
+
+const layer_kind stochpool_kind = {
+    .name = "stochpool",
+    .usage = "stochpool:K[,stride=S][,pad=P]",
+    .help = "Training draws a cell of each window in proportion to its value; evaluation takes the mean with "
+            "those "
+            "weights. Negative values count as zero.",
+    .lower = lower_stochastic,
+    EVERY_POOL,
+};
