@@ -1,6 +1,7 @@
 /* The CPU as a device, and its table of functions. It works as it is called, so streams have nothing
  * to do. */
 #include "base/memory.h"
+#include "kernels/cpu/blas.h"
 #include "kernels/cpu/executor.h"
 #include "kernels/cpu/gemm.h"
 #include "kernels/cpu/mix.h"
@@ -18,9 +19,11 @@ static dt_status device_count(int *count) {
 
 static dt_status device_open(int index, int threads, backend_device **opened) {
   (void)index;
+  if (threads <= 0) threads = omp_get_num_procs();
+  DT_TRY(blas_reserve(threads));
   backend_device *device;
   DT_TRY(DT_NEW(device, 1));
-  device->threads = threads > 0 ? threads : omp_get_num_procs();
+  device->threads = threads;
   device->ops = backend_cpu();
   device->is_host = true;
   snprintf(device->name, sizeof device->name, "CPU, %d thread%s", device->threads,
@@ -45,8 +48,7 @@ static dt_status free_bytes(backend_device *device, size_t *bytes) {
 static dt_status alloc(backend_device *device, size_t bytes, const char *purpose, void **memory) {
   (void)device;
   *memory = memory_zeroed(bytes, 1);
-  if (!*memory) return DT_FAIL(DT_FAILED, "out of memory: %zu MB are needed for %s", bytes >> 20, purpose);
-  return DT_OK;
+  return *memory ? DT_OK : memory_fail((double)bytes, purpose);
 }
 
 static dt_status alloc_pinned(backend_device *device, size_t bytes, void **memory) {

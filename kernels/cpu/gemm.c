@@ -1,5 +1,7 @@
 #include "kernels/cpu/gemm.h"
 
+#include "kernels/cpu/blas.h"
+
 #include <cblas.h>
 #include <string.h>
 
@@ -38,10 +40,12 @@ void gemm_tile(const gemm *p, tile t, float *corner, size_t pitch, bool add) {
   }
   const float *a = p->a.values + t.rows.first * (p->a.transposed ? 1 : p->a.pitch);
   const float *b = p->b.values + t.columns.first * (p->b.transposed ? p->b.pitch : 1);
+  blas_enter();
   cblas_sgemm(CblasRowMajor, p->a.transposed ? CblasTrans : CblasNoTrans,
               p->b.transposed ? CblasTrans : CblasNoTrans, (blasint)t.rows.count, (blasint)t.columns.count,
               (blasint)p->depth, 1.0f, a, (blasint)p->a.pitch, b, (blasint)p->b.pitch, add ? 1.0f : 0.0f,
               corner, (blasint)pitch);
+  blas_leave();
 }
 
 static void matmul_task(const void *context, task self) {

@@ -2,6 +2,7 @@
 
 #include "base/integer.h"
 #include "base/memory.h"
+#include "kernels/cpu/blas.h"
 
 #include <cblas.h>
 #include <omp.h>
@@ -13,6 +14,7 @@ static const double full_scale = 32768;
 
 static dt_status create_basis(int hop, int points, stft *out) {
   *out = (stft){.hop = hop, .bins = points / 2 + 1, .threads = 1};
+  DT_TRY(blas_reserve(omp_get_num_procs()));
   DT_TRY(DT_NEW(out->window, 2 * (size_t)hop));
   size_t size = (size_t)out->bins * (size_t)out->bins;
   DT_TRY(DT_NEW(out->basis, 2 * size));
@@ -70,9 +72,11 @@ static void block_multiply(const block *b, const stft *transform, int64_t frames
   for (size_t part = 0; part < 2; part++)
     for (int64_t first = 0; first < frames; first += TILE_FRAMES) {
       omp_set_num_threads(1);
+      blas_enter();
       cblas_dgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, (int)min64(TILE_FRAMES, frames - first), bins,
                   bins, 1, b->in[part] + first * bins, bins, transform->basis + part * bins * bins, bins, 0,
                   b->out[part] + first * bins, bins);
+      blas_leave();
     }
 }
 

@@ -1,0 +1,78 @@
+#include "kernels/cpu/blas.h"
+
+#include "base/memory.h"
+
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+/* OpenBLAS's pool of buffers, which it exports but cblas.h does not declare. A freed one stays mapped. */
+void *blas_memory_alloc(int position);
+void blas_memory_free(void *buffer);
+
+enum { BUFFER_BYTES = 129 << 20, MOST_BUFFERS = 64 }; /* x86-64's 128 MB and a margin */
+
+static pthread_mutex_t reserving = PTHREAD_MUTEX_INITIALIZER;
+static atomic_int buffers;
+static sem_t free_buffers;
+
+/* OpenBLAS starts a thread for each core as it is loaded. dtrain uses none of them, and only the environment
+ * that the process began with can prevent them, so under a limit the program starts again with that. */
+static void restart_without_blas_threads(int argc, char **argv, char **environment) {
+  (void)argc;
+  static char setting[] = "OPENBLAS_NUM_THREADS=1";
+  if (!memory_is_limited() || (environment[0] && strcmp(environment[0], setting) == 0)) return;
+  size_t count = 0;
+  while (environment[count]) count++;
+  char **extended = (char **)calloc(count + 2, sizeof *extended);
+  if (!extended) return;
+  extended[0] = setting; /* getenv takes the first */
+  memcpy((void *)(extended + 1), (void *)environment, (count + 1) * sizeof *environment);
+  execve((const char *)getauxval(AT_EXECFN), argv, extended); /* NOLINT(performance-no-int-to-ptr) */
+  free((void *)extended);
+}
+
+/* These run before any library's constructor. */
+__attribute__((section(".preinit_array"),
+               used)) static void (*const before_libraries)(int, char **,
+                                                            char **) = restart_without_blas_threads;
+
+static dt_status add_buffers(int callers) {
+  int64_t room = memory_address_room();
+  if (buffers == 0 && room < BUFFER_BYTES) return memory_fail(BUFFER_BYTES, "BLAS's work space");
+  int had = buffers, count = had > 0 ? had : 1;
+  while (count < callers && count < MOST_BUFFERS && (int64_t)(count + 1) * BUFFER_BYTES <= room / 3) count++;
+  if (count == had) return DT_OK;
+
+  if (had == 0) sem_init(&free_buffers, 0, 0);
+  for (int i = 0; i < had; i++) blas_enter();
+  void *held[MOST_BUFFERS];
+  for (int i = 0; i < count; i++) held[i] = blas_memory_alloc(0);
+  for (int i = 0; i < count; i++) {
+    blas_memory_free(held[i]);
+    sem_post(&free_buffers);
+  }
+  buffers = count;
+  return DT_OK;
+}
+
+dt_status blas_reserve(int callers) {
+  if (!memory_is_limited()) return DT_OK;
+  pthread_mutex_lock(&reserving);
+  dt_status status = add_buffers(callers);
+  pthread_mutex_unlock(&reserving);
+  return status;
+}
+
+void blas_enter(void) {
+  while (buffers > 0 && sem_wait(&free_buffers) != 0) continue; /* a signal came */
+}
+
+void blas_leave(void) {
+  if (buffers > 0) sem_post(&free_buffers);
+}
