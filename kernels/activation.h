@@ -17,7 +17,8 @@ enum { SLOPE_FROM_OUTPUT, SLOPE_FROM_INPUT };
   ROW(ACTIVATION_NONE, SLOPE_FROM_OUTPUT) \
   ROW(ACTIVATION_SIGMOID, SLOPE_FROM_OUTPUT) \
   ROW(ACTIVATION_TANH, SLOPE_FROM_OUTPUT) \
-  ROW(ACTIVATION_RELU, SLOPE_FROM_OUTPUT)
+  ROW(ACTIVATION_RELU, SLOPE_FROM_OUTPUT) \
+  ROW(ACTIVATION_LEAKY_RELU, SLOPE_FROM_OUTPUT)
 /* clang-format on */
 
 #define ACTIVATION_NAME(kind, source) kind,
@@ -39,6 +40,7 @@ PORTABLE float activation_value(activation a, float z) {
   case ACTIVATION_SIGMOID: return math_sigmoid(z);
   case ACTIVATION_TANH: return math_tanh(z);
   case ACTIVATION_RELU: return math_positive_part(z);
+  case ACTIVATION_LEAKY_RELU: return z < 0.0f ? a.argument * z : z;
   }
   __builtin_unreachable();
 }
@@ -51,6 +53,7 @@ PORTABLE float activation_slope(activation a, float kept) {
   case ACTIVATION_SIGMOID: return math_positive_part(y * (1.0f - y));
   case ACTIVATION_TANH: return math_positive_part(1.0f - y * y);
   case ACTIVATION_RELU: return y > 0.0f ? 1.0f : 0.0f;
+  case ACTIVATION_LEAKY_RELU: return y > 0.0f ? 1.0f : a.argument;
   }
   __builtin_unreachable();
 }

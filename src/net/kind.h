@@ -15,6 +15,7 @@
   ROW(sigmoid_kind) \
   ROW(tanh_kind) \
   ROW(relu_kind) \
+  ROW(leakyrelu_kind) \
   ROW(flatten_kind) \
   ROW(residual_kind)
 /* clang-format on */

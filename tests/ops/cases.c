@@ -34,6 +34,11 @@ const net_case net_cases[] = {
     {"dense-deep", SIX_TIMES("dense:257 dense:257 dense:257 tanh ") "dense:5", {257}, .rows = 3, .rule = RULE_PLAIN},
     {"dense-sliced", "dense:1031 tanh dense:3", {2063}, .rows = 2, .rule = RULE_PLAIN},
 
+    /* Further activations, in every kind of kernel that has an epilogue. */
+    {"leakyrelu-dense", "dense:45 leakyrelu:0.25 dropout:0.5 dense:33 leakyrelu:0 dropout:0.5 dense:9 leakyrelu:0.5", {21},
+     .rows = 23, .exact = true},
+    {"leakyrelu-small-net", "conv:6,k=2 leakyrelu:0.25 maxpool:2 dense:4", {1, 9, 8}, .rows = 7, .exact = true, SMALL_NET_PATH},
+
     /* Losses. */
     {"loss-mse", "dense:9 tanh", {11}, .rows = 13, .loss = LOSS_MSE},
     {"loss-mae", "dense:12 tanh dense:35", {11}, .rows = 13, .loss = LOSS_MAE},

@@ -115,6 +115,7 @@ static double activated(activation a, double z) {
   case ACTIVATION_SIGMOID: return 1 / (1 + exp(-z));
   case ACTIVATION_TANH: return tanh(z);
   case ACTIVATION_RELU: return z < 0 ? 0 : z;
+  case ACTIVATION_LEAKY_RELU: return z < 0 ? a.argument * z : z;
   }
   abort();
 }
@@ -128,6 +129,7 @@ static double slope_at(activation a, double z, double margin) {
   case ACTIVATION_SIGMOID: return y * (1 - y);
   case ACTIVATION_TANH: return 1 - y * y;
   case ACTIVATION_RELU: return positive;
+  case ACTIVATION_LEAKY_RELU: return positive ? 1 : a.argument;
   }
   abort();
 }

@@ -35,6 +35,9 @@ static void test_nets_print_in_their_shortest_spelling(void **state) {
   assert_string_equal(text,
                       "dropout:0.1,scale=test conv:6,k=3x2,pad=1x0 relu maxpool:3,stride=2,pad=1 avgpool:2 "
                       "stochpool:2x3 flatten dense:10");
+  assert_int_equal(net_parse("dense:3 leakyrelu leakyrelu:1e-2 LeakyReLU:.2", &n), DT_OK);
+  net_format(&n, text);
+  assert_string_equal(text, "dense:3 leakyrelu leakyrelu leakyrelu:0.2");
 }
 
 static void test_shapes_and_parameters(void **state) {
@@ -65,6 +68,8 @@ static void test_bad_nets_name_their_cause(void **state) {
   assert_refused("dense:0", flat, "from 1");
   assert_refused("dense:3 dropout:1", flat, "below 1");
   assert_refused("dense:3 dropout:0,5", flat, "decimal comma");
+  assert_refused("dense:3 leakyrelu:0,2", flat, "decimal comma");
+  assert_refused("dense:3 leakyrelu:-1", flat, "from 0");
   assert_refused("conv:3", digit, "k is missing");
   assert_refused("conv:3,k=3,stride=0", digit, "stride must");
   assert_refused("maxpool:2,pad=2 dense:1", digit, "half its window");

@@ -1,4 +1,5 @@
 /* The activations as layers. Their formulas are in kernels/activation.h. */
+#include "base/text.h"
 #include "src/net/kind.h"
 
 static void lower_activation(lowering *self, const layer *l) {
@@ -15,3 +16,25 @@ const layer_kind sigmoid_kind = {
 const layer_kind tanh_kind = {.name = "tanh", .help = "tanh(x).", ACTIVATION_LAYER(ACTIVATION_TANH)};
 
 const layer_kind relu_kind = {.name = "relu", .help = "max(x, 0).", ACTIVATION_LAYER(ACTIVATION_RELU)};
+
+/* Backward tells the two sides apart by the output's sign, which a negative slope would turn. */
+static dt_status read_slope(layer *l, char *text) {
+  if (text_to_number(text, &l->number) && l->number >= 0 && l->number <= 100) return DT_OK;
+  return LAYER_REFUSE("the slope must be a number from 0 to 100.");
+}
+
+static void format_slope(const layer *l, char text[LAYER_TEXT_BYTES]) {
+  char slope[NUMBER_TEXT_BYTES];
+  if (strcmp(text_from_number(l->number, slope), l->kind->default_argument) != 0)
+    layer_append(text, ":%s", slope);
+}
+
+const layer_kind leakyrelu_kind = {
+    .name = "leakyrelu",
+    .usage = "leakyrelu[:SLOPE]",
+    .help = "x, or SLOPE * x where x is negative. The slope is 0.01 unless given.",
+    .read_argument = read_slope,
+    .default_argument = "0.01",
+    .format = format_slope,
+    ACTIVATION_LAYER(ACTIVATION_LEAKY_RELU),
+};
