@@ -18,7 +18,8 @@ enum { SLOPE_FROM_OUTPUT, SLOPE_FROM_INPUT };
   ROW(ACTIVATION_SIGMOID, SLOPE_FROM_OUTPUT) \
   ROW(ACTIVATION_TANH, SLOPE_FROM_OUTPUT) \
   ROW(ACTIVATION_RELU, SLOPE_FROM_OUTPUT) \
-  ROW(ACTIVATION_LEAKY_RELU, SLOPE_FROM_OUTPUT)
+  ROW(ACTIVATION_LEAKY_RELU, SLOPE_FROM_OUTPUT) \
+  ROW(ACTIVATION_GELU, SLOPE_FROM_INPUT)
 /* clang-format on */
 
 #define ACTIVATION_NAME(kind, source) kind,
@@ -41,19 +42,21 @@ PORTABLE float activation_value(activation a, float z) {
   case ACTIVATION_TANH: return math_tanh(z);
   case ACTIVATION_RELU: return math_positive_part(z);
   case ACTIVATION_LEAKY_RELU: return z < 0.0f ? a.argument * z : z;
+  case ACTIVATION_GELU: return z * math_normal_cdf(z);
   }
   __builtin_unreachable();
 }
 
 /* dy/dz. `kept` is y or z, as the list says. Rounding to bf16 can carry a y just past 1. */
 PORTABLE float activation_slope(activation a, float kept) {
-  const float y = kept;
+  const float y = kept, z = kept;
   switch (a.kind) {
   case ACTIVATION_NONE: return 1.0f;
   case ACTIVATION_SIGMOID: return math_positive_part(y * (1.0f - y));
   case ACTIVATION_TANH: return math_positive_part(1.0f - y * y);
   case ACTIVATION_RELU: return y > 0.0f ? 1.0f : 0.0f;
   case ACTIVATION_LEAKY_RELU: return y > 0.0f ? 1.0f : a.argument;
+  case ACTIVATION_GELU: return math_normal_cdf(z) + z * math_normal_density(z);
   }
   __builtin_unreachable();
 }

@@ -65,3 +65,15 @@ PORTABLE float math_tanh(float x) {
 
 /* max(x, 0), but a NaN stays one. */
 PORTABLE float math_positive_part(float x) { return x < 0.0f ? 0.0f : x; }
+
+PORTABLE float math_normal_density(float x) { return 0.39894228f * math_exp(-0.5f * x * x); }
+
+/* (1 + erf(x / sqrt(2))) / 2, within 7.5e-8 before rounding (Abramowitz and Stegun, 26.2.17). It shares its
+ * exponential with the density. */
+PORTABLE float math_normal_cdf(float x) {
+  const float t = math_reciprocal(1.0f + 0.2316419f * fabsf(x));
+  const float tail =
+      math_normal_density(x) * t *
+      (0.31938153f + t * (-0.356563782f + t * (1.781477937f + t * (-1.821255978f + t * 1.330274429f))));
+  return x < 0.0f ? tail : 1.0f - tail;
+}

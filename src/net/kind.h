@@ -16,6 +16,7 @@
   ROW(tanh_kind) \
   ROW(relu_kind) \
   ROW(leakyrelu_kind) \
+  ROW(gelu_kind) \
   ROW(flatten_kind) \
   ROW(residual_kind)
 /* clang-format on */

@@ -38,6 +38,10 @@ const net_case net_cases[] = {
     {"leakyrelu-dense", "dense:45 leakyrelu:0.25 dropout:0.5 dense:33 leakyrelu:0 dropout:0.5 dense:9 leakyrelu:0.5", {21},
      .rows = 23, .exact = true},
     {"leakyrelu-small-net", "conv:6,k=2 leakyrelu:0.25 maxpool:2 dense:4", {1, 9, 8}, .rows = 7, .exact = true, SMALL_NET_PATH},
+    {"gelu-dense", "dense:70 gelu dropout:0.2 residual( dense:70 ) gelu gelu dense:9 gelu", {21}, .rows = 23, .every_mode = true},
+    {"gelu-conv", "conv:11,k=2 gelu dropout:0.2 conv:70,k=3,pad=1 gelu avgpool:2 gelu flatten dense:4", {2, 9, 8}, .rows = 5},
+    {"gelu-large", "dense:2520 gelu dropout:0.2 dense:1100 gelu dense:1030", {1030}, .rows = 1030,
+     DENSE_PATHS("forward-128x128-paired", "forward-128x256-paired")},
 
     /* Losses. */
     {"loss-mse", "dense:9 tanh", {11}, .rows = 13, .loss = LOSS_MSE},

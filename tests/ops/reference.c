@@ -116,6 +116,7 @@ static double activated(activation a, double z) {
   case ACTIVATION_TANH: return tanh(z);
   case ACTIVATION_RELU: return z < 0 ? 0 : z;
   case ACTIVATION_LEAKY_RELU: return z < 0 ? a.argument * z : z;
+  case ACTIVATION_GELU: return z * erfc(-z / sqrt(2)) / 2;
   }
   abort();
 }
@@ -130,6 +131,7 @@ static double slope_at(activation a, double z, double margin) {
   case ACTIVATION_TANH: return 1 - y * y;
   case ACTIVATION_RELU: return positive;
   case ACTIVATION_LEAKY_RELU: return positive ? 1 : a.argument;
+  case ACTIVATION_GELU: return erfc(-z / sqrt(2)) / 2 + z * exp(-z * z / 2) / sqrt(2 * M_PI);
   }
   abort();
 }

@@ -38,3 +38,7 @@ const layer_kind leakyrelu_kind = {
     .format = format_slope,
     ACTIVATION_LAYER(ACTIVATION_LEAKY_RELU),
 };
+
+const layer_kind gelu_kind = {.name = "gelu",
+                              .help = "x (1 + erf(x / sqrt(2))) / 2: the exact one.",
+                              ACTIVATION_LAYER(ACTIVATION_GELU)};
