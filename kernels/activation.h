@@ -19,7 +19,8 @@ enum { SLOPE_FROM_OUTPUT, SLOPE_FROM_INPUT };
   ROW(ACTIVATION_TANH, SLOPE_FROM_OUTPUT) \
   ROW(ACTIVATION_RELU, SLOPE_FROM_OUTPUT) \
   ROW(ACTIVATION_LEAKY_RELU, SLOPE_FROM_OUTPUT) \
-  ROW(ACTIVATION_GELU, SLOPE_FROM_INPUT)
+  ROW(ACTIVATION_GELU, SLOPE_FROM_INPUT) \
+  ROW(ACTIVATION_SILU, SLOPE_FROM_INPUT)
 /* clang-format on */
 
 #define ACTIVATION_NAME(kind, source) kind,
@@ -43,6 +44,7 @@ PORTABLE float activation_value(activation a, float z) {
   case ACTIVATION_RELU: return math_positive_part(z);
   case ACTIVATION_LEAKY_RELU: return z < 0.0f ? a.argument * z : z;
   case ACTIVATION_GELU: return z * math_normal_cdf(z);
+  case ACTIVATION_SILU: return z * math_sigmoid(z);
   }
   __builtin_unreachable();
 }
@@ -57,6 +59,7 @@ PORTABLE float activation_slope(activation a, float kept) {
   case ACTIVATION_RELU: return y > 0.0f ? 1.0f : 0.0f;
   case ACTIVATION_LEAKY_RELU: return y > 0.0f ? 1.0f : a.argument;
   case ACTIVATION_GELU: return math_normal_cdf(z) + z * math_normal_density(z);
+  case ACTIVATION_SILU: return math_sigmoid(z) * (1.0f + z * (1.0f - math_sigmoid(z)));
   }
   __builtin_unreachable();
 }

@@ -17,6 +17,7 @@
   ROW(relu_kind) \
   ROW(leakyrelu_kind) \
   ROW(gelu_kind) \
+  ROW(silu_kind) \
   ROW(flatten_kind) \
   ROW(residual_kind)
 /* clang-format on */

@@ -42,6 +42,7 @@ const net_case net_cases[] = {
     {"gelu-conv", "conv:11,k=2 gelu dropout:0.2 conv:70,k=3,pad=1 gelu avgpool:2 gelu flatten dense:4", {2, 9, 8}, .rows = 5},
     {"gelu-large", "dense:2520 gelu dropout:0.2 dense:1100 gelu dense:1030", {1030}, .rows = 1030,
      DENSE_PATHS("forward-128x128-paired", "forward-128x256-paired")},
+    {"silu", "conv:11,k=2 silu conv:9,k=2 silu dropout:0.2 dense:70 silu dense:9 silu", {2, 6, 5}, .rows = 9},
 
     /* Losses. */
     {"loss-mse", "dense:9 tanh", {11}, .rows = 13, .loss = LOSS_MSE},

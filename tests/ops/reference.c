@@ -117,6 +117,7 @@ static double activated(activation a, double z) {
   case ACTIVATION_RELU: return z < 0 ? 0 : z;
   case ACTIVATION_LEAKY_RELU: return z < 0 ? a.argument * z : z;
   case ACTIVATION_GELU: return z * erfc(-z / sqrt(2)) / 2;
+  case ACTIVATION_SILU: return z / (1 + exp(-z));
   }
   abort();
 }
@@ -132,6 +133,7 @@ static double slope_at(activation a, double z, double margin) {
   case ACTIVATION_RELU: return positive;
   case ACTIVATION_LEAKY_RELU: return positive ? 1 : a.argument;
   case ACTIVATION_GELU: return erfc(-z / sqrt(2)) / 2 + z * exp(-z * z / 2) / sqrt(2 * M_PI);
+  case ACTIVATION_SILU: return y + (1 - y) / (1 + exp(-z));
   }
   abort();
 }

@@ -42,3 +42,6 @@ const layer_kind leakyrelu_kind = {
 const layer_kind gelu_kind = {.name = "gelu",
                               .help = "x (1 + erf(x / sqrt(2))) / 2: the exact one.",
                               ACTIVATION_LAYER(ACTIVATION_GELU)};
+
+const layer_kind silu_kind = {
+    .name = "silu", .help = "x / (1 + exp(-x)).", ACTIVATION_LAYER(ACTIVATION_SILU)};
