@@ -172,10 +172,11 @@ static dt_status open_temporary(file_writer *writer) {
   char folder[PATH_MAX];
   writer->folder = open(folder_of(writer->path, folder), O_PATH | O_DIRECTORY | O_CLOEXEC);
   if (writer->folder < 0) return fail_to_write(writer->path);
-  size_t room = strlen(writer->path) + sizeof ".tmp99";
-  DT_TRY(DT_NEW(writer->temporary, room));
+  size_t capacity = strlen(writer->path) + sizeof ".tmp99";
+  DT_TRY(DT_NEW(writer->temporary, capacity));
   for (int attempt = 0; attempt < TEMPORARY_NAMES; attempt++) {
-    snprintf(writer->temporary, room, "%s.tmp%.0d", name_of(writer->path), attempt); /* .tmp, .tmp1, ... */
+    snprintf(writer->temporary, capacity, "%s.tmp%.0d", name_of(writer->path),
+             attempt); /* .tmp, .tmp1, ... */
     int descriptor = claim_temporary(writer->folder, writer->temporary);
     if (descriptor < 0) continue;
     writer->stream = fdopen(descriptor, "wb");
@@ -280,9 +281,9 @@ bool file_has_suffix(const char *path, const char *suffix) {
 }
 
 dt_status file_join(const char *folder, const char *name, char **path) {
-  size_t room = strlen(folder) + strlen(name) + 2;
-  DT_TRY(DT_NEW(*path, room));
-  snprintf(*path, room, "%s%s%s", folder, file_has_suffix(folder, "/") ? "" : "/", name);
+  size_t capacity = strlen(folder) + strlen(name) + 2;
+  DT_TRY(DT_NEW(*path, capacity));
+  snprintf(*path, capacity, "%s%s%s", folder, file_has_suffix(folder, "/") ? "" : "/", name);
   return DT_OK;
 }
 

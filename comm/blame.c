@@ -14,14 +14,14 @@ typedef struct {
 
 static void add_suspect(suspects *found, const rank_view *views, int rank) {
   char *end = found->names + found->length;
-  size_t room = sizeof found->names - (size_t)found->length;
+  size_t capacity = sizeof found->names - (size_t)found->length;
   const char *host = views[rank].last.host; /* empty if it was never heard from */
   if (found->count++ == 0) found->first = rank;
   if (found->count > MOST_NAMED)
-    snprintf(end, room, " and %d more", found->count - MOST_NAMED);
+    snprintf(end, capacity, " and %d more", found->count - MOST_NAMED);
   else
-    found->length +=
-        snprintf(end, room, "%srank %d%s%s", found->count > 1 ? ", " : "", rank, *host ? " on " : "", host);
+    found->length += snprintf(end, capacity, "%srank %d%s%s", found->count > 1 ? ", " : "", rank,
+                              *host ? " on " : "", host);
 }
 
 /* A rank that waits for others is not the cause. Under NCCL the waiting is the GPU's and does not show, but

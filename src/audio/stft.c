@@ -8,7 +8,7 @@
 #include <omp.h>
 #include <stdlib.h>
 
-enum { BLOCK_FRAMES = 512, TILE_FRAMES = 128 };
+enum { BATCH_FRAMES = 512, TILE_FRAMES = 128 };
 
 static const double full_scale = 32768;
 
@@ -51,22 +51,22 @@ void stft_free(stft *transform) {
   *transform = (stft){0};
 }
 
-/* A block of frames on both sides of the products, in one allocation. Each array is [BLOCK_FRAMES][bins]. */
+/* A batch of frames on both sides of the GEMMs, in one allocation. Each array is [BATCH_FRAMES][bins]. */
 typedef struct {
   double *in[2], *out[2]; /* the even or real part, and the odd or imaginary one */
-} block;
+} batch;
 
-static dt_status block_create(const stft *transform, block *b) {
-  size_t size = BLOCK_FRAMES * (size_t)transform->bins;
+static dt_status batch_create(const stft *transform, batch *b) {
+  size_t size = BATCH_FRAMES * (size_t)transform->bins;
   double *all;
   DT_TRY(DT_NEW(all, 4 * size));
-  *b = (block){{all, all + size}, {all + 2 * size, all + 3 * size}};
+  *b = (batch){{all, all + size}, {all + 2 * size, all + 3 * size}};
   return DT_OK;
 }
 
 /* The tiles do not depend on the thread count, so neither does the result. Each keeps BLAS to its own thread:
  * an OpenMP build of OpenBLAS would start a team for every caller. */
-static void block_multiply(const block *b, const stft *transform, int64_t frames) {
+static void batch_multiply(const batch *b, const stft *transform, int64_t frames) {
   int bins = transform->bins;
 #pragma omp parallel for collapse(2) num_threads(transform->threads)
   for (size_t part = 0; part < 2; part++)
@@ -93,13 +93,13 @@ static void fold_frame(const stft *transform, const float *samples, double *even
 }
 
 dt_status stft_analyse(const stft *transform, const float *samples, int64_t frames, phasor *spectra) {
-  block b;
-  DT_TRY(block_create(transform, &b));
-  for (int64_t first = 0; first < frames; first += BLOCK_FRAMES) {
-    int64_t count = min64(BLOCK_FRAMES, frames - first), cells = count * transform->bins;
+  batch b;
+  DT_TRY(batch_create(transform, &b));
+  for (int64_t first = 0; first < frames; first += BATCH_FRAMES) {
+    int64_t count = min64(BATCH_FRAMES, frames - first), cells = count * transform->bins;
     for (int64_t at = 0; at < cells; at += transform->bins, samples += transform->hop)
       fold_frame(transform, samples, b.in[0] + at, b.in[1] + at);
-    block_multiply(&b, transform, count);
+    batch_multiply(&b, transform, count);
     for (int64_t i = 0; i < cells; i++) *spectra++ = (phasor){(float)b.out[0][i], (float)b.out[1][i]};
   }
   free(b.in[0]);
@@ -116,10 +116,10 @@ static void overlap_add(const stft *transform, const double *even, const double 
 }
 
 dt_status stft_synthesise(const stft *transform, const phasor *spectra, int64_t frames, float *samples) {
-  block b;
-  DT_TRY(block_create(transform, &b));
-  for (int64_t first = 0; first < frames; first += BLOCK_FRAMES) {
-    int64_t count = min64(BLOCK_FRAMES, frames - first), cells = count * transform->bins;
+  batch b;
+  DT_TRY(batch_create(transform, &b));
+  for (int64_t first = 0; first < frames; first += BATCH_FRAMES) {
+    int64_t count = min64(BATCH_FRAMES, frames - first), cells = count * transform->bins;
     for (int64_t at = 0; at < cells; at += transform->bins)
       for (int k = 0; k < transform->bins; k++, spectra++) {
         double weight =
@@ -127,7 +127,7 @@ dt_status stft_synthesise(const stft *transform, const phasor *spectra, int64_t 
         b.in[0][at + k] = weight * spectra->real;
         b.in[1][at + k] = weight * spectra->imaginary;
       }
-    block_multiply(&b, transform, count);
+    batch_multiply(&b, transform, count);
     for (int64_t at = 0; at < cells; at += transform->bins, samples += transform->hop)
       overlap_add(transform, b.out[0] + at, b.out[1] + at, samples);
   }

@@ -1,7 +1,7 @@
-/* Short-time spectra and their inverse, as matrix products.
+/* Short-time spectra and their inverse, as matrix GEMMs.
  *
  * A frame's even part goes with the cosines and its odd part with the sines, which halves the work. Both
- * matrices are symmetric, so they serve both directions. The products are in double precision: a feature is a
+ * matrices are symmetric, so they serve both directions. The GEMMs are in double precision: a feature is a
  * logarithm, which would show fp32's error in a weak bin. */
 #pragma once
 
@@ -12,7 +12,7 @@ typedef struct {
   int hop, bins;  /* a frame is two hops */
   double *window; /* [2 hop] */
   double *basis;  /* [2][bins][bins]: the real and the imaginary part of exp(-2 pi i n k / points) */
-  int threads;    /* that share a product: 1, until the caller sets more */
+  int threads;    /* that share a GEMM: 1, until the caller sets more */
 } stft;
 
 /* The transform of the features: 16 ms hops, a symmetric Hamming window, samples on the 16-bit scale. Free it

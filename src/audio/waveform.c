@@ -51,10 +51,10 @@ dt_status resampler_create(int from_rate, int to_rate, resampler *out) {
 dt_status resampler_push(resampler *r, const float *samples, int64_t count, waveform *to) {
   size_t left = (size_t)count, taken = 0, made = 0;
   do {
-    size_t room = (size_t)((double)left * r->ratio) + 1024;
+    size_t capacity = (size_t)((double)left * r->ratio) + 1024;
     int64_t start = to->count;
-    DT_TRY(waveform_extend(to, (int64_t)room));
-    soxr_error_t error = soxr_process(r->stream, samples, left, &taken, to->samples + start, room, &made);
+    DT_TRY(waveform_extend(to, (int64_t)capacity));
+    soxr_error_t error = soxr_process(r->stream, samples, left, &taken, to->samples + start, capacity, &made);
     if (error) return DT_FAIL(DT_FAILED, "resampling failed: %s", error);
     to->count = start + (int64_t)made;
     if (samples) samples += taken;
@@ -86,24 +86,24 @@ static void average_channels(float *samples, int64_t ticks, int channels) {
 }
 
 dt_status waveform_load(const char *path, unsigned flags, int *rate, waveform *wave, uint64_t *hash) {
-  enum { BLOCK = 16384 };
+  enum { BUFFER_TICKS = 16384 };
   sound_reader reader;
   DT_TRY(sound_open(path, flags, &reader));
   if (!*rate) *rate = reader.info.samplerate;
   resampler r = {0};
-  float *block = NULL;
+  float *buffer = NULL;
   dt_status status;
-  DT_TRY_GOTO(DT_NEW(block, (size_t)BLOCK * (size_t)reader.info.channels));
+  DT_TRY_GOTO(DT_NEW(buffer, (size_t)BUFFER_TICKS * (size_t)reader.info.channels));
   DT_TRY_GOTO(resampler_create(reader.info.samplerate, *rate, &r));
   for (int64_t ticks = 1; ticks;) {
-    DT_TRY_GOTO(sound_read(&reader, block, BLOCK, &ticks));
-    average_channels(block, ticks, reader.info.channels);
-    if (hash) *hash = XXH3_64bits_withSeed(block, (size_t)ticks * sizeof *block, *hash);
-    DT_TRY_GOTO(resampler_push(&r, ticks ? block : NULL, ticks, wave));
+    DT_TRY_GOTO(sound_read(&reader, buffer, BUFFER_TICKS, &ticks));
+    average_channels(buffer, ticks, reader.info.channels);
+    if (hash) *hash = XXH3_64bits_withSeed(buffer, (size_t)ticks * sizeof *buffer, *hash);
+    DT_TRY_GOTO(resampler_push(&r, ticks ? buffer : NULL, ticks, wave));
   }
 done:
   resampler_free(&r);
-  free(block);
+  free(buffer);
   sound_close(&reader);
   return status;
 }

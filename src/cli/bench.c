@@ -2,35 +2,35 @@
 #include "base/clock.h"
 #include "base/integer.h"
 #include "src/cli/commands.h"
-#include "src/train/setup.h"
+#include "src/train/setup/setup.h"
 
 #include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
-enum { BLOCKS = 7 };
+enum { TRIALS = 7 };
 
-/* Beside this, the tens of microseconds in which the device runs dry between blocks do not count. */
-static const double BLOCK_SECONDS = 0.1;
+/* Beside this, the tens of microseconds in which the device runs dry between trials do not count. */
+static const double TRIAL_SECONDS = 0.1;
 
 /* Times are seconds a step. */
 typedef struct {
   double seconds;
   train_times parts;
-} block_timing;
+} trial_timing;
 
 typedef struct {
   double first_step_seconds;
-  int64_t block_steps;
-  block_timing blocks[BLOCKS]; /* fastest first */
+  int64_t trial_steps;
+  trial_timing trials[TRIALS]; /* fastest first */
   double step_rows;
   size_t device_bytes;
   char kernels[512];
 } measurement;
 
 /* All ranks take rank 0's reading, and so choose alike. */
-static dt_status time_block(trainer *t, const hardware *hw, int64_t steps, block_timing *timing) {
+static dt_status time_trial(trainer *t, const hardware *hw, int64_t steps, trial_timing *timing) {
   train_times before = trainer_times(t);
   double started = clock_seconds(), count = (double)steps;
   DT_TRY(trainer_run(t, steps));
@@ -43,26 +43,26 @@ static dt_status time_block(trainer *t, const hardware *hw, int64_t steps, block
   return hw->size > 1 ? comm_broadcast(hw->ranks, timing, sizeof *timing) : DT_OK;
 }
 
-/* Runs ever more steps until their time can be trusted, and sizes a block by it. */
+/* Runs ever more steps until their time can be trusted, and sizes a trial by it. */
 static dt_status warm_up(trainer *t, const config *settings, const hardware *hw, measurement *result) {
   DT_TRY(trainer_run(t, 1));
   result->first_step_seconds = clock_seconds() - clock_process_started();
 
-  block_timing timing = {0};
-  for (int64_t trial_steps = 1, long_blocks = 0; long_blocks < 2;) {
-    DT_TRY(time_block(t, hw, trial_steps, &timing));
-    long_blocks = timing.seconds * (double)trial_steps >= BLOCK_SECONDS / 4 ? long_blocks + 1 : 0;
-    if (long_blocks == 0) trial_steps *= 2;
+  trial_timing timing = {0};
+  for (int64_t trial_steps = 1, long_trials = 0; long_trials < 2;) {
+    DT_TRY(time_trial(t, hw, trial_steps, &timing));
+    long_trials = timing.seconds * (double)trial_steps >= TRIAL_SECONDS / 4 ? long_trials + 1 : 0;
+    if (long_trials == 0) trial_steps *= 2;
   }
-  int64_t steps = settings->steps > 0 ? settings->steps : (int64_t)ceil(BLOCK_SECONDS / timing.seconds);
-  /* Under block momentum each timed block holds its share of the averages. */
+  int64_t steps = settings->steps > 0 ? settings->steps : (int64_t)ceil(TRIAL_SECONDS / timing.seconds);
+  /* Under block momentum each timed trial holds its share of the averages. */
   int64_t unit = settings->exchange == EXCHANGE_BLOCK && hw->size > 1 ? settings->sync_every : 1;
-  result->block_steps = divide_up(steps, unit) * unit;
+  result->trial_steps = divide_up(steps, unit) * unit;
   return unit > 1 ? trainer_run(t, unit - trainer_position(t)->step % unit) : DT_OK;
 }
 
 static int compare_timings(const void *a, const void *b) {
-  double difference = ((const block_timing *)a)->seconds - ((const block_timing *)b)->seconds;
+  double difference = ((const trial_timing *)a)->seconds - ((const trial_timing *)b)->seconds;
   return (difference > 0) - (difference < 0);
 }
 
@@ -81,10 +81,10 @@ static dt_status measure(config *settings, const hardware *hw, measurement *resu
   DT_TRY_GOTO(trainer_create(&job, &t));
   DT_TRY_GOTO(setup_attach(&rows, t, &order));
   DT_TRY_GOTO(warm_up(t, settings, hw, result));
-  for (int i = 0; i < BLOCKS; i++) DT_TRY_GOTO(time_block(t, hw, result->block_steps, &result->blocks[i]));
+  for (int i = 0; i < TRIALS; i++) DT_TRY_GOTO(time_trial(t, hw, result->trial_steps, &result->trials[i]));
   DT_TRY_GOTO(hw->device->ops->free_bytes(hw->device, &free_after));
 
-  qsort(result->blocks, BLOCKS, sizeof *result->blocks, compare_timings);
+  qsort(result->trials, TRIALS, sizeof *result->trials, compare_timings);
   result->step_rows = (double)trainer_source(t)->rows / (double)trainer_source(t)->steps;
   result->device_bytes = free_before > free_after ? free_before - free_after : 0;
   snprintf(result->kernels, sizeof result->kernels, "%s", trainer_kernels(t));
@@ -94,7 +94,7 @@ done:
   return status;
 }
 
-static const block_timing *median(const measurement *m) { return &m->blocks[BLOCKS / 2]; }
+static const trial_timing *median(const measurement *m) { return &m->trials[TRIALS / 2]; }
 static double samples_per_s(const measurement *m) { return m->step_rows / median(m)->seconds; }
 
 static void set_number(json_t *object, const char *key, double value) {
@@ -106,10 +106,10 @@ static json_t *describe(const config *settings, const hardware *hw, const measur
   getrusage(RUSAGE_SELF, &usage);
   json_t *object = json_pack("{s:s, s:s, s:s, s:i, s:i, s:I}", "device", hw->device->name, "precision",
                              precision_name(hw->precision), "kernels", m->kernels, "ranks", hw->size, "bunch",
-                             settings->bunch, "block_steps", (json_int_t)m->block_steps);
+                             settings->bunch, "block_steps", (json_int_t)m->trial_steps);
   set_number(object, "us_per_step", 1e6 * median(m)->seconds);
-  set_number(object, "us_per_step_min", 1e6 * m->blocks[0].seconds);
-  set_number(object, "us_per_step_max", 1e6 * m->blocks[BLOCKS - 1].seconds);
+  set_number(object, "us_per_step_min", 1e6 * m->trials[0].seconds);
+  set_number(object, "us_per_step_max", 1e6 * m->trials[TRIALS - 1].seconds);
   set_number(object, "samples_per_s", samples_per_s(m));
   set_number(object, "data_wait_us", 1e6 * median(m)->parts.data_wait);
   set_number(object, "first_step_seconds", m->first_step_seconds);
@@ -149,7 +149,7 @@ static dt_status report(config *settings, const hardware *hw, const measurement 
 }
 
 dt_status command_bench(config *settings, comm *ranks) {
-  settings->epochs = 1000000; /* the most that the key takes: the blocks never reach the end */
+  settings->epochs = 1000000; /* the most that the key takes: the trials never reach the end */
   hardware hw = {0};
   measurement result = {0};
   dt_status status = DT_OK;

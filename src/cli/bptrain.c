@@ -4,9 +4,10 @@
 #include "base/log.h"
 #include "src/cli/bptrain_log.h"
 #include "src/cli/commands.h"
+#include "src/eval/evaluate.h"
 #include "src/model/inference.h"
 #include "src/model/weights.h"
-#include "src/train/train.h"
+#include "src/train/loop/train.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -100,11 +101,11 @@ static dt_status move_to_named_gpu(const config *settings, hardware *hw) {
 }
 
 /* Validation holds at most half a chunk's worth, beside the two chunks of training. */
-static dt_status open_validation(const bptrain_run *run, walk_options options, walk **rows) {
+static dt_status open_validation(const bptrain_run *run, iterator_options options, iterator **rows) {
   const dataset *data = run->inputs.data;
   size_t row_bytes = dataset_frame_bytes(data) + dataset_target_bytes(data);
   options.cache = (int64_t)row_bytes * run->settings->bptrain.traincache / 2;
-  return walk_open(run->inputs.valid, &options, rows);
+  return iterator_open(run->inputs.valid, &options, rows);
 }
 
 /* The figure to report is the squared error, which the loop measures only if it trains that. */
@@ -114,14 +115,14 @@ static bool loop_validates(const bptrain_run *run) {
 
 static dt_status attach_data(const bptrain_run *run, trainer *loop) {
   source_options options = trainer_source_options(loop);
-  walk_options validation;
-  walk *valid = NULL;
+  iterator_options validation;
+  iterator *valid = NULL;
   source *rows = NULL;
-  if (loop_validates(run) && trainer_walk_options(loop, &validation))
+  if (loop_validates(run) && trainer_iterator_options(loop, &validation))
     DT_TRY(open_validation(run, validation, &valid));
   dt_status status = chunks_source_open(&run->inputs.tour, &options, &rows);
   if (status == DT_OK) return trainer_attach(loop, rows, valid);
-  walk_close(valid);
+  iterator_close(valid);
   return status;
 }
 
@@ -157,20 +158,20 @@ static dt_status measure_error(const bptrain_run *run, loss_kind loss, double *m
   scored.loss = loss;
   backend_device *device = run->hardware.device;
   inference engine = {0};
-  walk *rows = NULL;
-  walk_score score = {0};
+  iterator *rows = NULL;
+  eval_score score = {0};
   dt_status status = DT_OK;
   DT_TRY_GOTO(inference_open(&scored, device, run->hardware.precision, &engine));
   DT_TRY_GOTO(open_validation(
       run,
-      (walk_options){
-          .device = device, .block_rows = engine.block_rows, .ranks = 1, .threads = run->hardware.threads},
+      (iterator_options){
+          .device = device, .batch_rows = engine.batch_rows, .ranks = 1, .threads = run->hardware.threads},
       &rows));
-  DT_TRY_GOTO(inference_score(&scored, device, engine.plan, rows, &score));
+  DT_TRY_GOTO(evaluate_rows(&scored, device, engine.plan, rows, &score));
   *mean = score.loss / (double)score.rows;
 done:
   free(score.confusion);
-  walk_close(rows);
+  iterator_close(rows);
   inference_close(&engine);
   return status;
 }

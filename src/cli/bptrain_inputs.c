@@ -2,9 +2,9 @@
 
 #include "base/integer.h"
 #include "base/log.h"
-#include "src/data/statistics.h"
-#include "src/model/bptrain_model.h"
+#include "src/data/statistics/statistics.h"
 #include "src/model/weights.h"
+#include "src/tasks/bptrain_model.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "base/file.h"
 #include "src/cli/commands.h"
-#include "src/data/convert_data.h"
-#include "src/model/convert_weights.h"
+#include "src/tasks/convert_data.h"
+#include "src/tasks/convert_weights.h"
 
 dt_status command_convert(config *settings, comm *ranks) {
   (void)ranks;

@@ -59,13 +59,13 @@ static dt_status print_devices(comm *ranks, const backend_device *device) {
   return print_lines(ranks, line);
 }
 
-/* ---- The matrix product ---- */
+/* ---- The GEMM ---- */
 
-/* From -3 to 3, with no period that a product could hide. */
+/* From -3 to 3, with no period that a GEMM could hide. */
 static int operand(size_t index) { return (int)(((uint32_t)index * 2654435761u >> 16) % 7) - 3; }
 
 /* Freivalds' check, c x = a (b x), which reads every value of c at a cost of side squared. */
-static dt_status check_product(const float *c, size_t side, precision format) {
+static dt_status check_gemm(const float *c, size_t side, precision format) {
   double bx[GPU_SIDE] = {0};
   for (size_t k = 0; k < side; k++)
     for (size_t j = 0; j < side; j++) bx[k] += operand((side + k) * side + j) * (double)(j + 1);
@@ -81,7 +81,7 @@ static dt_status check_product(const float *c, size_t side, precision format) {
 }
 
 /* The device memory holds a, b and c in turn. */
-static dt_status time_product(const workbench *bench, int side, precision format, double *flops) {
+static dt_status time_gemm(const workbench *bench, int side, precision format, double *flops) {
   dt_type type = format == PRECISION_BF16 ? DT_BF16 : DT_F32;
   size_t cells = (size_t)side * (size_t)side, bytes = cells * type_bytes(type);
   char *memory = bench->on_device;
@@ -97,15 +97,15 @@ static dt_status time_product(const workbench *bench, int side, precision format
   *flops = 2.0 * (double)cells * side * REPEATS / (clock_seconds() - start);
 
   DT_TRY(copy(bench, bench->host, job.c, cells * sizeof(float)));
-  return check_product(bench->host, (size_t)side, format);
+  return check_gemm(bench->host, (size_t)side, format);
 }
 
-static dt_status print_products(comm *ranks, const workbench *bench, int side) {
+static dt_status print_gemms(comm *ranks, const workbench *bench, int side) {
   char line[256] = "right;";
   precision last = bench->device->has_tensor_formats ? PRECISION_BF16 : PRECISION_FP32;
   for (precision format = PRECISION_FP32; format <= last; format++) {
     double flops = 0;
-    DT_TRY(time_product(bench, side, format, &flops));
+    DT_TRY(time_gemm(bench, side, format, &flops));
     size_t used = strlen(line);
     snprintf(line + used, sizeof line - used, "%s %s %.1f %cFLOP/s", format == PRECISION_FP32 ? "" : ",",
              precision_name(format), flops / (flops < 1e12 ? 1e9 : 1e12), flops < 1e12 ? 'G' : 'T');
@@ -182,7 +182,7 @@ static dt_status examine(const config *settings, comm *ranks, workbench *bench) 
   DT_TRY(device->ops->stream_create(device, &bench->stream));
   DT_TRY(device->ops->alloc_pinned(device, bytes, &bench->host));
   DT_TRY(device->ops->alloc(device, bytes, "the checks", &bench->on_device));
-  DT_TRY(print_products(ranks, bench, side));
+  DT_TRY(print_gemms(ranks, bench, side));
   return print_sums(ranks, bench, settings->comm);
 }
 

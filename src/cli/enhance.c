@@ -1,6 +1,6 @@
 /* dtrain enhance MODEL IN OUT */
-#include "src/model/enhance.h"
 #include "base/tree.h"
+#include "src/enhance/enhance_file.h"
 
 #include "base/clock.h"
 #include "base/log.h"

@@ -1,7 +1,7 @@
 #include "base/text.h"
 #include "src/cli/commands.h"
-#include "src/model/apply.h"
 #include "src/model/model_file.h"
+#include "src/tasks/apply.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -16,7 +16,7 @@ static void print_confusion(const int64_t *counts, int classes) {
   printf("]");
 }
 
-static void print_score(const model *m, const walk_score *score) {
+static void print_score(const model *m, const eval_score *score) {
   char number[NUMBER_TEXT_BYTES];
   printf("{\"loss\": %s", text_from_number(score->loss / (double)score->rows, number));
   if (m->classes)
@@ -32,7 +32,7 @@ dt_status command_eval(config *settings, comm *ranks) {
     return DT_FAIL(DT_BAD_INPUT, "eval needs %s. Usage: dtrain eval MODEL x=FILE y=FILE",
                    settings->x ? "y, the targets" : "x, the inputs");
   model m;
-  walk_score score = {0};
+  eval_score score = {0};
   dt_status status = model_read(settings->operands[0], &m);
   if (status == DT_OK) status = apply_evaluate(&m, settings, &score);
   if (status == DT_OK) print_score(&m, &score);

@@ -1,7 +1,7 @@
 #include "src/cli/commands.h"
 #include "src/formats/csv.h"
-#include "src/model/apply.h"
 #include "src/model/model_file.h"
+#include "src/tasks/apply.h"
 
 dt_status command_predict(config *settings, comm *ranks) {
   (void)ranks;

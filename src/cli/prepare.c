@@ -1,5 +1,5 @@
 /* dtrain prepare clean=DIR noise=DIR out=DIR */
-#include "src/data/prepare.h"
+#include "src/tasks/prepare.h"
 
 #include "src/cli/commands.h"
 

@@ -5,11 +5,11 @@
 #include "src/cli/commands.h"
 #include "src/report/report.h"
 #include "src/report/run.h"
-#include "src/train/advice.h"
-#include "src/train/input_stamps.h"
-#include "src/train/resume.h"
-#include "src/train/setup.h"
-#include "src/train/summary.h"
+#include "src/train/checkpoint/advice.h"
+#include "src/train/checkpoint/input_stamps.h"
+#include "src/train/checkpoint/resume.h"
+#include "src/train/loop/summary.h"
+#include "src/train/setup/setup.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -36,7 +36,7 @@ static dt_status prepare(run *r, config *settings, comm *ranks) {
                    .hardware = &r->hardware,
                    .model = &r->setup.model,
                    .gradient_factor = 1,
-                   .valid_rows = r->setup.feed->valid_rows,
+                   .valid_rows = r->setup.provider->valid_rows,
                    .folder = &r->folder};
   dt_status status = trainer_create(&job, &r->trainer);
   if (status != DT_OK && r->folder.resumes)
@@ -44,7 +44,7 @@ static dt_status prepare(run *r, config *settings, comm *ranks) {
                    error_message());
   DT_TRY(status);
   DT_TRY(setup_attach(&r->setup, r->trainer, &r->folder.inputs.order));
-  return comm_agree(ranks, resume_check_inputs(&r->folder, trainer_source(r->trainer), r->setup.feed));
+  return comm_agree(ranks, resume_check_inputs(&r->folder, trainer_source(r->trainer), r->setup.provider));
 }
 
 static void log_start(const run *r, const config *settings) {
@@ -52,8 +52,8 @@ static void log_start(const run *r, const config *settings) {
   hardware_log(&r->hardware, settings);
   net_log_table(&r->setup.model.net);
   log_info("%" PRId64 " training rows%s in %" PRId64 " steps an epoch; %" PRId64 " validation rows",
-           rows->rows, r->folder.inputs.order.lanes > 0 ? ", streamed," : "", rows->steps,
-           r->setup.feed->valid_rows);
+           rows->rows, r->folder.inputs.order.substreams > 0 ? ", streamed," : "", rows->steps,
+           r->setup.provider->valid_rows);
   resume_log(&r->folder, trainer_position(r->trainer), rows->steps);
   advice_on_resuming(&r->folder);
 }

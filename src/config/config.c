@@ -14,17 +14,17 @@ enum { RECIPE_MAX_BYTES = 1 << 24 };
 
 /* ---- Memory ---- */
 
-struct config_block {
-  struct config_block *next;
+struct config_allocation {
+  struct config_allocation *next;
   max_align_t content[];
 };
 
 void *config_allocate(config *settings, size_t bytes) {
-  struct config_block *block = memory_zeroed(1, sizeof *block + bytes);
-  if (!block) return NULL;
-  block->next = settings->blocks;
-  settings->blocks = block;
-  return block->content;
+  struct config_allocation *allocation = memory_zeroed(1, sizeof *allocation + bytes);
+  if (!allocation) return NULL;
+  allocation->next = settings->allocations;
+  settings->allocations = allocation;
+  return allocation->content;
 }
 
 char *config_copy(config *settings, const char *text) {
@@ -33,9 +33,9 @@ char *config_copy(config *settings, const char *text) {
 }
 
 void config_free(config *settings) {
-  for (struct config_block *block = settings->blocks, *next; block; block = next) {
-    next = block->next;
-    free(block);
+  for (struct config_allocation *allocation = settings->allocations, *next; allocation; allocation = next) {
+    next = allocation->next;
+    free(allocation);
   }
   *settings = (config){0};
 }

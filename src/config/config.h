@@ -188,7 +188,7 @@ typedef struct {
   /* Private. */
   bool given[CONFIG_MAX_KEYS];
   key_origin origins[CONFIG_MAX_KEYS]; /* where each row was typed */
-  struct config_block *blocks;
+  struct config_allocation *allocations;
 } config;
 
 /* ---- Reading. Call config_free afterwards, on failure too. ---- */

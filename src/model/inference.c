@@ -4,8 +4,8 @@
 
 #include <stdlib.h>
 
-/* Enough rows for efficient products, and few enough that a wide net's activations stay near 128 MB. */
-static int choose_block_rows(const net *n) {
+/* Enough rows for efficient GEMMs, and few enough that a wide net's activations stay near 128 MB. */
+static int choose_batch_rows(const net *n) {
   int64_t units = net_row_units(n);
   int rows = 1024;
   while (rows > 1 && rows * units > 32 << 20) rows /= 2;
@@ -13,8 +13,8 @@ static int choose_block_rows(const net *n) {
 }
 
 dt_status inference_open(const model *m, backend_device *device, precision arithmetic, inference *self) {
-  *self = (inference){.model = m, .device = device, .block_rows = choose_block_rows(&m->net)};
-  plan_spec spec = {.precision = arithmetic, .eval_rows = self->block_rows, .wire = DT_F32};
+  *self = (inference){.model = m, .device = device, .batch_rows = choose_batch_rows(&m->net)};
+  plan_spec spec = {.precision = arithmetic, .eval_rows = self->batch_rows, .wire = DT_F32};
   return model_plan_create(m, device, spec, &self->plan);
 }
 
@@ -78,52 +78,5 @@ dt_status inference_run(inference *self, const float *frames, int64_t frame_coun
   dt_status status = normalise_frames(self->model, frames, frame_count, &normalised);
   if (status == DT_OK) status = run_frames(self, normalised, frame_count, rows, row_count, outputs);
   free(normalised);
-  return status;
-}
-
-/* ---- Scoring ---- */
-
-/* Counts a slab's guesses against its labels, which are fetched back from the device. */
-static dt_status count_guesses(backend_device *device, const walk_slab *part, const int32_t *guesses,
-                               int classes, int64_t *confusion) {
-  row_descriptor *rows;
-  DT_TRY(DT_NEW(rows, (size_t)part->rows));
-  int32_t *labels = NULL;
-  dt_status status;
-  DT_TRY_GOTO(device->ops->copy(device, rows, part->data.rows, (size_t)part->rows * sizeof *rows, NULL));
-  size_t count = 0;
-  for (int64_t i = 0; i < part->rows; i++)
-    if ((size_t)rows[i].target >= count) count = (size_t)rows[i].target + 1;
-  DT_TRY_GOTO(DT_NEW(labels, count));
-  DT_TRY_GOTO(device->ops->copy(device, labels, part->data.targets, count * sizeof *labels, NULL));
-  for (int64_t i = 0; i < part->rows; i++) confusion[labels[rows[i].target] * classes + guesses[i]]++;
-done:
-  free(labels);
-  free(rows);
-  return status;
-}
-
-dt_status inference_score(const model *m, backend_device *device, backend_plan *plan, walk *rows,
-                          walk_score *score) {
-  *score = (walk_score){0};
-  int classes = model_class_count(m);
-  int32_t *guesses = NULL;
-  if (m->classes && classes <= CONFUSION_MAX_CLASSES) {
-    DT_TRY(DT_NEW(score->confusion, (size_t)classes * (size_t)classes));
-    DT_TRY(DT_NEW(guesses, (size_t)rows->slab_rows));
-  }
-  dt_status status = DT_OK;
-  for (int64_t index = 0; index < rows->slabs; index++) {
-    walk_slab part;
-    evaluation result = {.guesses = guesses};
-    DT_TRY_GOTO(walk_fetch(rows, index, &part));
-    DT_TRY_GOTO(plan_evaluate(plan, &part.data, 0, part.rows, &result));
-    if (guesses) DT_TRY_GOTO(count_guesses(device, &part, guesses, classes, score->confusion));
-    score->rows += part.rows;
-    score->wrong += result.wrong;
-    score->loss += result.loss;
-  }
-done:
-  free(guesses);
   return status;
 }

@@ -1,7 +1,6 @@
 /* Running a trained model. */
 #pragma once
 
-#include "src/data/walk.h"
 #include "src/model/model.h"
 
 /* A plan that only evaluates. The model and the device outlive it. */
@@ -9,7 +8,7 @@ typedef struct {
   const model *model;
   backend_device *device;
   backend_plan *plan;
-  int block_rows;
+  int batch_rows;
   void *staging; /* device memory for inference_run's frames and descriptors */
   size_t staging_bytes;
 } inference;
@@ -22,17 +21,3 @@ void inference_close(inference *self);
  * frames[frame_count][frame.width]. The descriptors' `target` is not read. May be called again and again. */
 dt_status inference_run(inference *self, const float *frames, int64_t frame_count, const row_descriptor *rows,
                         int64_t row_count, float *outputs);
-
-/* ---- Scoring a walk ---- */
-
-enum { CONFUSION_MAX_CLASSES = 1024 };
-
-typedef struct {
-  int64_t rows, wrong;
-  double loss;        /* summed over the rows */
-  int64_t *confusion; /* [classes][classes], by label and then guess; NULL for values or too many classes */
-} walk_score;
-
-/* Scores this rank's share of a walk with any plan of the model. Free `confusion` even on failure. */
-dt_status inference_score(const model *m, backend_device *device, backend_plan *plan, walk *rows,
-                          walk_score *score);

@@ -4,7 +4,7 @@
  * `parameters` and set the rest. A shallow copy that points at other parameters may be written or planned. */
 #pragma once
 
-#include "src/data/rowset.h"
+#include "src/data/rows/rowset.h"
 #include "src/formats/norm.h"
 #include "src/net/net.h"
 

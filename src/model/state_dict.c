@@ -16,8 +16,8 @@ typedef struct {
 } name_list;
 
 static void name_list_add(name_list *list, const char *name, int length) {
-  size_t used = strlen(list->text), room = sizeof list->text - used;
-  if ((size_t)snprintf(list->text + used, room, "%s%.*s", used ? "," : "", length, name) >= room)
+  size_t used = strlen(list->text), capacity = sizeof list->text - used;
+  if ((size_t)snprintf(list->text + used, capacity, "%s%.*s", used ? "," : "", length, name) >= capacity)
     memcpy(list->text + sizeof list->text - sizeof "...", "...", sizeof "...");
 }
 

@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "src/report/page.h"
-#include "src/train/folder.h"
+#include "src/train/checkpoint/folder.h"
 
 #include <math.h>
 #include <stdlib.h>

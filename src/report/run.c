@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "src/model/model_file.h"
-#include "src/train/folder.h"
+#include "src/train/checkpoint/folder.h"
 
 #include <errno.h>
 #include <math.h>

@@ -4,7 +4,8 @@ import re
 
 from launcher import ROOT
 
-FOLDERS = ["src/cli", "src/report", "src/train", "src/model", "src/net", "src/data", "src/audio", "src/formats"]
+FOLDERS = ["src/cli", "src/report", "src/train", "src/tasks", "src/eval", "src/enhance"]
+FOLDERS += ["src/model", "src/net", "src/data", "src/audio", "src/formats"]
 FOLDERS += ["src/config", "comm", "kernels", "base"]
 
 # A library's headers, and the folders that may include them.

@@ -1,12 +1,12 @@
-/* Sources and walks, over files in which every frame and target holds its own number. */
+/* Sources and iterators, over files in which every frame and target holds its own number. */
 #include "base/integer.h"
 #include "base/random.h"
-#include "src/data/chunks.h"
-#include "src/data/fingerprint.h"
-#include "src/data/shuffle.h"
-#include "src/data/statistics.h"
-#include "src/data/stream.h"
-#include "src/data/walk.h"
+#include "src/data/loader/iterator.h"
+#include "src/data/rows/fingerprint.h"
+#include "src/data/rows/shuffle.h"
+#include "src/data/sources/chunks.h"
+#include "src/data/sources/file_source.h"
+#include "src/data/statistics/statistics.h"
 #include "tests/unit/support.h"
 
 #include <setjmp.h>
@@ -189,7 +189,7 @@ static void a_streamed_order_is_that_of_the_first_release(void **state) {
   OK(rowset_select(f->data, (row_rule){.context = 3, .offset = 1}, (data_range){0, SENTENCES}, &set));
   source_options options = {
       .device = f->cpu, .ranks = 1, .bunch = 30, .epochs = 2, .seed = 5, .shuffle = true};
-  int64_t *anchors = read_epoch(f, set, options, (stream_order){.slab_steps = 40, .lanes = 8}, 1, 0);
+  int64_t *anchors = read_epoch(f, set, options, (stream_order){.slab_steps = 40, .substreams = 8}, 1, 0);
   uint64_t sample = 0;
   OK(fingerprint_sample(set, &sample));
   assert_int_equal(fingerprint_add(sample, anchors, (size_t)set->rows * sizeof *anchors),
@@ -233,31 +233,31 @@ static void many_rows_are_shuffled_and_dealt_alike_on_any_threads(void **state) 
   }
 }
 
-static void a_walk_gives_whole_blocks_in_file_order(void **state) {
+static void an_iterator_gives_whole_batches_in_file_order(void **state) {
   const fixture *f = *state;
   for (uint32_t trial = 0; trial < 60; trial++) {
     rowset *set = some_rows(f, trial);
-    walk_options options = {.device = trial % 2 ? f->staged : f->cpu,
-                            .block_rows = (int)pick(trial, 5, 1, 900),
-                            .ranks = (int)pick(trial, 6, 1, 5),
-                            .cache = trial % 3 ? pick(trial, 7, 1, 60000) : 0,
-                            .most_rows = trial % 4 ? 0 : 300,
-                            .threads = 2};
+    iterator_options options = {.device = trial % 2 ? f->staged : f->cpu,
+                                .batch_rows = (int)pick(trial, 5, 1, 900),
+                                .ranks = (int)pick(trial, 6, 1, 5),
+                                .cache = trial % 3 ? pick(trial, 7, 1, 60000) : 0,
+                                .most_rows = trial % 4 ? 0 : 300,
+                                .threads = 2};
     int64_t row = 0;
     for (; options.rank < options.ranks; options.rank++) {
-      walk *rows = NULL;
-      OK(walk_open(set, &options, &rows));
+      iterator *rows = NULL;
+      OK(iterator_open(set, &options, &rows));
       for (int64_t turn = 0; turn < 2 * rows->slabs; turn++) {
-        walk_slab part;
-        OK(walk_fetch(rows, turn % rows->slabs, &part));
+        iterator_slab part;
+        OK(iterator_fetch(rows, turn % rows->slabs, &part));
         if (turn == rows->slabs) row -= rows->rows;
         assert_int_equal(part.first_row, row);
-        assert_int_equal(row % options.block_rows, 0);
-        if (options.most_rows) assert_true(part.rows <= max64(options.most_rows, options.block_rows));
+        assert_int_equal(row % options.batch_rows, 0);
+        if (options.most_rows) assert_true(part.rows <= max64(options.most_rows, options.batch_rows));
         for (int64_t i = 0; i < part.rows; i++)
           assert_int_equal(check_row(f, set->rule, &part.data, i), rowset_anchor(set, row++));
       }
-      walk_close(rows);
+      iterator_close(rows);
     }
     assert_int_equal(row, set->rows);
     rowset_release(set);
@@ -308,7 +308,7 @@ int main(void) {
       cmocka_unit_test(every_row_comes_once_in_an_order_that_ranks_and_resuming_keep),
       cmocka_unit_test(a_streamed_order_is_that_of_the_first_release),
       cmocka_unit_test(many_rows_are_shuffled_and_dealt_alike_on_any_threads),
-      cmocka_unit_test(a_walk_gives_whole_blocks_in_file_order),
+      cmocka_unit_test(an_iterator_gives_whole_batches_in_file_order),
       cmocka_unit_test(a_split_takes_whole_sentences_and_loses_none),
       cmocka_unit_test(statistics_are_the_populations_and_a_constant_column_is_only_centred),
       cmocka_unit_test(the_generator_starts_as_srand48_does),

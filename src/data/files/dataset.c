@@ -1,0 +1,152 @@
+#include "src/data/files/dataset.h"
+
+#include "base/memory.h"
+#include "src/data/files/pairing.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* 8-bit inputs are scaled and others are not, so a list cannot hold both. */
+static dt_status check_one_kind(const file_list *inputs) {
+  const table *first = inputs->tables[0];
+  for (int i = 1; i < inputs->count; i++) {
+    const table *other = inputs->tables[i];
+    if ((other->row.kind == ELEMENT_BYTE) != (first->row.kind == ELEMENT_BYTE))
+      return DT_FAIL(DT_BAD_INPUT, "%s holds %s, but %s holds %s. Give %s files of one kind.", first->path,
+                     first->element, other->path, other->element, inputs->key);
+  }
+  return DT_OK;
+}
+
+static dt_status check_same_rows(const file_list *x, const file_list *y) {
+  if (x->rows != y->rows)
+    return DT_FAIL(DT_BAD_INPUT, "%s has %" PRId64 " rows, but %s has %" PRId64 ". Check %s and %s.", x->name,
+                   x->rows, y->name, y->rows, x->key, y->key);
+  /* Lists of one length are meant as pairs, and this catches pairs that are out of order. */
+  for (int i = 0; x->count == y->count && i < x->count; i++)
+    if (x->tables[i]->rows != y->tables[i]->rows)
+      return DT_FAIL(
+          DT_BAD_INPUT,
+          "%s has %" PRId64 " rows, but its partner %s has %" PRId64 ". Check the order of %s and %s.",
+          x->tables[i]->path, x->tables[i]->rows, y->tables[i]->path, y->tables[i]->rows, x->key, y->key);
+  return DT_OK;
+}
+
+static dt_status check_same_sentences(const file_list *x, const file_list *y) {
+  if (!x->marks_sentences || !y->marks_sentences) return DT_OK;
+  if (x->sentences != y->sentences)
+    return DT_FAIL(DT_BAD_INPUT, "%s has %" PRId64 " sentences, but %s has %" PRId64 ". Check %s and %s.",
+                   x->name, x->sentences, y->name, y->sentences, x->key, y->key);
+  for (int64_t s = 0; s < x->sentences; s++)
+    if (x->starts[s + 1] != y->starts[s + 1])
+      return DT_FAIL(
+          DT_BAD_INPUT,
+          "Sentence %" PRId64 " has %" PRId64 " frames in %s, but %" PRId64 " in %s. Check %s and %s.", s,
+          x->starts[s + 1] - x->starts[s], x->name, y->starts[s + 1] - y->starts[s], y->name, x->key, y->key);
+  return DT_OK;
+}
+
+static dt_status open_sides(dataset *data, named_files inputs, named_files targets, glob_order_choice order) {
+  DT_TRY(file_list_open(inputs.key, inputs.files, order, &data->inputs));
+  DT_TRY(check_one_kind(data->inputs));
+  data->frame_type = data->inputs->row.kind == ELEMENT_BYTE ? DT_U8 : DT_F32;
+  data->target_type = DT_F32;
+  if (!targets.files) return DT_OK;
+  DT_TRY(file_list_open(targets.key, targets.files, order, &data->targets));
+  DT_TRY(check_same_rows(data->inputs, data->targets));
+  pairing_report(data->inputs, data->targets);
+  return check_same_sentences(data->inputs, data->targets);
+}
+
+dt_status dataset_open_sorted(named_files inputs, named_files targets, glob_order_choice order,
+                              dataset **out) {
+  dataset *data = NULL;
+  DT_TRY(DT_NEW(data, 1));
+  data->references = 1;
+  dt_status status = open_sides(data, inputs, targets, order);
+  if (status == DT_OK)
+    *out = data;
+  else
+    dataset_release(data);
+  return status;
+}
+
+dataset *dataset_retain(dataset *data) {
+  data->references++;
+  return data;
+}
+
+void dataset_release(dataset *data) {
+  if (!data || --data->references > 0) return;
+  file_list_close(data->inputs);
+  file_list_close(data->targets);
+  free(data);
+}
+
+static bool wants_pfile_label(const dataset *data, label_mode mode, int outputs) {
+  if (!file_list_has_label(data->targets)) return false;
+  if (mode == LABELS_CLASSES || data->targets->row.width != outputs) return true;
+  return mode == LABELS_AUTO && strcmp(data->inputs->name, data->targets->name) == 0;
+}
+
+dt_status dataset_match_outputs(dataset *data, label_mode mode, int outputs, bool ends_in_sigmoid) {
+  file_list *y = data->targets;
+  if (!y) return DT_OK;
+  if (wants_pfile_label(data, mode, outputs)) file_list_use_label(y);
+  const char *unit = y->marks_sentences ? "frame" : "row";
+  if (mode == LABELS_CLASSES && y->row.width != 1)
+    return DT_FAIL(DT_BAD_INPUT,
+                   "%s has %d values a %s, but class labels are one. Set labels=values, or check %s.",
+                   y->name, y->row.width, unit, y->key);
+  bool look_like_classes =
+      y->row.width == 1 && y->row.kind != ELEMENT_REAL && (outputs > 1 || ends_in_sigmoid);
+  if (mode == LABELS_CLASSES || (mode == LABELS_AUTO && look_like_classes)) {
+    data->target_type = DT_I32;
+    data->classes = outputs == 1 ? 2 : outputs;
+    return DT_OK;
+  }
+  data->target_type = DT_F32;
+  if (y->row.width == outputs) return DT_OK;
+  if (y->row.width == 1)
+    return DT_FAIL(
+        DT_BAD_INPUT,
+        "%s has 1 value a %s, but the net's last layer has %d. Set labels=classes if they are class "
+        "numbers; else change dense:%d, or check %s.",
+        y->name, unit, outputs, outputs, y->key);
+  return DT_FAIL(DT_BAD_INPUT,
+                 "%s has %d values a %s, but the net's last layer has %d. Change dense:%d, or check %s.",
+                 y->name, y->row.width, unit, outputs, outputs, y->key);
+}
+
+static dt_status normalise_side(file_list *side, const norm *statistics, double unit) {
+  if (!side || !statistics->precise_mean) return DT_OK;
+  norm_free(&side->precise);
+  side->unit = unit;
+  return norm_copy(statistics, side->row.width, &side->precise);
+}
+
+dt_status dataset_normalise_precisely(dataset *data, const norm *inputs, double input_scale,
+                                      const norm *targets) {
+  if (inputs->precise_mean) data->frame_type = DT_F32;
+  DT_TRY(normalise_side(data->inputs, inputs, input_scale));
+  return normalise_side(data->targets, targets, 1);
+}
+
+size_t dataset_frame_bytes(const dataset *data) {
+  return (size_t)data->inputs->row.width * type_bytes(data->frame_type);
+}
+
+size_t dataset_target_bytes(const dataset *data) {
+  return data->targets ? (size_t)data->targets->row.width * type_bytes(data->target_type) : 0;
+}
+
+dt_status dataset_refuse_label(const dataset *data, int64_t row, int32_t label) {
+  const file_list *y = data->targets;
+  int i = file_list_find(y, row);
+  return DT_FAIL(DT_BAD_INPUT,
+                 "%s has the label %" PRId32 " in row %" PRId64
+                 " (from 0), but the net's classes are 0 to %d. "
+                 "Number the classes from 0 and give the last layer an output for each, or check %s.",
+                 y->tables[i]->path, label, row - y->first_rows[i], data->classes - 1, y->key);
+}

@@ -1,0 +1,63 @@
+/* A row set: the rows that a run takes from a data set, numbered from 0 in file order. */
+#pragma once
+
+#include "src/data/files/dataset.h"
+
+/* How a sentence's frames become rows. A row is named after its anchor, the frame whose target it has. */
+typedef struct {
+  int context;         /* frames in a window */
+  int offset;          /* the anchor's place in the window: context / 2 for a centred one */
+  bool whole_windows;  /* only windows that lie inside the sentence; else its edge frames repeat */
+  bool noise_estimate; /* a row also needs its sentence's first frames (gather_spec) */
+} row_rule;
+
+/* Rows whose anchors follow one another in one sentence. All frame numbers are the data set's. */
+typedef struct {
+  int64_t row;       /* the first of them; the next run's `row` ends them */
+  int64_t anchor;    /* its anchor */
+  int64_t low, high; /* the sentence's first and last frame */
+} row_run;
+
+typedef struct {
+  dataset *data;
+  row_rule rule;
+  int64_t rows;
+  int64_t run_count;
+  row_run *runs; /* [run_count + 1]; of the last only `row` is set */
+  int references;
+} rowset;
+
+/* Sentences of pfiles, or else rows: first .. end - 1. */
+typedef struct {
+  int64_t first, end;
+} data_range;
+
+/* Reads `text`, the value of `key`: "a-b", from 0 and inclusive. NULL, "" and "all" mean everything. */
+dt_status data_range_parse(const dataset *data, const char *key, const char *text, data_range *range);
+
+/* The rows of a range. There may be none. */
+dt_status rowset_select(dataset *data, row_rule rule, data_range range, rowset **out);
+
+/* Divides a range at random into `fraction` of its sentences (or rows), `held`, and the rest, `kept`. */
+dt_status rowset_split(dataset *data, row_rule rule, data_range range, double fraction, uint64_t seed,
+                       rowset **kept, rowset **held);
+
+/* Building a row set by hand: room for `runs` calls of rowset_add, each adding the rows anchored at frames
+ * first .. end - 1 of the sentence low .. high, as far as the rule allows. */
+dt_status rowset_create(dataset *data, row_rule rule, int64_t runs, rowset **out);
+void rowset_add(rowset *set, int64_t first, int64_t end, int64_t low, int64_t high);
+
+/* The run that holds `row`. */
+const row_run *rowset_find(const rowset *set, int64_t row);
+
+/* The anchor of `row`. */
+int64_t rowset_anchor(const rowset *set, int64_t row);
+
+/* Reads one side of the anchors of rows row .. row + rows - 1. Labels are not checked. Any thread. */
+dt_status rowset_read(const rowset *set, const file_list *side, int64_t row, int64_t rows, dt_type type,
+                      void *to);
+
+/* Sources and iterators that go on reading hold a reference of their own. So release a row set as soon as
+ * they are open: resident data then lets go of its files, and of the memory that an unpacked one takes. */
+rowset *rowset_retain(rowset *set);
+void rowset_release(rowset *set); /* takes NULL */

@@ -1,0 +1,92 @@
+#include "src/data/rows/training_data.h"
+
+#include "base/log.h"
+
+#include <string.h>
+
+static bool is_set(const char *text) { return text && *text; }
+static bool is_range(const char *text) { return is_set(text) && strcmp(text, "all") != 0; }
+
+static dt_status check_keys(const training_data_spec *spec) {
+  if (!is_set(spec->train_x) || !is_set(spec->train_y))
+    return DT_FAIL(DT_BAD_INPUT, "%s is not set. Give train_x the inputs and train_y their targets.",
+                   is_set(spec->train_x) ? "train_y" : "train_x");
+  if (is_set(spec->valid_x) != is_set(spec->valid_y))
+    return DT_FAIL(DT_BAD_INPUT, "%s is not set. Give both valid_x and valid_y, or neither.",
+                   is_set(spec->valid_x) ? "valid_y" : "valid_x");
+  return DT_OK;
+}
+
+static dt_status check_same_form(const file_list *train, const file_list *valid) {
+  DT_TRY(file_list_check_shape(valid, train->tables[0]));
+  if ((train->row.kind == ELEMENT_BYTE) != (valid->row.kind == ELEMENT_BYTE))
+    return DT_FAIL(DT_BAD_INPUT, "%s holds %s, but %s holds %s, so they are on different scales. Check %s.",
+                   valid->name, valid->tables[0]->element, train->name, train->tables[0]->element,
+                   valid->key);
+  return DT_OK;
+}
+
+static dt_status open_valid_files(const training_data_spec *spec, const dataset *train, rowset **valid) {
+  dataset *data = NULL;
+  DT_TRY(dataset_open_sorted((named_files){"valid_x", spec->valid_x}, (named_files){"valid_y", spec->valid_y},
+                             spec->glob_order, &data));
+  data_range range;
+  dt_status status = check_same_form(train->inputs, data->inputs);
+  if (status == DT_OK) status = data_range_parse(data, "valid_range", spec->valid_range, &range);
+  if (status == DT_OK) status = rowset_select(data, spec->rule, range, valid);
+  dataset_release(data);
+  return status;
+}
+
+/* Validation files come first, then a range of the training files, then a random split. */
+static dt_status select_rows(const training_data_spec *spec, dataset *files, training_data *data) {
+  data_range range, valid_range;
+  DT_TRY(data_range_parse(files, "train_range", spec->train_range, &range));
+  if (spec->valid_split > 0 && !is_set(spec->valid_x) && !is_range(spec->valid_range))
+    return rowset_split(files, spec->rule, range, spec->valid_split, spec->split_seed, &data->train,
+                        &data->valid);
+  DT_TRY(rowset_select(files, spec->rule, range, &data->train));
+  if (is_set(spec->valid_x)) return open_valid_files(spec, files, &data->valid);
+  if (!is_range(spec->valid_range)) return DT_OK;
+  DT_TRY(data_range_parse(files, "valid_range", spec->valid_range, &valid_range));
+  if (valid_range.first < range.end && range.first < valid_range.end)
+    log_warning("valid_range=%s is trained on too, which flatters the validation loss. Set train_range to "
+                "leave it out.",
+                spec->valid_range);
+  return rowset_select(files, spec->rule, valid_range, &data->valid);
+}
+
+static dt_status check_has_rows(const rowset *set, const char *purpose) {
+  if (!set || set->rows > 0) return DT_OK;
+  return DT_FAIL(DT_BAD_INPUT, "%s gives no rows for %s. Check %s and its range.", set->data->inputs->name,
+                 purpose, set->data->inputs->key);
+}
+
+dt_status training_data_open(const training_data_spec *spec, training_data *data) {
+  *data = (training_data){0};
+  DT_TRY(check_keys(spec));
+  dataset *files = NULL;
+  DT_TRY(dataset_open_sorted((named_files){"train_x", spec->train_x}, (named_files){"train_y", spec->train_y},
+                             spec->glob_order, &files));
+  dt_status status = select_rows(spec, files, data);
+  dataset_release(files);
+  if (status == DT_OK) status = check_has_rows(data->train, "training");
+  if (status == DT_OK) status = check_has_rows(data->valid, "validation");
+  if (status != DT_OK) training_data_release(data);
+  return status;
+}
+
+dt_status training_data_match_outputs(training_data *data, label_mode mode, int outputs,
+                                      bool ends_in_sigmoid) {
+  dataset *train = data->train->data;
+  DT_TRY(dataset_match_outputs(train, mode, outputs, ends_in_sigmoid));
+  if (!data->valid || data->valid->data == train) return DT_OK;
+  label_mode chosen = train->target_type == DT_I32 ? LABELS_CLASSES : LABELS_VALUES;
+  return dataset_match_outputs(data->valid->data, chosen, outputs, ends_in_sigmoid);
+}
+
+void training_data_release(training_data *data) {
+  rowset_release(data->train);
+  rowset_release(data->valid);
+  *data = (training_data){0};
+}

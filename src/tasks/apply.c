@@ -1,0 +1,196 @@
+#include "src/tasks/apply.h"
+
+#include "base/integer.h"
+#include "base/memory.h"
+#include "src/formats/csv.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* Rows are seen once, so slabs need only be large enough to hide the reading. */
+enum { CACHE_BYTES = 64 << 20, OUTPUT_VALUES = 8 << 20 };
+
+typedef struct {
+  dataset *data;
+  backend_device *device;
+  inference inference;
+  iterator *iterator;
+} pass;
+
+static dt_status pass_open_data(pass *p, model *m, config *settings, named_files inputs,
+                                named_files targets) {
+  DT_TRY(dataset_open(inputs, targets, &p->data));
+  if (p->data->inputs->row.rank != 3) settings->unmet |= NEEDS_CHANNELS;
+  config_warn_of_idle_keys(settings);
+  return model_accept_input(m, &p->data->inputs->row, settings, inputs.files);
+}
+
+static dt_status pass_start(pass *p, const model *m, const config *settings) {
+  data_range range;
+  rowset *rows;
+  DT_TRY(model_prepare_data(m, p->data));
+  DT_TRY(data_range_parse(p->data, "range", settings->range, &range));
+  DT_TRY(rowset_select(p->data, m->rule, range, &rows));
+  dt_status status;
+  if (rows->rows == 0)
+    DT_TRY_GOTO(DT_FAIL(DT_BAD_INPUT, "%s gives no rows%s. Check the file and range.", p->data->inputs->name,
+                        m->rule.whole_windows ? ": no sentence is as long as the model's window" : ""));
+  DT_TRY_GOTO(comm_open_device(NULL, settings->device, settings->threads, &p->device));
+  DT_TRY_GOTO(inference_open(m, p->device, settings->precision, &p->inference));
+  iterator_options options = {.device = p->device,
+                              .batch_rows = p->inference.batch_rows,
+                              .ranks = 1,
+                              .cache = CACHE_BYTES,
+                              .most_rows = max64(OUTPUT_VALUES / m->net.outputs, p->inference.batch_rows),
+                              .threads = 2};
+  status = iterator_open(rows, &options, &p->iterator);
+done:
+  rowset_release(rows);
+  return status;
+}
+
+static void pass_close(pass *p) {
+  iterator_close(p->iterator);
+  inference_close(&p->inference);
+  if (p->device) p->device->ops->device_close(p->device);
+  dataset_release(p->data);
+}
+
+/* ---- eval ---- */
+
+/* Targets are read as they were in training, where they can be. */
+static dt_status settle_targets(model *m, const config *settings, dataset *data) {
+  label_mode mode = settings->labels;
+  if (mode == LABELS_AUTO && !m->any_targets && data->targets->row.width == 1) {
+    if (m->classes) mode = LABELS_CLASSES;
+    if (!m->classes && m->net.outputs == 1) mode = LABELS_VALUES;
+  }
+  DT_TRY(dataset_match_outputs(data, mode, m->net.outputs, net_ends_in_sigmoid(&m->net)));
+  m->classes = data->target_type == DT_I32;
+  return m->any_targets || CONFIG_GIVEN(settings, loss) ? model_choose_loss(m, settings) : DT_OK;
+}
+
+dt_status apply_evaluate(model *m, config *settings, eval_score *score) {
+  *score = (eval_score){0};
+  pass p = {0};
+  dt_status status;
+  DT_TRY_GOTO(
+      pass_open_data(&p, m, settings, (named_files){"x", settings->x}, (named_files){"y", settings->y}));
+  DT_TRY_GOTO(settle_targets(m, settings, p.data));
+  DT_TRY_GOTO(pass_start(&p, m, settings));
+  DT_TRY_GOTO(evaluate_rows(m, p.device, p.inference.plan, p.iterator, score));
+  if (!isfinite(score->loss))
+    status =
+        DT_FAIL(DT_FAILED,
+                "the loss on %s is not finite. Check that its values are on the scale of the training data.",
+                settings->x);
+done:
+  pass_close(&p);
+  return status;
+}
+
+/* ---- predict ---- */
+
+static dt_status check_output_choice(const model *m, output_choice output) {
+  bool logits = m->net.outputs > 1 && (m->classes || m->any_targets || m->loss == LOSS_XENT);
+  if (output == OUTPUT_RAW || logits || net_ends_in_sigmoid(&m->net) ||
+      (m->classes && output == OUTPUT_LABEL))
+    return DT_OK;
+  return DT_FAIL(DT_BAD_INPUT, "output=%s is for classifiers, but this model gives values. Use output=raw.",
+                 output == OUTPUT_PROB ? "prob" : "label");
+}
+
+static void softmax(float *row, int width) {
+  float largest = row[0];
+  for (int c = 1; c < width; c++) largest = fmaxf(largest, row[c]);
+  double sum = 0;
+  for (int c = 0; c < width; c++) {
+    row[c] = expf(row[c] - largest);
+    sum += row[c];
+  }
+  for (int c = 0; c < width; c++) row[c] = (float)(row[c] / sum);
+}
+
+/* A slab's predictions, and the file that they go to. */
+typedef struct {
+  output_choice output;
+  dt_type type;
+  evaluation result;
+  double *restored; /* for DT_F64 */
+  table_writer *npy;
+  csv_writer csv; /* if there is no `npy` */
+} predictions;
+
+static dt_status predict_slab(const pass *p, int64_t index, predictions *out) {
+  const model *m = p->inference.model;
+  iterator_slab part;
+  DT_TRY(iterator_fetch(p->iterator, index, &part));
+  DT_TRY(plan_evaluate(p->inference.plan, &part.data, 0, part.rows, &out->result));
+  float *outputs = out->result.outputs;
+  const void *values = outputs;
+  if (out->output == OUTPUT_LABEL) {
+    values = out->result.guesses;
+  } else if (out->type == DT_F64) {
+    model_restore_precisely(m, outputs, part.rows, out->restored);
+    values = out->restored;
+  } else if (out->output == OUTPUT_RAW) {
+    model_restore_units(m, outputs, part.rows);
+  } else if (!net_ends_in_sigmoid(&m->net)) {
+    for (int64_t row = 0; row < part.rows; row++) softmax(outputs + row * m->net.outputs, m->net.outputs);
+  }
+  if (out->npy) return table_append(out->npy, values, part.rows);
+  csv_append(&out->csv, values, out->type, part.rows);
+  return DT_OK;
+}
+
+static dt_status create_file(const pass *p, const char *path, predictions *out) {
+  int width = p->inference.model->net.outputs;
+  if (csv_is_named(path)) {
+    if (out->output == OUTPUT_LABEL) return csv_create(path, 1, "label", -1, &out->csv);
+    if (out->output == OUTPUT_RAW) return csv_create(path, width, "y", 1, &out->csv);
+    return csv_create(path, width, "", width == 1, &out->csv); /* a single output is class 1's probability */
+  }
+  row_form values = {.rank = 1, .dims = {width}, .width = width, .kind = ELEMENT_REAL},
+           label = {.width = 1, .kind = ELEMENT_INTEGER};
+  table_layout layout = {.format = FORMAT_NPY,
+                         .row = out->output == OUTPUT_LABEL ? label : values,
+                         .rows = p->iterator->rows,
+                         .as_doubles = out->type == DT_F64};
+  return table_create(path, &layout, &out->npy);
+}
+
+static dt_status write_predictions(const pass *p, output_choice output, const char *path) {
+  const model *m = p->inference.model;
+  bool is_precise = output == OUTPUT_RAW && m->target_norm.precise_mean;
+  predictions out = {.output = output,
+                     .type = output == OUTPUT_LABEL ? DT_I32
+                             : is_precise           ? DT_F64
+                                                    : DT_F32};
+  size_t rows = (size_t)p->iterator->slab_rows, count = rows * (size_t)m->net.outputs;
+  dt_status status;
+  DT_TRY_GOTO(output == OUTPUT_LABEL ? DT_NEW(out.result.guesses, rows) : DT_NEW(out.result.outputs, count));
+  if (is_precise) DT_TRY_GOTO(DT_NEW(out.restored, count));
+  DT_TRY_GOTO(create_file(p, path, &out));
+  for (int64_t index = 0; status == DT_OK && index < p->iterator->slabs; index++)
+    status = predict_slab(p, index, &out);
+  status = out.npy ? table_finish(out.npy, status) : file_finish(&out.csv.file, status);
+done:
+  free(out.result.outputs);
+  free(out.result.guesses);
+  free(out.restored);
+  return status;
+}
+
+dt_status apply_predict(model *m, config *settings, const char *inputs, const char *path) {
+  DT_TRY(check_output_choice(m, settings->output));
+  m->rule.whole_windows =
+      false; /* every frame gets a row, even from a net that was trained without the edges */
+  pass p = {0};
+  dt_status status;
+  DT_TRY_GOTO(pass_open_data(&p, m, settings, (named_files){"IN", inputs}, (named_files){0}));
+  DT_TRY_GOTO(pass_start(&p, m, settings));
+  status = write_predictions(&p, settings->output, path);
+done:
+  pass_close(&p);
+  return status;
+}

@@ -1,0 +1,18 @@
+/* What may change between a run and the command that continues it. */
+#pragma once
+
+#include "src/train/checkpoint/folder.h"
+#include "src/train/inputs/provider.h"
+
+/* Refuses any key that must stay and has not, by name, and a model that the data has given another shape. */
+dt_status resume_check_settings(const run_folder *folder, const model *m);
+
+/* Notes in a new run what its files hold, and refuses to continue an old one on other content. Files may
+ * move. */
+dt_status resume_check_inputs(run_folder *folder, const source *rows, const data_provider *data);
+
+/* Says where the run goes on, which keys have changed, and what that does to the rate. */
+void resume_log(const run_folder *folder, const run_position *at, int64_t epoch_steps);
+
+/* For a finished run, whose result could pass for that of a new `lr` or `clip`. */
+void resume_warn_of_idle_changes(const run_folder *folder);

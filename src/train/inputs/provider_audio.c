@@ -1,0 +1,112 @@
+/* The provider of audio folders. */
+#include "base/log.h"
+#include "base/memory.h"
+#include "src/data/mixtures/mixture.h"
+#include "src/train/inputs/provider.h"
+
+#include <stdlib.h>
+
+typedef struct {
+  data_provider head;
+  const config *settings;
+  corpus *corpus;
+  int offset;
+} audio_provider;
+
+static dt_status match(data_provider *head, model *m) {
+  const config *settings = ((audio_provider *)head)->settings;
+  if (m->net.outputs != head->frame.width)
+    return DT_FAIL(
+        DT_BAD_INPUT,
+        "audio at rate=%d has %d values a frame, but the net's last layer has %d. End the net in dense:%d.",
+        settings->rate, head->frame.width, m->net.outputs, head->frame.width);
+  if (settings->target == TARGET_SPECTRUM && net_ends_in_sigmoid(&m->net))
+    return DT_FAIL(DT_BAD_INPUT,
+                   "target=spectrum has values far outside 0 to 1, but the net ends in a sigmoid. Take "
+                   "the sigmoid off `net`, or use target=mask.");
+  if (settings->target == TARGET_MASK && !net_ends_in_sigmoid(&m->net))
+    log_warning(
+        "this trains a mask (target=mask), which needs a bounded last layer, but the net does not end in "
+        "a sigmoid. %s",
+        settings->init ? "If `init` gives a spectrum, start again with target=spectrum."
+                       : "Start again with sigmoid at the end of `net`, or with target=spectrum.");
+  m->classes = false;
+  return DT_OK;
+}
+
+static dt_status measure(data_provider *head, double input_scale, norm *inputs, norm *targets) {
+  audio_provider *self = (audio_provider *)head;
+  DT_TRY(mixture_statistics(self->corpus, self->settings, inputs, targets));
+  for (int k = 0; inputs && k < inputs->width; k++) {
+    inputs->mean[k] *= (float)input_scale;
+    inputs->scale[k] /= (float)input_scale;
+  }
+  return DT_OK;
+}
+
+static dt_status open_source(data_provider *head, const source_options *options, bool is_new,
+                             stream_order *order, source **out) {
+  (void)is_new, (void)order;
+  audio_provider *self = (audio_provider *)head;
+  return mixture_source_open(self->corpus, self->settings, self->offset, options, out);
+}
+
+static dt_status open_iterator(data_provider *head, const iterator_options *options, iterator **out) {
+  audio_provider *self = (audio_provider *)head;
+  return mixture_iterator_open(self->corpus, self->settings, self->offset, options, out);
+}
+
+static void close_provider(data_provider *head) {
+  corpus_close(((audio_provider *)head)->corpus);
+  free(head);
+}
+
+static dt_status check_keys(const config *s) {
+  if (!s->clean)
+    return DT_FAIL(DT_BAD_INPUT, "`%s` needs the speech too. Add clean=DIR.", s->noise ? "noise" : "noisy");
+  if (!s->noise == !s->noisy)
+    return DT_FAIL(DT_BAD_INPUT,
+                   "`clean` needs one partner. Give noise=DIR to mix with it, or noisy=DIR for ready pairs.");
+  const char *other = s->train_x   ? "train_x"
+                      : s->train_y ? "train_y"
+                      : s->valid_x ? "valid_x"
+                      : s->valid_y ? "valid_y"
+                                   : NULL;
+  if (s->train_range) other = "train_range";
+  if (s->valid_range) other = "valid_range";
+  if (s->labels == LABELS_CLASSES) other = "labels";
+  if (!other) return DT_OK;
+  return DT_FAIL(DT_BAD_INPUT,
+                 "`%s` is for data files, but `clean` trains from audio. Leave one of them out.", other);
+}
+
+/* Audio has defaults of its own, and its model always says what it is. */
+static void settle_keys(config *s) {
+  if (!CONFIG_GIVEN(s, valid_split)) CONFIG_RESOLVE(s, valid_split, 0.05);
+  if (!CONFIG_GIVEN(s, normalize))
+    CONFIG_RESOLVE(s, normalize, s->target == TARGET_SPECTRUM ? NORMALIZE_BOTH : NORMALIZE_INPUTS);
+  CONFIG_RESOLVE(s, rate, s->rate);
+  CONFIG_RESOLVE(s, target, s->target);
+}
+
+dt_status provider_open_audio(config *settings, const hardware *hw, row_rule rule, data_provider **out) {
+  DT_TRY(check_keys(settings));
+  settle_keys(settings);
+  audio_provider *self = NULL;
+  DT_TRY(DT_NEW(self, 1));
+  *self = (audio_provider){.head = {.name = settings->clean,
+                                    .match = match,
+                                    .measure = measure,
+                                    .open_source = open_source,
+                                    .open_iterator = open_iterator,
+                                    .close = close_provider},
+                           .settings = settings,
+                           .offset = rule.offset};
+  *out = &self->head;
+  DT_TRY(corpus_open(settings, hw->device, hw->threads, hw->size > 1 ? comm_node_size(hw->ranks) : 1,
+                     &self->corpus));
+  int bins = self->corpus->bins;
+  self->head.frame = (row_form){.rank = 1, .dims = {bins}, .width = bins, .kind = ELEMENT_REAL};
+  self->head.valid_rows = mixture_valid_rows(self->corpus, settings);
+  return DT_OK;
+}

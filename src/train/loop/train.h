@@ -1,0 +1,80 @@
+/* The training loop. Every front end fills in a train_job and runs it:
+ *
+ *   trainer_create(&job, &t);       the plan takes its memory
+ *   ... open a source with trainer_source_options(t), and an iterator with trainer_iterator_options(t) ...
+ *   trainer_attach(t, source, iterator);
+ *   trainer_run(t, INT64_MAX);
+ *   trainer_export(t);              the model now holds the trained weights
+ *   trainer_destroy(t);
+ */
+#pragma once
+
+#include "src/data/loader/iterator.h"
+#include "src/data/loader/source.h"
+#include "src/model/model.h"
+#include "src/train/checkpoint/position.h"
+#include "src/train/hardware.h"
+#include "src/train/monitor/metrics.h"
+
+typedef struct run_folder run_folder; /* src/train/checkpoint/folder.h */
+
+/* Called on every rank. Either may be NULL. */
+typedef struct {
+  void *context;
+  void (*slab)(void *context, const source_slab *rows); /* before its first step is launched */
+  void (*epoch)(void *context, const epoch_metrics *metrics);
+} train_listener;
+
+/* All that this points at outlives the trainer. */
+typedef struct {
+  /* The loop reads bunch, epochs, seed, shuffle, optimizer, lr, momentum, weight_decay, schedule, warmup,
+   * clip, exchange, sync_every, wire, validate and cache; with a folder also checkpoint_every and
+   * log_every. The loss is the model's. */
+  const config *settings;
+  const hardware *hardware;
+  model *model;           /* with its starting weights */
+  double gradient_factor; /* the gradient is this times the mean over the bunch: normally 1 */
+  int64_t valid_rows;     /* 0 without validation; an upper bound will do */
+  run_folder *folder;     /* NULL: nothing is written, and signals keep their usual effect */
+  bool quiet;             /* no progress bar, no line for an epoch, no advice */
+  train_listener listener;
+} train_job;
+
+typedef struct trainer trainer;
+
+/* Destroy it even on failure. Collective. */
+dt_status trainer_create(const train_job *job, trainer **out);
+void trainer_destroy(trainer *t); /* takes NULL */
+
+source_options trainer_source_options(const trainer *t);
+
+/* False on a rank that takes no part in validation, and so needs no iterator. */
+bool trainer_iterator_options(const trainer *t, iterator_options *options);
+
+/* Hands over the data, which trainer_destroy closes, and goes to the folder's checkpoint if there is one.
+ * `valid` may be NULL as above. Collective. */
+dt_status trainer_attach(trainer *t, source *rows, iterator *valid);
+
+/* Runs `steps` more steps, or to the end of the run, and waits for them. DT_STOPPED means that the ranks
+ * agreed to stop early and the checkpoint is written. Collective. */
+dt_status trainer_run(trainer *t, int64_t steps);
+
+/* Whether the last epoch is done, or newbob has ended the run. */
+bool trainer_finished(const trainer *t);
+
+const source *trainer_source(const trainer *t);
+const run_position *trainer_position(const trainer *t);
+
+/* Copies the weights as they now are into the job's model. Rank 0 alone has the memory for that. */
+dt_status trainer_export(trainer *t);
+
+/* Seconds since trainer_create, as means over the ranks. */
+typedef struct {
+  double compute, exposed, overlap; /* as in launch_record */
+  double data_wait;                 /* this rank's own, waiting for slabs */
+} train_times;
+
+train_times trainer_times(const trainer *t);
+
+/* plan_describe's words. */
+const char *trainer_kernels(const trainer *t);
