@@ -44,7 +44,7 @@ static dt_status describe(Device &device) {
   CUDA_TRY(cudaGetDeviceProperties(&properties, device.index));
   snprintf(device.name, sizeof device.name, "%.*s", int(sizeof device.name) - 1, properties.name);
   memcpy(device.uuid, properties.uuid.bytes, sizeof device.uuid);
-  device.multiprocessors = properties.multiProcessorCount;
+  device.sm_count = properties.multiProcessorCount;
   device.shared_bytes = properties.sharedMemPerBlockOptin;
 
   if (properties.major * 10 + properties.minor < 75)
@@ -66,7 +66,7 @@ static dt_status describe(Device &device) {
            "CUDA %d.%d (driver %d.%d), cuBLASLt %zu.%zu.%zu, code for sm_%d%s on %d multiprocessors",
            CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10, driver / 1000, driver % 1000 / 10, blas / 10000,
            blas / 100 % 100, blas % 100, code.architecture / 10, code.warpgroup_mma ? "a" : "",
-           device.multiprocessors);
+           device.sm_count);
   return DT_OK;
 }
 

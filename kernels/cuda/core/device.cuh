@@ -13,7 +13,7 @@ dt_status cuda_status(cudaError_t error, const char *call);
 
 struct Device : backend_device {
   int index;
-  int multiprocessors;
+  int sm_count;
   size_t shared_bytes;    /* the most that one block may ask for */
   bool has_pdl;           /* programmatic dependent launch: Hopper or later, and compiled for it */
   bool has_warpgroup_mma; /* this is Hopper, and the code was compiled for sm_90a */

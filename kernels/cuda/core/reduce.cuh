@@ -12,10 +12,10 @@ __device__ inline Vec8 sum_down_rows(Array values, size_t rows, int pitch, int f
   const int thread = threadIdx.x, lanes = BLOCK_THREADS / vecs, column = first + thread % vecs * VEC;
   Vec8 sum = {};
   for (size_t row = thread / vecs; row < rows && column < pitch; row += IN_FLIGHT * lanes) {
-    Raw raw[IN_FLIGHT];
+    RawVec8 raw[IN_FLIGHT];
 #pragma unroll
     for (int i = 0; i < IN_FLIGHT; i++)
-      raw[i] = row + i * lanes < rows ? values.fetch((row + i * lanes) * pitch + column) : Raw{};
+      raw[i] = row + i * lanes < rows ? values.fetch((row + i * lanes) * pitch + column) : RawVec8{};
 #pragma unroll
     for (int i = 0; i < IN_FLIGHT; i++) sum += values.decode(raw[i]);
   }

@@ -22,17 +22,17 @@ struct Vec8 {
 
 /* A vec8 as it was loaded. Fetching is apart from decoding so that a thread can have several loads in
  * flight. */
-struct Raw {
+struct RawVec8 {
   uint4 first, second;
 };
 
-__device__ inline Vec8 decode_f32(const Raw &raw) {
+__device__ inline Vec8 decode_f32(const RawVec8 &raw) {
   return {{__uint_as_float(raw.first.x), __uint_as_float(raw.first.y), __uint_as_float(raw.first.z),
            __uint_as_float(raw.first.w), __uint_as_float(raw.second.x), __uint_as_float(raw.second.y),
            __uint_as_float(raw.second.z), __uint_as_float(raw.second.w)}};
 }
 
-__device__ inline Raw encode_f32(const Vec8 &v) {
+__device__ inline RawVec8 encode_f32(const Vec8 &v) {
   return {{__float_as_uint(v[0]), __float_as_uint(v[1]), __float_as_uint(v[2]), __float_as_uint(v[3])},
           {__float_as_uint(v[4]), __float_as_uint(v[5]), __float_as_uint(v[6]), __float_as_uint(v[7])}};
 }
@@ -69,11 +69,11 @@ struct Array {
   }
   __host__ __device__ Array from(size_t at) const { return {address(at), type}; }
 
-  __device__ Raw fetch(size_t at) const {
+  __device__ RawVec8 fetch(size_t at) const {
     const uint4 *words = static_cast<const uint4 *>(address(at));
     return {words[0], type == DT_F32 ? words[1] : uint4{}};
   }
-  __device__ Vec8 decode(const Raw &raw) const {
+  __device__ Vec8 decode(const RawVec8 &raw) const {
     return type == DT_BF16 ? decode_bf16(raw.first) : decode_f32(raw);
   }
   __device__ Vec8 load(size_t at) const { return decode(fetch(at)); }
@@ -82,7 +82,7 @@ struct Array {
     if (type == DT_BF16) {
       words[0] = encode_bf16(v);
     } else {
-      Raw raw = encode_f32(v);
+      RawVec8 raw = encode_f32(v);
       words[0] = raw.first;
       words[1] = raw.second;
     }
@@ -91,11 +91,11 @@ struct Array {
   /* The same, for global memory that has not just been read. A thread stores 16 bytes at a time, half of an
    * fp32 vec's sector, and L2 takes whole sectors much faster. So two neighbouring lanes that come here
    * together trade halves, and fill first one's sector and then the other's. */
-  __device__ void store_in_pairs(size_t at, const Vec8 &v) const {
+  __device__ void store_full_sectors(size_t at, const Vec8 &v) const {
     if (type == DT_BF16) return store(at, v);
     const unsigned lanes = __activemask(), odd = threadIdx.x % 2;
     auto trade = [&](auto value) { return __shfl_xor_sync(lanes, value, 1); };
-    const Raw raw = encode_f32(v);
+    const RawVec8 raw = encode_f32(v);
     const uint4 given = odd ? raw.first : raw.second;
     const uint4 taken = {trade(given.x), trade(given.y), trade(given.z), trade(given.w)};
     uint4 *mine = static_cast<uint4 *>(address(at));
@@ -124,7 +124,7 @@ inline int padded_channels(shape s) {
 }
 
 /* Where a vec8 of a tensor starts. */
-struct Place {
+struct Coord {
   int row, pixel, channel;
 };
 
@@ -134,19 +134,19 @@ struct Tensor : Array {
 
   __host__ __device__ int pitch() const { return pixels * channel_pitch; }
   __host__ __device__ size_t size() const { return size_t(rows) * pitch(); }
-  __device__ size_t index(Place p) const {
+  __device__ size_t index(Coord p) const {
     return size_t(p.row) * pitch() + (p.pixel * channel_pitch + p.channel);
   }
 
-  __device__ Place place(int row, int column) const {
+  __device__ Coord coord(int row, int column) const {
     int pixel = pixels == 1 ? 0 : column / channel_pitch;
     return {row, pixel, column - pixel * channel_pitch};
   }
   /* The place of the n-th vec. */
-  __device__ Place place(size_t vec) const {
+  __device__ Coord coord(size_t vec) const {
     unsigned in_row = pitch() / VEC;
     int row = int(vec >> 32 ? vec / in_row : unsigned(vec) / in_row);
-    return place(row, int(vec - size_t(row) * in_row) * VEC);
+    return coord(row, int(vec - size_t(row) * in_row) * VEC);
   }
 
   /* `count` rows from `first`, which may lie before this tensor's own. */

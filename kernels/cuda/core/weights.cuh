@@ -19,12 +19,12 @@ struct Weights {
   Array operand;    /* what products multiply by */
   uint4 *remainder; /* NULL where the operand is fp32 */
 
-  __device__ Raw fetch(size_t at) const {
+  __device__ RawVec8 fetch(size_t at) const {
     const uint4 *words = static_cast<const uint4 *>(operand.address(at));
     return {words[0], __ldcs(remainder ? remainder + at / VEC : words + 1)};
   }
 
-  __device__ Vec8 decode(const Raw &raw) const {
+  __device__ Vec8 decode(const RawVec8 &raw) const {
     if (!remainder) return decode_f32(raw);
     const uint32_t words[] = {raw.second.x, raw.second.y, raw.second.z, raw.second.w};
     Vec8 v = decode_bf16(raw.first);
@@ -67,12 +67,12 @@ struct Moments {
   Moments of(const bucket &b) const { return {words ? words - (b.own.first - b.moments) / 4 : nullptr}; }
 
   __device__ uint4 *address(size_t at) const { return words + at / RUN * (RUN / 4) + at % RUN / VEC; }
-  __device__ Raw fetch(size_t at) const {
-    return words ? Raw{__ldcs(address(at)), __ldcs(address(at) + RUN / VEC)} : Raw{};
+  __device__ RawVec8 fetch(size_t at) const {
+    return words ? RawVec8{__ldcs(address(at)), __ldcs(address(at) + RUN / VEC)} : RawVec8{};
   }
   __device__ Vec8 load(size_t at) const { return decode_f32(fetch(at)); }
   __device__ void store(size_t at, const Vec8 &v) const {
-    Raw raw = encode_f32(v);
+    RawVec8 raw = encode_f32(v);
     __stcs(address(at), raw.first);
     __stcs(address(at) + RUN / VEC, raw.second);
   }

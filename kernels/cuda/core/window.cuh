@@ -5,21 +5,21 @@
 
 /* Divides numbers from 0 to 2^31 - 1 by one multiplication (Granlund and Montgomery, 1994). A GPU has no
  * integer divider, and these kernels would otherwise spend more on indices than on values. */
-struct Divisor {
+struct FastDivmod {
   int value;
   uint32_t magic, shift;
 
-  Divisor() = default;
-  Divisor(int by) : value(by), shift(31) {
+  FastDivmod() = default;
+  FastDivmod(int by) : value(by), shift(31) {
     while (uint32_t(1) << (shift - 31) < uint32_t(by)) shift++;
     magic = uint32_t(divide_up(uint64_t(1) << shift, uint64_t(by)));
   }
 
-  struct Split {
+  struct Result {
     int quotient, remainder;
   };
   __host__ __device__ int divide(int n) const { return int(uint64_t(uint32_t(n)) * magic >> shift); }
-  __host__ __device__ Split split(int n) const { return {divide(n), n - divide(n) * value}; }
+  __host__ __device__ Result divmod(int n) const { return {divide(n), n - divide(n) * value}; }
 };
 
 struct Span {
@@ -30,7 +30,7 @@ struct Span {
 struct Axis {
   int in, out; /* the images' extents */
   int size, pad;
-  Divisor stride;
+  FastDivmod stride;
 
   /* Where output o's window starts, perhaps in the padding. */
   __host__ __device__ int origin(int o) const { return o * stride.value - pad; }
@@ -49,11 +49,11 @@ struct Point {
 };
 
 /* A window's travel over an image. Its cells, the *taps*, are numbered in row order. */
-struct Sweep {
+struct WindowGeometry {
   Axis y, x;
 
-  Sweep() = default;
-  explicit Sweep(const stage &s)
+  WindowGeometry() = default;
+  explicit WindowGeometry(const stage &s)
       : y{s.in.height, s.out.height, s.window.height, s.window.pad_y, s.window.stride_y},
         x{s.in.width, s.out.width, s.window.width, s.window.pad_x, s.window.stride_x} {}
 
@@ -66,21 +66,21 @@ struct Sweep {
 };
 
 /* A vec8 of a stack of images. */
-struct Spot : Place {
+struct ImageCoord : Coord {
   Point point;
 };
 
 /* Finds the vecs of [rows][height][width][channel_pitch] by their number. */
-struct Raster {
-  Divisor row_vecs, pixel_vecs, width;
+struct ImageIndexer {
+  FastDivmod row_vecs, pixel_vecs, width;
 
-  Raster(const Tensor &tensor, int image_width)
+  ImageIndexer(const Tensor &tensor, int image_width)
       : row_vecs(tensor.pitch() / VEC), pixel_vecs(tensor.channel_pitch / VEC), width(image_width) {}
 
-  __device__ Spot spot(size_t vec) const {
+  __device__ ImageCoord spot(size_t vec) const {
     const int row = vec >> 31 ? int(vec / row_vecs.value) : row_vecs.divide(int(vec));
-    const auto [pixel, group] = pixel_vecs.split(int(vec - size_t(row) * row_vecs.value));
-    const auto [y, x] = width.split(pixel);
+    const auto [pixel, group] = pixel_vecs.divmod(int(vec - size_t(row) * row_vecs.value));
+    const auto [y, x] = width.divmod(pixel);
     return {{row, pixel, group * VEC}, {y, x}};
   }
 };

@@ -11,7 +11,7 @@
 #include <curand_philox4x32_x.h> /* curand_kernel.h would put a megabyte of other generators' tables in each file */
 
 /* The 16-bit draws of base/random.h, for one purpose and layer. */
-struct Draws {
+struct PhiloxDraws {
   uint2 key;
   uint32_t tag;
   const step_args *step; /* NULL in evaluation, which draws nothing */
@@ -41,20 +41,20 @@ struct Draws {
 };
 
 struct Dropout {
-  Draws draws;
+  PhiloxDraws draws;
   uint32_t threshold; /* 0 keeps every unit, as in evaluation */
   float scale;
 
-  __device__ void apply(const Tensor &tensor, Place place, Vec8 &v) const {
+  __device__ void apply(const Tensor &tensor, Coord coord, Vec8 &v) const {
     if (threshold == 0 && scale == 1.f) return;
-    uint4 drawn = threshold ? draws.of(place.row, place.pixel * tensor.channels + place.channel) : uint4{};
+    uint4 drawn = threshold ? draws.of(coord.row, coord.pixel * tensor.channels + coord.channel) : uint4{};
 #pragma unroll
-    for (int i = 0; i < VEC; i++) v[i] = Draws::pick(drawn, i) < threshold ? 0.f : v[i] * scale;
+    for (int i = 0; i < VEC; i++) v[i] = PhiloxDraws::pick(drawn, i) < threshold ? 0.f : v[i] * scale;
   }
 };
 
 inline Dropout dropout_for(const dropout &d, uint64_t seed, const step_args *step) {
-  Draws draws = {{uint32_t(seed), uint32_t(seed >> 32)}, RANDOM_TAG(RANDOM_DROPOUT, d.layer), step};
+  PhiloxDraws draws = {{uint32_t(seed), uint32_t(seed >> 32)}, RANDOM_TAG(RANDOM_DROPOUT, d.layer), step};
   if (d.threshold == 0) return {draws, 0, 1.f};
   return step ? Dropout{draws, d.threshold, d.train_scale} : Dropout{draws, 0, d.eval_scale};
 }
@@ -79,7 +79,7 @@ __device__ void for_vec(activation a, Each each) {
 
 /* out = dropout(activation(z)), with z = accumulator + bias */
 struct ForwardEpilogue {
-  using Fetched = Raw;
+  using Fetched = RawVec8;
 
   Tensor out;
   Weights weights; /* without an operand where the stage has no biases */
@@ -88,40 +88,40 @@ struct ForwardEpilogue {
   Dropout dropout;
   void *z; /* where an activation that keeps its input saves that, shaped like `out`; NULL in evaluation */
 
-  __device__ Raw fetch(Place place) const {
-    return weights.operand.data ? weights.fetch(biases + place.channel) : Raw{};
+  __device__ RawVec8 fetch(Coord coord) const {
+    return weights.operand.data ? weights.fetch(biases + coord.channel) : RawVec8{};
   }
 
   /* All but the store of `out`. The place may lie outside the tensor. */
-  __device__ Vec8 apply(Place place, Vec8 v, const Raw &bias) const {
+  __device__ Vec8 apply(Coord coord, Vec8 v, const RawVec8 &bias) const {
     v += weights.decode(bias);
-    if (activation_keeps_input(activation) && z && place.row < out.rows && place.channel < out.channel_pitch)
-      Array{z, out.type}.store(out.index(place), v);
+    if (activation_keeps_input(activation) && z && coord.row < out.rows && coord.channel < out.channel_pitch)
+      Array{z, out.type}.store(out.index(coord), v);
     if (activation.kind == ACTIVATION_TANH && out.type == DT_BF16) {
 #pragma unroll
       for (int i = 0; i < VEC; i++) v[i] = rough_tanh(v[i]);
     } else {
       for_vec(activation, [&](::activation a, int i) { v[i] = activation_value(a, v[i]); });
     }
-    dropout.apply(out, place, v);
-    if (place.channel + VEC > out.channels) {
+    dropout.apply(out, coord, v);
+    if (coord.channel + VEC > out.channels) {
 #pragma unroll
-      for (int i = 0; i < VEC; i++) v[i] = place.channel + i < out.channels ? v[i] : 0.f;
+      for (int i = 0; i < VEC; i++) v[i] = coord.channel + i < out.channels ? v[i] : 0.f;
     }
     return v;
   }
 
-  __device__ void store(Place place, const Vec8 &accumulators, const Raw &bias) const {
-    out.store(out.index(place), apply(place, accumulators, bias));
+  __device__ void store(Coord coord, const Vec8 &accumulators, const RawVec8 &bias) const {
+    out.store(out.index(coord), apply(coord, accumulators, bias));
   }
-  __device__ void store(Place place, const Vec8 &accumulators) const {
-    store(place, accumulators, fetch(place));
+  __device__ void store(Coord coord, const Vec8 &accumulators) const {
+    store(coord, accumulators, fetch(coord));
   }
 };
 
 /* out = a stage's dy, given the gradient at its output. */
 struct BackwardEpilogue {
-  using Fetched = Raw;
+  using Fetched = RawVec8;
 
   Tensor out;
   Array kept; /* the stage's y or z, whichever its activation keeps, shaped like `out` */
@@ -131,12 +131,12 @@ struct BackwardEpilogue {
   /* One that changes nothing. */
   static BackwardEpilogue storing(const Tensor &out) { return {out, out, {ACTIVATION_NONE}, {{}, 0, 1.f}}; }
 
-  __device__ Raw fetch(Place place) const {
-    return activation.kind == ACTIVATION_NONE ? Raw{} : kept.fetch(out.index(place));
+  __device__ RawVec8 fetch(Coord coord) const {
+    return activation.kind == ACTIVATION_NONE ? RawVec8{} : kept.fetch(out.index(coord));
   }
 
   /* The mask is not stored: where it is needed, it is drawn again. */
-  __device__ Vec8 apply(Place place, Vec8 gradient, const Raw &fetched) const {
+  __device__ Vec8 apply(Coord coord, Vec8 gradient, const RawVec8 &fetched) const {
     const Vec8 values = kept.decode(fetched);
     const float unscale = __fdividef(1.f, dropout.scale);
     Dropout again = dropout;
@@ -144,14 +144,14 @@ struct BackwardEpilogue {
       gradient[i] *= activation_slope(a, activation_keeps_input(a) ? values[i] : values[i] * unscale);
       if (activation_masks_dropped(a)) again.threshold = 0;
     });
-    again.apply(out, place, gradient);
+    again.apply(out, coord, gradient);
     return gradient;
   }
 
-  __device__ void store(Place place, const Vec8 &gradient, const Raw &fetched) const {
-    out.store(out.index(place), apply(place, gradient, fetched));
+  __device__ void store(Coord coord, const Vec8 &gradient, const RawVec8 &fetched) const {
+    out.store(out.index(coord), apply(coord, gradient, fetched));
   }
-  __device__ void store(Place place, const Vec8 &gradient) const { store(place, gradient, fetch(place)); }
+  __device__ void store(Coord coord, const Vec8 &gradient) const { store(coord, gradient, fetch(coord)); }
 };
 
 /* Runs an epilogue as a kernel of its own, on `values` plus `addend` unless that has no data. Both are shaped

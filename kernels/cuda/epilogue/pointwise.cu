@@ -6,14 +6,14 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
     run_epilogue(Array values, Array addend, Epilogue epilogue) {
   await_previous_kernel();
   const size_t vecs = epilogue.out.size() / VEC, first = item_index() + size_t(blockIdx.x) * BLOCK_THREADS;
-  Place place[2];
-  Raw raw[2], more[2];
+  Coord coord[2];
+  RawVec8 raw[2], more[2];
   typename Epilogue::Fetched fetched[2];
 #pragma unroll
   for (int i = 0; i < 2; i++) {
     const size_t vec = min(first + i * BLOCK_THREADS, vecs - 1);
-    place[i] = epilogue.out.place(vec);
-    fetched[i] = epilogue.fetch(place[i]);
+    coord[i] = epilogue.out.coord(vec);
+    fetched[i] = epilogue.fetch(coord[i]);
     if (first + i * BLOCK_THREADS >= vecs) continue;
     raw[i] = values.fetch(vec * VEC);
     if (ADDS) more[i] = addend.fetch(vec * VEC);
@@ -23,7 +23,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
     if (first + i * BLOCK_THREADS >= vecs) continue;
     Vec8 v = values.decode(raw[i]);
     if (ADDS) v += addend.decode(more[i]);
-    epilogue.store(place[i], v, fetched[i]);
+    epilogue.store(coord[i], v, fetched[i]);
   }
 }
 

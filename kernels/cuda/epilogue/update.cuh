@@ -7,7 +7,7 @@
  * kernel, and it never reaches memory. Any other stores it, for the exchange or for clipping. */
 struct UpdateEpilogue {
   struct Fetched {
-    Raw weights, moment, second_moment;
+    RawVec8 weights, moment, second_moment;
   };
 
   Array deferred; /* where gradients wait; without data, they are applied */
@@ -25,7 +25,7 @@ struct UpdateEpilogue {
 
   __device__ void store(size_t at, const Vec8 &gradient, const Fetched &old) const {
     if (at >= end) return;
-    if (deferred.data) return deferred.store_in_pairs(at, gradient);
+    if (deferred.data) return deferred.store_full_sectors(at, gradient);
 
     float poison = 0.f; /* 0 times a finite value is 0, and else NaN */
 #pragma unroll

@@ -25,7 +25,7 @@ static __device__ float head_output(const Head &head, int row, int output) {
   const float bias = head.weights.load_one(head.place.biases + output);
   float sum = 0.f;
   for (int first = threadIdx.x % 32 * VEC; first < pitch; first += IN_FLIGHT * 32 * VEC) {
-    Raw raw_x[IN_FLIGHT] = {}, raw_w[IN_FLIGHT] = {};
+    RawVec8 raw_x[IN_FLIGHT] = {}, raw_w[IN_FLIGHT] = {};
 #pragma unroll
     for (int n = 0; n < IN_FLIGHT; n++)
       if (const int at = first + n * 32 * VEC; at < pitch) raw_x[n] = x.fetch(at), raw_w[n] = w.fetch(at);
@@ -65,7 +65,7 @@ static __global__ void __launch_bounds__(512) head_row(Head head, BackwardEpilog
   __syncthreads();
 
   for (int at = thread * VEC; at < head.place.pitch; at += blockDim.x * VEC) {
-    const Place place = epilogue.out.place(row, at);
+    const Coord place = epilogue.out.coord(row, at);
     const BackwardEpilogue::Fetched fetched = epilogue.fetch(place);
     Vec8 sum = {};
 #pragma unroll 4

@@ -43,16 +43,16 @@ struct alignas(16) Panel {
   __device__ static int column() { return threadIdx.x % (WIDTH / VEC) * VEC; }
   __device__ Array vec(int i) { return {&values[row(i)][column()], DT_F32}; }
 
-  __device__ static void fetch(const Tensor &from, int top, int left, Raw (&raw)[EACH]) {
+  __device__ static void fetch(const Tensor &from, int top, int left, RawVec8 (&raw)[EACH]) {
 #pragma unroll
     for (int i = 0; i < EACH; i++) {
       const bool inside = top + row(i) < from.rows && left + column() < from.pitch();
-      raw[i] = inside ? from.fetch(size_t(top + row(i)) * from.pitch() + left + column()) : Raw{};
+      raw[i] = inside ? from.fetch(size_t(top + row(i)) * from.pitch() + left + column()) : RawVec8{};
     }
   }
 
   /* tf32 holds any bf16 exactly. */
-  __device__ void fill(const Tensor &from, const Raw (&raw)[EACH]) {
+  __device__ void fill(const Tensor &from, const RawVec8 (&raw)[EACH]) {
 #pragma unroll
     for (int i = 0; i < EACH; i++) {
       Vec8 v = from.decode(raw[i]);
@@ -81,7 +81,7 @@ __device__ void multiply(const Tensor &errors, const Tensor &inputs, Shared &sha
   const int out = threadIdx.x / 32 % 2 * WARP_SIDE, in = threadIdx.x / 64 * WARP_SIDE;
   const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
   float sums[WARP_SIDE / 16][WARP_SIDE / 8][4] = {};
-  Raw next_errors[Errors::EACH], next_inputs[Inputs::EACH];
+  RawVec8 next_errors[Errors::EACH], next_inputs[Inputs::EACH];
   auto fetch = [&](int top) {
     Errors::fetch(errors, top, blockIdx.y * OUTS, next_errors);
     Inputs::fetch(inputs, top, blockIdx.x * INS, next_inputs);
@@ -165,7 +165,7 @@ dt_status ShortWgradDense::wgrad(const Context &context) {
   /* Few blocks claim so much shared memory that one neighbour more does not fit, or the scheduler would pack
    * them onto a few multiprocessors. */
   const Device &device = *context.stream.device;
-  const size_t neighbours = divide_up<size_t>(size_t(blocks.x) * blocks.y, device.multiprocessors);
+  const size_t neighbours = divide_up<size_t>(size_t(blocks.x) * blocks.y, device.sm_count);
   const size_t share = neighbours < RESIDENT_BLOCKS ? device.shared_bytes / (neighbours + 1) + 1024 : 0;
   const size_t claim = share > STATIC_BYTES ? share - STATIC_BYTES : 0;
   return launch(context.stream, {blocks, BLOCK_THREADS, claim}, sum_few_rows,

@@ -51,7 +51,7 @@ bool supports_stage(const Plan &plan, int index) {
   const bool is_gemm =
       stage_has_bias(&s) && plan.trains(index) && stage_route(&plan.schedule, index) != ROUTE_FACTORS;
   return s.inputs[0] == index - 1 && !activation_keeps_input(s.activation) &&
-         (is_gemm || (is_pool && Sweep(s).taps() <= UINT8_MAX));
+         (is_gemm || (is_pool && WindowGeometry(s).taps() <= UINT8_MAX));
 }
 
 /* A plain chain that starts with a convolution. */
@@ -77,7 +77,7 @@ bool might_fit(const Plan &plan, size_t room_words) {
  * which convolutions have most, and then for each round of rows, in tiles that so few channels hardly fill.
  * The rounds are the whole bunch's, so that the number of ranks does not choose the arithmetic. */
 bool wins(const Plan &plan, const SmallLayout &layout) {
-  const size_t rounds = divide_up<size_t>(plan.spec.bunch, plan.device->multiprocessors);
+  const size_t rounds = divide_up<size_t>(plan.spec.bunch, plan.device->sm_count);
   const size_t PER_STAGE = 150, LAYERS_PER_CONV = 1600, LAYERS_PER_ROUND = 2000;
   const size_t convs = std::count_if(plan.stages, plan.stages + plan.spec.stage_count,
                                      [](const stage &s) { return s.kind == STAGE_CONV; });
@@ -92,7 +92,7 @@ std::unique_ptr<WholeStep> make_small_net(Plan &plan) {
   if (!supports(plan) || !might_fit(plan, room_words)) return nullptr;
 
   const SmallLayout layout = small_net_lay_out(plan);
-  const int rounds = divide_up(plan.spec.rows, plan.device->multiprocessors);
+  const int rounds = divide_up(plan.spec.rows, plan.device->sm_count);
   if (size_t(layout.net.words) > room_words || !wins(plan, layout)) return nullptr;
   plan.note("small-net");
   return std::make_unique<SmallNetStep>(plan, layout, divide_up(plan.spec.rows, rounds));

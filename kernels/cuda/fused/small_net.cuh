@@ -20,9 +20,9 @@ struct alignas(16) TableGemm {
   enum { TILE_ROWS = 32 };
   int rows, terms; /* padded to whole tiles and vecs of k, and in the order in which lanes read them */
   int n_step;
-  int m, n, steps;     /* k in vecs */
-  int sums, splits;    /* [splits][m][n] */
-  Divisor tiles, vecs; /* of all the gemm, and of n */
+  int m, n, steps;        /* k in vecs */
+  int sums, splits;       /* [splits][m][n] */
+  FastDivmod tiles, vecs; /* of all the gemm, and of n */
 };
 
 /* For each pixel, `count` links to pixels of another tensor: pixel << 8 | tap. Spare links change nothing. */
@@ -41,7 +41,7 @@ struct Planes {
 struct alignas(16) SmallTensor {
   int values;
   int vecs, channels;
-  Divisor pixel_vecs;
+  FastDivmod pixel_vecs;
   Planes value_planes, error_planes;
 };
 

@@ -93,8 +93,8 @@ template <bool PRECISE>
 __device__ void multiply(const TableGemm gemm, int warp) {
 #pragma unroll 1
   for (int task = warp; task < gemm.tiles.value * gemm.splits; task += SMALL_NET_WARPS) {
-    const auto [split, tile] = gemm.tiles.split(task);
-    const auto [down, across] = gemm.vecs.split(tile);
+    const auto [split, tile] = gemm.tiles.divmod(task);
+    const auto [down, across] = gemm.vecs.divmod(tile);
     multiply_tile<PRECISE>(gemm, split, down * TableGemm::TILE_ROWS, across * VEC);
   }
 }
@@ -113,8 +113,8 @@ __device__ Vec8 sum_of_splits(const TableGemm &gemm, int vec) {
 template <class Each>
 __device__ void for_places(const SmallTensor &tensor, Each each) {
   for_items(tensor.vecs, [&](int vec) {
-    const auto [pixel, group] = tensor.pixel_vecs.split(vec);
-    each(Place{0, pixel, group * VEC}, vec);
+    const auto [pixel, group] = tensor.pixel_vecs.divmod(vec);
+    each(Coord{0, pixel, group * VEC}, vec);
   });
 }
 
@@ -122,7 +122,7 @@ __device__ Tensor as_tensor(const SmallTensor &t) { /* of a single row, which ne
   return {floats(t.values), 1, 0, t.channels, t.pixel_vecs.value * VEC};
 }
 
-__device__ void spread(Planes planes, int channels, Place place, const Vec8 &values) {
+__device__ void spread(Planes planes, int channels, Coord place, const Vec8 &values) {
   if (!planes.places) return;
   float *to = word(word<int>(planes.places)[place.pixel] + place.channel * planes.plane);
 #pragma unroll
@@ -132,7 +132,7 @@ __device__ void spread(Planes planes, int channels, Place place, const Vec8 &val
 
 /* Calls use(tap, vec) for the vecs of `other` that `place` is linked to. */
 template <class Use>
-__device__ void for_links(Links links, Place place, const SmallTensor &other, Use use) {
+__device__ void for_links(Links links, Coord place, const SmallTensor &other, Use use) {
 #pragma unroll 2
   for (int i = 0; i < links.count; i++) {
     const int link = word<int>(links.table)[place.pixel * links.count + i];
@@ -140,7 +140,8 @@ __device__ void for_links(Links links, Place place, const SmallTensor &other, Us
   }
 }
 
-__device__ Vec8 pool_window(const SmallStage &s, const SmallTensor &in, Place place, int vec, Draws draws) {
+__device__ Vec8 pool_window(const SmallStage &s, const SmallTensor &in, Coord place, int vec,
+                            PhiloxDraws draws) {
   auto cells = [&](auto use) {
     for_links(s.cells, place, in, [&](int tap, int cell) { use(tap, floats(in.values).load(cell * VEC)); });
   };
@@ -153,7 +154,7 @@ __device__ Vec8 pool_window(const SmallStage &s, const SmallTensor &in, Place pl
   return pooled.value;
 }
 
-__device__ Vec8 pool_errors(const SmallStage &s, Place place) {
+__device__ Vec8 pool_errors(const SmallStage &s, Coord place) {
   Vec8 sum = {};
   for_links(s.windows, place, s.out, [&](int tap, int window) {
     const Vec8 errors = floats(s.out.values).load(window * VEC);
@@ -184,7 +185,7 @@ __device__ void forward(const SmallStage *s, const step_args &step) {
   }
   const SmallTensor out = s->out;
   const ForwardEpilogue epilogue = {as_tensor(out), {}, 0, s->function, dropout_in(*s, step), nullptr};
-  for_places(out, [&](Place place, int vec) {
+  for_places(out, [&](Coord place, int vec) {
     const Vec8 sum = s->weighted ? sum_of_splits(s->forward, vec)
                                  : pool_window(*s, s[-1].out, place, vec, epilogue.dropout.draws);
     const Vec8 values = epilogue.apply(place, sum, {});
@@ -210,7 +211,7 @@ __device__ void add_gradient(const SmallStage &s) {
 #pragma unroll 1
   for (int vec = SMALL_NET_THREADS - 1 - threadIdx.x; vec < gemm.m * gemm.vecs.value;
        vec += SMALL_NET_THREADS) {
-    const auto [k, group] = gemm.vecs.split(vec);
+    const auto [k, group] = gemm.vecs.divmod(vec);
     float *gradient = word(word<int>(s.gradients)[k] + group * VEC * pitch);
     Vec8 total = sum_of_splits(gemm, vec);
 #pragma unroll
@@ -224,8 +225,8 @@ __device__ void pass_errors(const SmallStage &s, const SmallStage &below, const 
   const SmallTensor in = below.out;
   const BackwardEpilogue epilogue = {as_tensor(in), floats(in.values), below.function,
                                      dropout_in(below, step)};
-  for_places(in, [&](Place place, int vec) {
-    const Raw values = epilogue.kept.fetch(vec * VEC);
+  for_places(in, [&](Coord place, int vec) {
+    const RawVec8 values = epilogue.kept.fetch(vec * VEC);
     const Vec8 sum = s.weighted ? sum_of_splits(s.backward, vec) : pool_errors(s, place);
     const Vec8 errors = epilogue.apply(place, sum, values);
     epilogue.out.store(vec * VEC, errors);
@@ -267,8 +268,8 @@ __device__ void load_row(const SmallNet &net, const SmallStep &work, int row) {
   const float first_target = targets[min(int(threadIdx.x), net.loss.outputs - 1)]; /* flies with the input */
   for_fetched(
       net.input.vecs, [&](int vec) { return input.fetch(vec * VEC); },
-      [&](int vec, const Raw &raw) {
-        const auto [pixel, group] = net.input.pixel_vecs.split(vec);
+      [&](int vec, const RawVec8 &raw) {
+        const auto [pixel, group] = net.input.pixel_vecs.divmod(vec);
         spread(net.input.value_planes, input.channels, {0, pixel, group * VEC}, input.decode(raw));
       });
   for_items(net.loss.outputs,
@@ -278,7 +279,7 @@ __device__ void load_row(const SmallNet &net, const SmallStep &work, int row) {
 __device__ void load_parameters(const SmallNet &net, const Weights &weights) {
   for_fetched(
       net.parts.size / VEC, [&](int vec) { return weights.fetch(vec * VEC); },
-      [&](int vec, const Raw &raw) {
+      [&](int vec, const RawVec8 &raw) {
         const Vec8 values = weights.decode(raw);
         const int2 home = word<int2>(net.homes)[vec];
         if (home.y == 1) return floats(home.x).store(0, values);
@@ -306,9 +307,9 @@ __global__ void __launch_bounds__(SMALL_NET_THREADS, 1) carry_rows(SmallNet net,
   for_fetched(
       net.constant_words / VEC,
       [&](int vec) {
-        return Raw{net.constants[vec], net.constants[net.constant_words / VEC + vec]};
+        return RawVec8{net.constants[vec], net.constants[net.constant_words / VEC + vec]};
       },
-      [&](int vec, const Raw &raw) {
+      [&](int vec, const RawVec8 &raw) {
         memory[vec] = raw.first, memory[net.constant_words / VEC + vec] = raw.second;
       });
   for_items((net.words - net.constant_words) / 4, [&](int i) { word<uint4>(net.constant_words)[i] = {}; });

@@ -128,7 +128,7 @@ private:
   }
 
   void add_pool(const stage &s, SmallStage &small) {
-    const Sweep sweep(s);
+    const WindowGeometry geometry(s);
     const int inputs = s.in.height * s.in.width, outputs = s.out.height * s.out.width;
     auto over = [](Span ys, Span xs, int width, auto tap) {
       std::vector<int> list;
@@ -138,13 +138,13 @@ private:
     };
     small.cells = links(outputs, s.kind == STAGE_MAXPOOL ? -1 : inputs, [&](int pixel) {
       const Point at = {pixel / s.out.width, pixel % s.out.width};
-      return over(sweep.y.cells(at.y), sweep.x.cells(at.x), s.in.width,
-                  [&](Point cell) { return sweep.tap(at, cell); });
+      return over(geometry.y.cells(at.y), geometry.x.cells(at.x), s.in.width,
+                  [&](Point cell) { return geometry.tap(at, cell); });
     });
     small.windows = links(inputs, outputs, [&](int pixel) {
       const Point at = {pixel / s.in.width, pixel % s.in.width};
-      return over(sweep.y.windows(at.y), sweep.x.windows(at.x), s.out.width,
-                  [&](Point output) { return sweep.tap(output, at); });
+      return over(geometry.y.windows(at.y), geometry.x.windows(at.x), s.out.width,
+                  [&](Point output) { return geometry.tap(output, at); });
     });
     small.share = pool_share(s);
     small.pool_tag = pool_draws(s, plan.spec.seed, nullptr).tag;

@@ -6,86 +6,86 @@
 
 namespace {
 
-/* A tap of a *thin* input, such as a grey or colour image, would fill a small part
- * of a product. So its few columns are stored after all, once for forward and the gradient, and these
- * convolve them with a window of one cell. */
+/* With few input channels, as in a grey or RGB image, one filter tap would fill a small part of an MMA's K.
+ * Such a layer runs an explicit im2col, once for forward and wgrad, and then a 1x1 convolution over that. */
 class ImplicitConv : public Layer {
 public:
-  static bool is_thin(const WeightLayout &place) { return place.channel_pitch % VEC != 0; }
+  static bool has_few_channels(const WeightLayout &place) { return place.channel_pitch % VEC != 0; }
 
-  /* A thin input's columns are kept for all rows at once, which is worth only so much memory. The gradient
-   * must fit even where none is taken, so that prediction computes as validation did. */
+  /* The im2col buffer holds all rows at once, which is worth only so much memory. wgrad must fit even where
+   * none is run, so that prediction computes as validation did. */
   static bool supports(const Plan &plan, int index) {
-    const size_t MOST_COLUMN_BYTES = size_t(1) << 30;
+    const size_t MAX_IM2COL_BYTES = size_t(1) << 30;
     const stage &s = plan.stages[index];
     if (s.kind != STAGE_CONV || plan.spec.precision == PRECISION_FP32) return false;
     const WeightLayout &place = plan.places[index];
-    const Sweep sweep = product_sweep(s, place);
-    const Tensor images = is_thin(place) ? columns_of(s, place, plan.type, plan.most_rows())
-                                         : shaped(s.in, plan.most_rows(), plan.type);
-    if (is_thin(place) && images.size() * type_bytes(plan.type) > MOST_COLUMN_BYTES) return false;
-    return implicit_fits(*plan.device, sweep, images.rows) &&
-           implicit_wgrad_fits(*plan.device, sweep, images);
+    const WindowGeometry geometry = gemm_geometry(s, place);
+    const Tensor x = has_few_channels(place) ? columns_of(s, place, plan.type, plan.most_rows())
+                                             : shaped(s.in, plan.most_rows(), plan.type);
+    if (has_few_channels(place) && x.size() * type_bytes(plan.type) > MAX_IM2COL_BYTES) return false;
+    return implicit_fits(*plan.device, geometry, x.rows) && implicit_wgrad_fits(*plan.device, geometry, x);
   }
 
-  /* The window that the tensor cores see. */
-  static Sweep product_sweep(stage s, const WeightLayout &place) {
-    if (is_thin(place)) s.in = s.out, s.window = {1, 1, 1, 1, 0, 0};
-    return Sweep(s);
+  /* The convolution that the GEMM kernels see. */
+  static WindowGeometry gemm_geometry(stage s, const WeightLayout &place) {
+    if (has_few_channels(place)) s.in = s.out, s.window = {1, 1, 1, 1, 0, 0};
+    return WindowGeometry(s);
   }
 
   ImplicitConv(Plan &plan, int index)
-      : index(index), place(plan.places[index]), sweep(product_sweep(plan.stages[index], place)) {
-    plan.note(is_thin(place) ? "conv-thin" : "conv-implicit");
-    if (is_thin(place)) {
-      columns = columns_of(plan.stages[index], place, plan.type, plan.most_rows());
-      columns.data = plan.allocate_bytes(columns.size() * type_bytes(plan.type));
+      : index(index), place(plan.places[index]), geometry(gemm_geometry(plan.stages[index], place)) {
+    plan.note(has_few_channels(place) ? "conv-thin" : "conv-implicit");
+    if (has_few_channels(place)) {
+      im2col_buffer = columns_of(plan.stages[index], place, plan.type, plan.most_rows());
+      im2col_buffer.data = plan.allocate_bytes(im2col_buffer.size() * type_bytes(plan.type));
     }
     if (!plan_trains(&plan.spec)) return;
     const stage &s = plan.stages[index];
-    const Tensor images = images_of(shaped(s.in, plan.spec.rows, plan.type)),
+    const Tensor x = gemm_input(shaped(s.in, plan.spec.rows, plan.type)),
                  dy = shaped(s.out, plan.spec.rows, plan.type);
-    plan.note("conv-forward-" + implicit_tiles(*plan.device, sweep, images, dy, false));
+    plan.note("conv-forward-" + implicit_tiles(*plan.device, geometry, x, dy, false));
     if (plan.needs_dgrad(index)) {
-      plan.note("conv-backward-" + implicit_tiles(*plan.device, sweep, dy, images, true));
+      plan.note("conv-backward-" + implicit_tiles(*plan.device, geometry, dy, x, true));
       if (plan.type == DT_F32) plan.reserve_workspace(transposed_bytes(place.rows, place.pitch));
     }
     if (!plan.trains(index)) return;
-    cut = implicit_wgrad_cut(*plan.device, sweep, images, place.rows);
-    plan.note("conv-strips-" + std::to_string(cut.strips));
-    parts = {plan.allocate<float>(size_t(cut.parts) * place.size()), cut.parts, place.size(), place.weights};
+    tiling = implicit_wgrad_tiling(*plan.device, geometry, x, place.rows);
+    plan.note("conv-strips-" + std::to_string(tiling.warp_tiles));
+    split_k = {plan.allocate<float>(size_t(tiling.splits) * place.size()), tiling.splits, place.size(),
+               place.weights};
     if (plan.type == DT_F32) plan.reserve_workspace(transposed_bytes(dy.rows * dy.pixels, place.rows));
   }
 
   dt_status forward(const Context &context) override {
     const Tensor &input = context.x(index);
-    if (is_thin(place))
-      DT_TRY(im2col(context.stream, Sweep(context.plan.stages[index]), place.channel_pitch, input,
-                    images_of(input)));
-    return implicit_forward(context.stream, sweep, images_of(input), weights(context),
+    if (has_few_channels(place))
+      DT_TRY(im2col(context.stream, WindowGeometry(context.plan.stages[index]), place.channel_pitch, input,
+                    gemm_input(input)));
+    return implicit_forward(context.stream, geometry, gemm_input(input), weights(context),
                             context.forward_epilogue(index));
   }
 
   dt_status dgrad(const Context &context) override {
-    Matrix readable = weights(context);
+    Matrix operand = weights(context);
     if (context.plan.type == DT_F32)
-      DT_TRY(store_transposed(context.stream, readable, place.rows, place.pitch));
-    return implicit_dgrad(context.stream, sweep, context.dy(index), readable, context.dgrad_epilogue(index));
+      DT_TRY(store_transposed(context.stream, operand, place.rows, place.pitch));
+    return implicit_dgrad(context.stream, geometry, context.dy(index), operand,
+                          context.dgrad_epilogue(index));
   }
 
   dt_status wgrad(const Context &context) override {
-    const Tensor &errors = context.dy(index);
-    Matrix readable = {errors, place.rows};
+    const Tensor &dy = context.dy(index);
+    Matrix operand = {dy, place.rows};
     if (context.plan.type == DT_F32)
-      DT_TRY(store_transposed(context.stream, readable, errors.rows * errors.pixels, place.rows));
-    DT_TRY(implicit_wgrad(context.stream, sweep, images_of(context.x(index)), readable, place.rows,
-                          cut.strips, parts));
-    return split_k_reduce(context.stream, parts, context.wgrad_epilogue(index));
+      DT_TRY(store_transposed(context.stream, operand, dy.rows * dy.pixels, place.rows));
+    DT_TRY(implicit_wgrad(context.stream, geometry, gemm_input(context.x(index)), operand, place.rows,
+                          tiling.warp_tiles, split_k));
+    return split_k_reduce(context.stream, split_k, context.wgrad_epilogue(index));
   }
 
 private:
-  Tensor images_of(const Tensor &input) const {
-    return is_thin(place) ? columns.slice(0, input.rows) : input;
+  Tensor gemm_input(const Tensor &input) const {
+    return has_few_channels(place) ? im2col_buffer.slice(0, input.rows) : input;
   }
   Matrix weights(const Context &context) const {
     return {context.plan.weights.operand.from(place.weights), place.pitch};
@@ -93,10 +93,10 @@ private:
 
   int index;
   WeightLayout place;
-  Sweep sweep;
-  Tensor columns = {};
-  GradientCut cut = {};
-  SplitK parts = {};
+  WindowGeometry geometry;
+  Tensor im2col_buffer = {};
+  WgradTiling tiling = {};
+  SplitK split_k = {};
 };
 
 std::unique_ptr<Layer> make(Plan &plan, int stage) { return std::make_unique<ImplicitConv>(plan, stage); }

@@ -12,20 +12,21 @@ struct HopperDense : Dense {
 
   HopperDense(Plan &plan, int index) : Dense(plan, index) {
     const int rows = plan.training.rows, in = place.pitch, out = place.rows;
-    auto choose = [&](int m, int n, int k, GemmEnd end) {
-      return choose_tiles(*plan.device, plan.type, m, n, k, end);
+    auto choose = [&](int m, int n, int k, EpilogueKind epilogue) {
+      return choose_tiles(*plan.device, plan.type, m, n, k, epilogue);
     };
     plan.note("dense-wgmma");
     if (rows > 0 && !(plan.fuses_head && stage == plan.spec.stage_count - 1)) {
-      plan.note("forward-" + choose(rows, out, in, ends_in(plan.training.y[stage].type)).name());
-      if (plan.needs_dgrad(stage)) plan.note("backward-" + choose(rows, in, out, ends_in(plan.type)).name());
+      plan.note("forward-" + choose(rows, out, in, epilogue_storing(plan.training.y[stage].type)).name());
+      if (plan.needs_dgrad(stage))
+        plan.note("backward-" + choose(rows, in, out, epilogue_storing(plan.type)).name());
     }
     if (!plan.trains(stage)) return;
 
-    const TileChoice wgrad = choose(out, in, plan.wgrad_rows(stage), ENDS_IN_GRADIENT);
+    const TileChoice wgrad = choose(out, in, plan.wgrad_rows(stage), EPILOGUE_WGRAD);
     plan.note("gradient-" + wgrad.name());
     if (plan.type == DT_F32) plan.reserve_workspace(transposed_bytes(plan.wgrad_rows(stage), out));
-    split_k = {nullptr, wgrad.parts, 0, place.weights};
+    split_k = {nullptr, wgrad.global_splits, 0, place.weights};
     if (split_k.count == 1) return;
     split_k.size = place.size();
     split_k.values = plan.allocate<float>(size_t(split_k.count) * split_k.size);
@@ -45,7 +46,7 @@ struct HopperDense : Dense {
 };
 
 bool supports(const Plan &plan, int stage) {
-  const bool grid_holds_rows = plan.most_rows() <= 65534 * MediumTiles::HEIGHT;
+  const bool grid_holds_rows = plan.most_rows() <= 65534 * MediumTiles::TILE_M;
   return plan.stages[stage].kind == STAGE_DENSE && plan.device->has_warpgroup_mma &&
          plan.spec.precision != PRECISION_FP32 && grid_holds_rows;
 }

@@ -1,9 +1,9 @@
-/* Convolutions in bf16 or tf32 on Hopper's tensor cores, as products whose columns (columns.cuh) are never
- * stored.
+/* Implicit GEMM convolutions on Hopper, in bf16 or tf32: the im2col matrix is never materialised.
  *
- * The pixels of all rows are numbered through. A run of them reaches a run of whole lines in the other image,
- * its *patch*, which is copied to shared memory once, 128 bytes of each pixel at a time. Every lane names its
- * own line of a matrix to ldmatrix, so the operand for each tap is read from the patch in place. */
+ * Pixels are numbered through all rows (N H W). A tile of consecutive target pixels reads a range of whole
+ * image lines in the source, its *patch* (the input tile with its halo), which TMA loads into shared memory
+ * once, 128 bytes of channels at a time. ldmatrix takes a row address from each lane, so each filter tap's A
+ * operand is gathered from the patch in place. */
 #pragma once
 
 #include "kernels/cuda/core/cublas.cuh"
@@ -13,32 +13,32 @@
 
 #include <string>
 
-/* Whether forward and backward can run: the window is at most 15 cells a side and its patches fit in
- * shared memory. Neither image may have 2^30 pixels over `rows` rows. */
-bool implicit_fits(const Device &device, const Sweep &sweep, int rows);
+/* Whether forward and dgrad can run: the filter is at most 15x15 and its patches fit in shared memory.
+ * Neither image may have 2^30 pixels over `rows` rows. */
+bool implicit_fits(const Device &device, const WindowGeometry &geometry, int rows);
 
 /* For plan_describe: a tile's pixels by its channels, such as "256x128". */
-std::string implicit_tiles(const Device &device, const Sweep &sweep, const Tensor &source,
-                           const Tensor &target, bool backward);
+std::string implicit_tiles(const Device &device, const WindowGeometry &geometry, const Tensor &source,
+                           const Tensor &target, bool dgrad);
 
-/* `weights` has a row for each of the output's channel_pitch, and the input's channel_pitch for each tap. For
- * backward in tf32 it is stored transposed. */
-dt_status implicit_forward(const Stream &stream, const Sweep &sweep, const Tensor &images,
+/* `weights` is KRSC: [output channel_pitch][taps][input channel_pitch]. For dgrad in tf32 it is stored
+ * transposed. */
+dt_status implicit_forward(const Stream &stream, const WindowGeometry &geometry, const Tensor &x,
                            const Matrix &weights, const ForwardEpilogue &epilogue);
-dt_status implicit_dgrad(const Stream &stream, const Sweep &sweep, const Tensor &errors,
+dt_status implicit_dgrad(const Stream &stream, const WindowGeometry &geometry, const Tensor &dy,
                          const Matrix &weights, const BackwardEpilogue &epilogue);
 
-/* Whether the gradient can run too. */
-bool implicit_wgrad_fits(const Device &device, const Sweep &sweep, const Tensor &images);
+/* Whether wgrad can run too. */
+bool implicit_wgrad_fits(const Device &device, const WindowGeometry &geometry, const Tensor &x);
 
-/* How implicit_wgrad cuts its work: the pixels into parts, and the weights into strips for each warp. */
-struct GradientCut {
-  int parts, strips;
+/* implicit_wgrad's split-K count (K is the pixels), and its 16x64 tiles for each warp. */
+struct WgradTiling {
+  int splits, warp_tiles;
 };
-GradientCut implicit_wgrad_cut(const Device &device, const Sweep &sweep, const Tensor &images,
-                               int out_channels);
+WgradTiling implicit_wgrad_tiling(const Device &device, const WindowGeometry &geometry, const Tensor &x,
+                                  int out_channels);
 
-/* Writes the gradient of the weights and the biases after them, in the cut's parts. `errors` has a row for
- * each pixel and `out_channels` columns. In tf32 it is stored transposed. */
-dt_status implicit_wgrad(const Stream &stream, const Sweep &sweep, const Tensor &images, const Matrix &errors,
-                         int out_channels, int strips, const SplitK &parts);
+/* Writes split-K partials of the weight gradient, each followed by the bias gradient. `dy` is
+ * [pixels][out_channels]. In tf32 it is stored transposed. */
+dt_status implicit_wgrad(const Stream &stream, const WindowGeometry &geometry, const Tensor &x,
+                         const Matrix &dy, int out_channels, int warp_tiles, const SplitK &split_k);

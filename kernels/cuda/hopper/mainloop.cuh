@@ -1,214 +1,223 @@
-/* A block's tile of a product on Hopper: from the operands in global memory to fp32 sums in shared
- * memory.
+/* The warp-specialised GEMM mainloop for one block's tile: from operands in global memory to fp32
+ * accumulators in shared memory. A producer warp fills a multistage pipeline by TMA, consumer warpgroups run
+ * wgmma on it, and each pipeline stage has a full and an empty mbarrier.
  *
- * Blocks of a cluster can work together in one of two ways. Where tiles are too few to fill the GPU they
- * *split* k, and each collects a band of the tile's rows from all of them. Where tiles are many, two blocks
- * one above the other are *paired*: they need the same boxes of b, and each copies half of them for both. */
+ * A cluster is used in one of two ways. Where tiles are too few to fill the GPU, cluster split-K: each block
+ * sums a range of k, and then reduces its share of the tile's rows over DSMEM. Where tiles are many, a 2-CTA
+ * cluster along m with TMA multicast: both blocks need the same B tile, and each loads half of it for
+ * both. */
 #pragma once
 
 #include "kernels/cuda/hopper/tiling.cuh"
 
-struct TileBarriers {
-  Barrier landed[MOST_STAGES], used[MOST_STAGES], inbox;
+struct PipelineBarriers {
+  Mbarrier full[MAX_PIPE_STAGES], empty[MAX_PIPE_STAGES], partials_full;
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-/* Form is an output of outputs.cuh, which says how the operands are stored. */
-template <class Tiling, class Form>
-struct Tile : Tiling {
-  using Tiling::HEIGHT, Tiling::WIDTH, Tiling::STAGE_BYTES, Tiling::PITCH, Tiling::SUMS_BYTES;
-  static constexpr dt_type TYPE = Form::TYPE;
+/* Op is one of epilogue.cuh's, and gives the operands' type and layout. */
+template <class Tiling, class Op>
+struct Mainloop : Tiling {
+  using Tiling::TILE_M, Tiling::TILE_N, Tiling::PIPE_STAGE_BYTES, Tiling::ACC_PITCH, Tiling::ACC_BYTES;
+  static constexpr dt_type TYPE = Op::TYPE;
   enum : bool {
-    A_TURNED = Form::A_TURNED,
-    B_TURNED = Form::B_TURNED,
-    SWAPS = B_TURNED && TYPE == DT_F32, /* see accumulate_swapped */
+    A_MN_MAJOR = Op::A_MN_MAJOR,
+    B_MN_MAJOR = Op::B_MN_MAJOR,
+    SWAP_AB = B_MN_MAJOR && TYPE == DT_F32, /* see consumer_mainloop_swapped */
   };
   enum : int {
-    MULTIPLYING_WARPS = HEIGHT / WARP_ROWS,
-    DEPTH = line_values(TYPE),        /* of k, in a stage */
-    B_STEP = B_TURNED ? DEPTH : +BOX, /* the columns in a box of b. A turned box is square */
+    MMA_WARPS = TILE_M / WARP_ROWS,
+    TILE_K = line_values(TYPE),          /* one pipeline stage */
+    B_STEP = B_MN_MAJOR ? TILE_K : +BOX, /* the columns in a box of B. An MN-major box is square */
   };
 
-  const TileJob &job;
-  TileBarriers &barriers;
-  char *ring;
-  int row, column, first_box, end_box; /* boxes along k */
+  const GemmParams &params;
+  PipelineBarriers &barriers;
+  char *smem;
+  int row, column, first_k_tile, end_k_tile; /* the block's range of k */
 
-  __device__ Tile(const TileJob &whole, TileBarriers &its_barriers, char *memory)
-      : job(whole), barriers(its_barriers), ring(memory + -shared_address(memory) % SWIZZLE_BYTES),
-        row(blockIdx.y * HEIGHT), column(blockIdx.x * WIDTH) {
-    const unsigned boxes = divide_up<unsigned>(job.k, DEPTH);
-    auto start_of = [&](unsigned z) { return splits() ? boxes * z >> split_bits() : boxes * z / gridDim.z; };
-    first_box = splits() || Form::IS_GRADIENT ? start_of(blockIdx.z) : 0;
-    end_box = splits() || Form::IS_GRADIENT ? start_of(blockIdx.z + 1) : boxes;
+  __device__ Mainloop(const GemmParams &whole, PipelineBarriers &its_barriers, char *memory)
+      : params(whole), barriers(its_barriers), smem(memory + -shared_address(memory) % SWIZZLE_BYTES),
+        row(blockIdx.y * TILE_M), column(blockIdx.x * TILE_N) {
+    const unsigned boxes = divide_up<unsigned>(params.k, TILE_K);
+    auto start_of = [&](unsigned z) {
+      return splits_k() ? boxes * z >> split_bits() : boxes * z / gridDim.z;
+    };
+    first_k_tile = splits_k() || Op::IS_WGRAD ? start_of(blockIdx.z) : 0;
+    end_k_tile = splits_k() || Op::IS_WGRAD ? start_of(blockIdx.z + 1) : boxes;
   }
 
-  /* Only small tiles split, and only the others pair. Only a gradient has parts. */
-  __device__ bool splits() const { return HEIGHT == BOX && job.split > 1; }
-  __device__ bool paired() const { return HEIGHT > BOX && job.paired; }
-  __device__ int split_bits() const { return __ffs(job.split) - 1; }
+  /* Only 64x64 tiles use cluster split-K, and only the others multicast. Only wgrad has global split-K. */
+  __device__ bool splits_k() const { return TILE_M == BOX && params.cluster_splits > 1; }
+  __device__ bool multicast() const { return TILE_M > BOX && params.multicast; }
+  __device__ int split_bits() const { return __ffs(params.cluster_splits) - 1; }
 
-  /* The rows whose sums this block ends up with. */
-  __device__ int band_rows() const { return splits() ? HEIGHT >> split_bits() : HEIGHT; }
-  __device__ int band_row() const { return row + (splits() ? blockIdx.z * band_rows() : 0); }
+  /* The rows that this block's epilogue takes: under cluster split-K, those that it reduces. */
+  __device__ int owned_rows() const { return splits_k() ? TILE_M >> split_bits() : TILE_M; }
+  __device__ int first_owned_row() const { return row + (splits_k() ? blockIdx.z * owned_rows() : 0); }
 
-  /* ---- The start ---- */
+  /* ---- Prologue ---- */
 
-  /* By one thread. `other_readers` counts the warps that read the ring and do not multiply. */
+  /* By one thread. `other_readers` counts the warps that read the pipeline but issue no MMA. */
   __device__ void init_barriers(int other_readers) const {
 #pragma unroll
-    for (int stage = 0; stage < MOST_STAGES; stage++) {
-      barriers.landed[stage].init(1);
-      barriers.used[stage].init((MULTIPLYING_WARPS + other_readers) * (paired() ? 2 : 1));
+    for (int stage = 0; stage < MAX_PIPE_STAGES; stage++) {
+      barriers.full[stage].init(1);
+      barriers.empty[stage].init((MMA_WARPS + other_readers) * (multicast() ? 2 : 1));
     }
-    barriers.inbox.init(1);
-    if (splits()) barriers.inbox.arrive_expecting(SUMS_BYTES - (SUMS_BYTES >> split_bits()));
-    publish_barriers();
+    barriers.partials_full.init(1);
+    if (splits_k()) barriers.partials_full.arrive_expect_tx(ACC_BYTES - (ACC_BYTES >> split_bits()));
+    fence_mbarrier_init();
   }
 
   __device__ void await_barriers() const {
     __syncthreads();
-    if (!splits() && !paired()) return;
+    if (!splits_k() && !multicast()) return;
     cluster_arrive();
     cluster_wait();
   }
 
-  /* ---- The ring ---- */
+  /* ---- Mainloop ---- */
 
-  /* By one thread, from `at` on. */
-  __device__ void copy_operands(const CUtensorMap &a, const CUtensorMap &b, Cursor &at) const {
+  /* The producer, one thread: waits for an empty pipeline stage and issues its TMA loads, for each k-tile. */
+  __device__ void producer_mainloop(const CUtensorMap &a, const CUtensorMap &b, PipelineState &pipe) const {
 #pragma unroll 1
-    for (int k = first_box * DEPTH; k < end_box * DEPTH; k += DEPTH, at.advance(job.stages)) {
-      char *box = ring + at.stage * STAGE_BYTES;
-      Barrier &landed = barriers.landed[at.stage];
-      barriers.used[at.stage].wait(at.parity ^ 1);
-      landed.arrive_expecting(STAGE_BYTES);
+    for (int k = first_k_tile * TILE_K; k < end_k_tile * TILE_K;
+         k += TILE_K, pipe.advance(params.pipe_stages)) {
+      char *box = smem + pipe.stage * PIPE_STAGE_BYTES;
+      Mbarrier &full = barriers.full[pipe.stage];
+      barriers.empty[pipe.stage].wait(pipe.phase ^ 1);
+      full.arrive_expect_tx(PIPE_STAGE_BYTES);
 #pragma unroll
-      for (int i = 0; i < HEIGHT; i += BOX, box += BOX_BYTES)
-        copy_box(box, a, A_TURNED ? row + i : k, A_TURNED ? k : row + i, landed);
+      for (int i = 0; i < TILE_M; i += BOX, box += BOX_BYTES)
+        tma_load(box, a, A_MN_MAJOR ? row + i : k, A_MN_MAJOR ? k : row + i, full);
 #pragma unroll
-      for (int i = 0; i < WIDTH; i += B_STEP, box += B_STEP * LINE_BYTES) {
-        const int x = B_TURNED ? column + i : k, y = B_TURNED ? k : column + i;
-        if (!paired())
-          copy_box(box, b, x, y, landed);
+      for (int i = 0; i < TILE_N; i += B_STEP, box += B_STEP * LINE_BYTES) {
+        const int x = B_MN_MAJOR ? column + i : k, y = B_MN_MAJOR ? k : column + i;
+        if (!multicast())
+          tma_load(box, b, x, y, full);
         else if (i / B_STEP % 2 == blockIdx.y % 2)
-          copy_box_to_pair(box, b, x, y, landed);
+          tma_load_multicast(box, b, x, y, full);
       }
     }
   }
 
-  /* By the same thread, at the end: the other block's last arrivals must find this block still there. */
-  __device__ void await_pair(Cursor at) const {
+  /* By the same thread, last: this block must not exit before its peer's remote arrivals have come. */
+  __device__ void producer_tail(PipelineState pipe) const {
 #pragma unroll 1
-    for (int i = 0; paired() && i < job.stages; i++, at.advance(job.stages))
-      barriers.used[at.stage].wait(at.parity ^ 1);
+    for (int i = 0; multicast() && i < params.pipe_stages; i++, pipe.advance(params.pipe_stages))
+      barriers.empty[pipe.stage].wait(pipe.phase ^ 1);
   }
 
-  /* A warp has done with a stage. */
+  /* A consumer warp frees a pipeline stage, under multicast in both blocks. */
   __device__ void release(int stage) const {
     const int lane = threadIdx.x % 32;
-    if (paired() && lane < 2) barriers.used[stage].arrive_in_block(lane);
-    if (!paired() && lane == 0) barriers.used[stage].arrive();
+    if (multicast() && lane < 2) barriers.empty[stage].arrive_remote(lane);
+    if (!multicast() && lane == 0) barriers.empty[stage].arrive();
   }
 
-  /* By all the workers. `other_readers` counts the threads in sum_rows_of_a. */
-  __device__ void multiply(int warp, int other_readers) const {
-    float sums[WIDTH / 2] = {};
-    if (Cursor at; warp < MULTIPLYING_WARPS) {
-      if constexpr (SWAPS)
-        accumulate_swapped(warp, at, sums);
+  /* By all consumers: runs the mainloop, then stages the accumulators in shared memory, over the pipeline's
+   * buffers. `other_readers` counts the threads in reduce_rows_of_a. */
+  __device__ void consume(int warp, int other_readers) const {
+    float acc[TILE_N / 2] = {};
+    if (PipelineState pipe; warp < MMA_WARPS) {
+      if constexpr (SWAP_AB)
+        consumer_mainloop_swapped(warp, pipe, acc);
       else
-        accumulate(warp / 4, at, sums, [](int) {});
+        consumer_mainloop(warp / 4, pipe, acc, [](int) {});
     }
-    asm volatile("bar.sync 1, %0;" ::"r"(WORKERS + other_readers) : "memory"); /* nobody reads the ring now */
-    if (warp >= MULTIPLYING_WARPS) return;
+    asm volatile("bar.sync 1, %0;" ::"r"(CONSUMER_THREADS + other_readers)
+                 : "memory"); /* the pipeline is drained */
+    if (warp >= MMA_WARPS) return;
 
     const int lane = threadIdx.x % 32;
-    float(*rows)[PITCH] = reinterpret_cast<float(*)[PITCH]>(ring);
+    float(*rows)[ACC_PITCH] = reinterpret_cast<float(*)[ACC_PITCH]>(smem);
     auto store = [&](int r, int c, float2 pair) { reinterpret_cast<float2 &>(rows[r][c]) = pair; };
 #pragma unroll
-    for (int j = 0; j < WIDTH / 8; j++)
+    for (int j = 0; j < TILE_N / 8; j++)
 #pragma unroll
       for (int i = 0; i < 2; i++) {
-        const float *four = sums + 4 * j;
-        if (SWAPS)
+        const float *four = acc + 4 * j;
+        if (SWAP_AB)
           store(8 * j + 2 * (lane % 4) + i, warp / 2 * B_STEP + pair_in_line(warp % 2),
                 {four[i], four[i + 2]});
         else
           store(WARP_ROWS * warp + lane / 4 + 8 * i, 8 * j + 2 * (lane % 4), {four[2 * i], four[2 * i + 1]});
       }
-    if (splits()) publish_shared();
+    if (splits_k()) fence_proxy_async();
   }
 
-  /* A stage's products are queued before the stage before it is waited for, except in a gradient's medium
-   * tiles: their ring is short, and another block keeps the tensor cores busy. meanwhile(box) is called while
-   * a box's products run. */
-  template <class Meanwhile>
-  __device__ void accumulate(int warpgroup, Cursor &at, float (&sums)[WIDTH / 2], Meanwhile meanwhile) const {
-    constexpr bool RUNS_AHEAD = !(Form::IS_GRADIENT && WIDTH == 128);
+  /* Issues a k-tile's MMAs before it waits for the previous k-tile's, except in wgrad's 128x128 tiles: their
+   * pipeline is short, and a second block keeps the tensor cores busy. overlap(k_tile) is called while that
+   * k-tile's MMAs run. */
+  template <class Overlap>
+  __device__ void consumer_mainloop(int warpgroup, PipelineState &pipe, float (&acc)[TILE_N / 2],
+                                    Overlap overlap) const {
+    constexpr bool KEEPS_MMA_IN_FLIGHT = !(Op::IS_WGRAD && TILE_N == 128);
     int previous = -1;
-    pin_sums(sums);
+    fence_accumulators(acc);
 #pragma unroll 1
-    for (int box = first_box; box < end_box; box++, previous = at.stage, at.advance(job.stages)) {
-      const char *a = ring + at.stage * STAGE_BYTES + warpgroup * BOX_BYTES,
-                 *b = ring + at.stage * STAGE_BYTES + HEIGHT / BOX * BOX_BYTES;
-      barriers.landed[at.stage].wait(at.parity);
-      warpgroup_begin();
+    for (int k_tile = first_k_tile; k_tile < end_k_tile;
+         k_tile++, previous = pipe.stage, pipe.advance(params.pipe_stages)) {
+      const char *a = smem + pipe.stage * PIPE_STAGE_BYTES + warpgroup * BOX_BYTES,
+                 *b = smem + pipe.stage * PIPE_STAGE_BYTES + TILE_M / BOX * BOX_BYTES;
+      barriers.full[pipe.stage].wait(pipe.phase);
+      wgmma_fence();
 #pragma unroll
       for (int slice = 0; slice < LINE_SLICES; slice++)
-        warpgroup_multiply<TYPE, A_TURNED, B_TURNED>(sums, describe_operand<A_TURNED>(a, slice),
-                                                     describe_operand<B_TURNED>(b, slice));
-      warpgroup_commit();
-      warpgroup_wait<RUNS_AHEAD ? 1 : 0>();
-      if (!RUNS_AHEAD)
-        release(at.stage);
+        wgmma<TYPE, A_MN_MAJOR, B_MN_MAJOR>(acc, smem_descriptor<A_MN_MAJOR>(a, slice),
+                                            smem_descriptor<B_MN_MAJOR>(b, slice));
+      wgmma_commit();
+      wgmma_wait<KEEPS_MMA_IN_FLIGHT ? 1 : 0>();
+      if (!KEEPS_MMA_IN_FLIGHT)
+        release(pipe.stage);
       else if (previous >= 0)
         release(previous);
-      meanwhile(box);
+      overlap(k_tile);
     }
-    warpgroup_wait<0>();
-    pin_sums(sums);
-    if (RUNS_AHEAD) release(previous);
+    wgmma_wait<0>();
+    fence_accumulators(acc);
+    if (KEEPS_MMA_IN_FLIGHT) release(previous);
   }
 
-  /* A turned b in tf32 must be the tensor cores' first operand, so they compute the tile's transpose: a warp
-   * has 16 of the columns, and all rows. Only a small tile leaves the registers to load a fragment while the
-   * one before is multiplied. */
-  __device__ void accumulate_swapped(int warp, Cursor &at, float (&sums)[WIDTH / 2]) const {
-    static_assert(HEIGHT == WIDTH);
+  /* In tf32 an MN-major B must be wgmma's register operand, so this computes C^T = B^T A^T: a warp has 16 of
+   * the columns, and all rows. Only a 64x64 tile leaves the registers to load a fragment during the previous
+   * MMA. */
+  __device__ void consumer_mainloop_swapped(int warp, PipelineState &pipe, float (&acc)[TILE_N / 2]) const {
+    static_assert(TILE_M == TILE_N);
     const int line = threadIdx.x % 4, byte = pair_in_line(warp % 2) * sizeof(float);
-    const uint32_t box_of_b = (HEIGHT + warp / 2 * B_STEP) * LINE_BYTES;
+    const uint32_t box_of_b = (TILE_M + warp / 2 * B_STEP) * LINE_BYTES;
     const uint32_t early = box_of_b + line * LINE_BYTES + swizzled(line, byte),
                    late = box_of_b + (line + 4) * LINE_BYTES + swizzled(line + 4, byte);
-    pin_sums(sums);
+    fence_accumulators(acc);
 #pragma unroll 1
-    for (int box = first_box; box < end_box; box++, at.advance(job.stages)) {
-      const char *stage = ring + at.stage * STAGE_BYTES;
-      barriers.landed[at.stage].wait(at.parity);
+    for (int k_tile = first_k_tile; k_tile < end_k_tile; k_tile++, pipe.advance(params.pipe_stages)) {
+      const char *stage = smem + pipe.stage * PIPE_STAGE_BYTES;
+      barriers.full[pipe.stage].wait(pipe.phase);
 #pragma unroll
       for (int slice = 0; slice < LINE_SLICES; slice++) {
-        const uint32_t lines = shared_address(stage) + slice * DEPTH / LINE_SLICES * LINE_BYTES;
+        const uint32_t lines = shared_address(stage) + slice * TILE_K / LINE_SLICES * LINE_BYTES;
         const Fragment b = load_fragment_by_pairs(lines + early, lines + late);
-        warpgroup_begin();
-        warpgroup_multiply<TYPE, false>(sums, b, describe_operand<false>(stage, slice));
-        warpgroup_commit();
-        warpgroup_wait<HEIGHT == BOX ? 1 : 0>();
+        wgmma_fence();
+        wgmma<TYPE, false>(acc, b, smem_descriptor<false>(stage, slice));
+        wgmma_commit();
+        wgmma_wait<TILE_M == BOX ? 1 : 0>();
       }
-      warpgroup_wait<0>();
-      release(at.stage);
+      wgmma_wait<0>();
+      release(pipe.stage);
     }
-    pin_sums(sums);
+    fence_accumulators(acc);
   }
 
-  /* Adds this lane's share of a stage to the sums of a's `vec`-th eight rows. Every `vecs`-th lane has
-   * the same rows, and they share out k. */
+  /* Adds this lane's share of a pipeline stage to the sums of A's rows 8 vec to 8 vec + 7. Every `vecs`-th
+   * lane has the same rows, and they divide k among them. */
   __device__ void add_rows_of_a(const char *stage, int vec, int vecs, Vec8 &sum) const {
     const int lane = threadIdx.x % 32;
-    if constexpr (A_TURNED) {
-      const uint4 *pieces = reinterpret_cast<const uint4 *>(stage + vec / 8 * BOX_BYTES);
+    if constexpr (A_MN_MAJOR) {
+      const uint4 *chunks = reinterpret_cast<const uint4 *>(stage + vec / 8 * BOX_BYTES);
 #pragma unroll 2
       for (int line = lane / vecs; line < BOX; line += 32 / vecs)
-        sum += decode_bf16(pieces[line * 8 + (vec ^ line) % 8]);
+        sum += decode_bf16(chunks[line * 8 + (vec ^ line) % 8]);
     } else {
       const char *lines = stage + vec * VEC * LINE_BYTES;
 #pragma unroll 2
@@ -216,67 +225,68 @@ struct Tile : Tiling {
 #pragma unroll
         for (int i = 0; i < VEC; i++)
           sum[i] += *reinterpret_cast<const float *>(lines + i * LINE_BYTES +
-                                                     swizzled(i, k % DEPTH * sizeof(float)));
+                                                     swizzled(i, k % TILE_K * sizeof(float)));
     }
   }
 
-  /* By one warp, in a gradient: calls take(r, sums over k of a's rows r to r + 7). The blocks of a row of
-   * tiles all see the same a, and deal its vecs out among themselves. */
-  template <class Take>
-  __device__ void sum_rows_of_a(Take take) const {
-    int vecs = HEIGHT / VEC; /* this block's: a power of two */
-    while (vecs > 1 && vecs / 2 * gridDim.x >= HEIGHT / VEC) vecs /= 2;
+  /* The bias gradient, by one warp of wgrad: calls store_sums(r, sums over k of A's rows r to r + 7). The
+   * blocks of a row of tiles all see the same A, and divide its rows among them. */
+  template <class Store>
+  __device__ void reduce_rows_of_a(Store store_sums) const {
+    int vecs = TILE_M / VEC; /* this block's: a power of two */
+    while (vecs > 1 && vecs / 2 * gridDim.x >= TILE_M / VEC) vecs /= 2;
     const int lane = threadIdx.x % 32, vec = blockIdx.x * vecs + (lane & (vecs - 1));
-    const bool wanted = vec < HEIGHT / VEC && row + vec * VEC < job.m;
+    const bool wanted = vec < TILE_M / VEC && row + vec * VEC < params.m;
 
     Vec8 sum = {};
-    Cursor at;
+    PipelineState pipe;
 #pragma unroll 1
-    for (int box = first_box; box < end_box; box++, at.advance(job.stages)) {
-      barriers.landed[at.stage].wait(at.parity);
-      if (wanted) add_rows_of_a(ring + at.stage * STAGE_BYTES, vec, vecs, sum);
+    for (int k_tile = first_k_tile; k_tile < end_k_tile; k_tile++, pipe.advance(params.pipe_stages)) {
+      barriers.full[pipe.stage].wait(pipe.phase);
+      if (wanted) add_rows_of_a(smem + pipe.stage * PIPE_STAGE_BYTES, vec, vecs, sum);
       __syncwarp();
-      release(at.stage);
+      release(pipe.stage);
     }
-    asm volatile("bar.arrive 1, %0;" ::"n"(WORKERS + 32) : "memory");
+    asm volatile("bar.arrive 1, %0;" ::"n"(CONSUMER_THREADS + 32) : "memory");
 
     for (int distance = 16; distance >= vecs; distance /= 2) {
 #pragma unroll
       for (int i = 0; i < VEC; i++) sum[i] += __shfl_xor_sync(~0u, sum[i], distance);
     }
-    if (wanted && lane < vecs) take(row + vec * VEC, sum);
+    if (wanted && lane < vecs) store_sums(row + vec * VEC, sum);
   }
 
-  /* ---- The sums, for all the workers ---- */
+  /* ---- Accumulators for the epilogue, and the cluster split-K reduction. By all consumers ---- */
 
-  __device__ void await_sums() const {
-    asm volatile("bar.sync 2, %0;" ::"n"(int(WORKERS)) : "memory");
-    if (!splits()) return;
-    const unsigned band_bytes = SUMS_BYTES >> split_bits(), block = threadIdx.x / 32;
-    if (block < unsigned(job.split) && block != blockIdx.z && elected())
-      copy_to_block(block, ring + Tiling::inbox_offset(job) + blockIdx.z * band_bytes,
-                    ring + block * band_bytes, band_bytes, barriers.inbox);
-    barriers.inbox.wait(0);
+  __device__ void await_accumulators() const {
+    asm volatile("bar.sync 2, %0;" ::"n"(int(CONSUMER_THREADS)) : "memory");
+    if (!splits_k()) return;
+    const unsigned owned_bytes = ACC_BYTES >> split_bits(), block = threadIdx.x / 32;
+    if (block < unsigned(params.cluster_splits) && block != blockIdx.z && elect_one())
+      dsmem_copy(block, smem + Tiling::partials_offset(params) + blockIdx.z * owned_bytes,
+                 smem + block * owned_bytes, owned_bytes, barriers.partials_full);
+    barriers.partials_full.wait(0);
     cluster_arrive();
   }
 
-  /* A vec8 of the band's row `r`. A split's parts are added in the order of k: the
-   * others' from the inbox, and this block's own from where it wrote them. */
-  __device__ Vec8 sums_at(int r, int offset) const {
-    auto of_part = [&](int part) {
-      const bool is_own = !splits() || part == int(blockIdx.z);
-      return Array{ring + (is_own ? 0 : Tiling::inbox_offset(job)), DT_F32}.load(
-          (part * band_rows() + r) * PITCH + offset);
+  /* Eight accumulators of owned row `r`. Split-K partials are added in the order of k: the peers' from where
+   * they were received, and this block's own from where it staged them. */
+  __device__ Vec8 accumulators_at(int r, int offset) const {
+    auto partial = [&](int rank) {
+      const bool is_own = !splits_k() || rank == int(blockIdx.z);
+      return Array{smem + (is_own ? 0 : Tiling::partials_offset(params)), DT_F32}.load(
+          (rank * owned_rows() + r) * ACC_PITCH + offset);
     };
-    Vec8 total = of_part(0);
+    Vec8 total = partial(0);
 #pragma unroll 1
-    for (int part = 1; splits() && part < job.split; part++) total += of_part(part);
+    for (int rank = 1; splits_k() && rank < params.cluster_splits; rank++) total += partial(rank);
     return total;
   }
 
-  /* This block's sums must outlive their copies, which have all landed once every block has arrived. */
-  __device__ void leave() const {
-    if (splits()) cluster_wait();
+  /* This block's accumulators must outlive the DSMEM copies, which are complete once every block has
+   * arrived. */
+  __device__ void await_cluster() const {
+    if (splits_k()) cluster_wait();
   }
 };
 #endif

@@ -1,5 +1,6 @@
-/* What the kernels of implicit.cuh share: which source pixel each tap of a target pixel reads, and where that
- * lies in shared memory. Forward, the source is the convolution's input; BACKWARD, it is its output. */
+/* The im2col addressing that the implicit GEMM kernels share: which source pixel each filter tap of a target
+ * pixel reads, and where that lies in shared memory. The source is x in forward and wgrad, and dy in
+ * dgrad. */
 #pragma once
 
 #include "kernels/cuda/core/window.cuh"
@@ -7,141 +8,145 @@
 #include "kernels/cuda/hopper/wgmma.cuh"
 
 enum {
-  MOST_WARPGROUPS = 3, /* that multiply. With one more to copy, each thread starts with 128 registers */
-  MOST_THREADS = (MOST_WARPGROUPS + 1) * WARPGROUP_THREADS,
-  MOST_SLOTS = 16,
-  ACROSS_BITS = 16, /* a set of taps has a bit for each line of the window and, from here, for each column */
+  MAX_CONSUMER_WARPGROUPS = 3, /* with the producer's, each thread starts with 128 registers */
+  MAX_THREADS = (MAX_CONSUMER_WARPGROUPS + 1) * WARPGROUP_THREADS,
+  MAX_SLOTS = 16,
+  X_MASK_SHIFT = 16, /* a tap mask has a bit for each filter row and, from here, each column */
 };
 
-/* A target pixel reads source pixel anchor.pixel + tap.shift if it has all of the tap's bits, and else 0. */
+/* A target pixel's base offset and predicate mask. It reads source pixel anchor.pixel + tap.shift if its mask
+ * has both of the tap's bits, and else zero padding. */
 struct alignas(8) Anchor {
   int pixel;
-  uint32_t bits;
+  uint32_t mask;
 };
 
 struct Tap {
   int shift;
-  uint32_t bits;
+  uint32_t mask;
 };
 
-template <bool BACKWARD>
-struct Reach {
-  Sweep sweep;
-  Divisor pixels, width; /* of a target image */
-  int targets;           /* pixels over all rows */
-  bool in_place;         /* each target reads its own pixel alone, and there is nothing to work out */
+template <bool DGRAD>
+struct Im2colMap {
+  WindowGeometry geometry;
+  FastDivmod pixels, width; /* of a target image */
+  int targets;              /* pixels over all rows */
+  bool is_pointwise;        /* 1x1, stride 1, no padding: im2col is the identity */
 
-  Reach(const Sweep &sweep, int rows)
-      : sweep(sweep), pixels(target(sweep.y) * target(sweep.x)), width(target(sweep.x)),
-        targets(rows * pixels.value), in_place(stays(sweep.y) && stays(sweep.x)) {}
+  Im2colMap(const WindowGeometry &geometry, int rows)
+      : geometry(geometry), pixels(target(geometry.y) * target(geometry.x)), width(target(geometry.x)),
+        targets(rows * pixels.value), is_pointwise(is_identity(geometry.y) && is_identity(geometry.x)) {}
 
   __device__ Anchor anchor(int pixel) const {
-    if (in_place) return {pixel, pixel < targets ? tap(0, 0).bits : 0};
-    const auto [row, within] = pixels.split(pixel);
-    const auto [y, x] = width.split(within);
-    const uint32_t bits = taps_inside(sweep.y, y) | taps_inside(sweep.x, x) << ACROSS_BITS;
-    return {(row * source(sweep.y) + start(sweep.y, y)) * source(sweep.x) + start(sweep.x, x),
-            pixel < targets ? bits : 0};
+    if (is_pointwise) return {pixel, pixel < targets ? tap(0, 0).mask : 0};
+    const auto [row, within] = pixels.divmod(pixel);
+    const auto [y, x] = width.divmod(within);
+    const uint32_t mask = tap_mask(geometry.y, y) | tap_mask(geometry.x, x) << X_MASK_SHIFT;
+    return {(row * source(geometry.y) + start(geometry.y, y)) * source(geometry.x) + start(geometry.x, x),
+            pixel < targets ? mask : 0};
   }
 
-  __device__ Tap tap(int down, int across) const {
-    const int shift = BACKWARD ? -(sweep.y.stride.divide(down) * sweep.x.out + sweep.x.stride.divide(across))
-                               : down * sweep.x.in + across;
-    return {shift, 1u << down | 1u << (ACROSS_BITS + across)};
+  __device__ Tap tap(int tap_y, int tap_x) const {
+    const int shift =
+        DGRAD ? -(geometry.y.stride.divide(tap_y) * geometry.x.out + geometry.x.stride.divide(tap_x))
+              : tap_y * geometry.x.in + tap_x;
+    return {shift, 1u << tap_y | 1u << (X_MASK_SHIFT + tap_x)};
   }
 
-  /* The source pixels that targets first .. last read. */
+  /* The patch of targets first .. last: the source pixels that they read, halo included. */
   __host__ __device__ Span patch(int first, int last) const {
-    if (in_place) return {first, last + 1};
+    if (is_pointwise) return {first, last + 1};
     auto edge = [&](int pixel, bool upper) {
-      const auto [row, within] = pixels.split(pixel);
-      const Span lines = reached(sweep.y, width.divide(within));
-      return (row * source(sweep.y) + min(max(upper ? lines.first : lines.end, 0), source(sweep.y))) *
-             source(sweep.x);
+      const auto [row, within] = pixels.divmod(pixel);
+      const Span lines = reached(geometry.y, width.divide(within));
+      return (row * source(geometry.y) + min(max(upper ? lines.first : lines.end, 0), source(geometry.y))) *
+             source(geometry.x);
     };
     return {edge(first, true), edge(last, false)};
   }
 
-  /* The bytes that the patch of any `count` targets in a run may take. */
+  /* The most bytes that the patch of `count` consecutive targets can take. */
   size_t patch_bytes(int count) const {
-    int most = 1;
+    int largest = 1;
     for (int line_end = width.value - 1; line_end < pixels.value; line_end += width.value) {
       const Span span = patch(line_end, line_end + count - 1);
-      most = max(most, span.end - span.first);
+      largest = max(largest, span.end - span.first);
     }
-    return size_t(divide_up<int>(most, BOX)) * BOX_BYTES;
+    return size_t(divide_up<int>(largest, BOX)) * BOX_BYTES;
   }
 
 private:
-  static bool stays(const Axis &axis) { return axis.size == 1 && axis.stride.value == 1 && axis.pad == 0; }
-  __host__ __device__ static int target(const Axis &axis) { return BACKWARD ? axis.in : axis.out; }
-  __host__ __device__ static int source(const Axis &axis) { return BACKWARD ? axis.out : axis.in; }
+  static bool is_identity(const Axis &axis) {
+    return axis.size == 1 && axis.stride.value == 1 && axis.pad == 0;
+  }
+  __host__ __device__ static int target(const Axis &axis) { return DGRAD ? axis.in : axis.out; }
+  __host__ __device__ static int source(const Axis &axis) { return DGRAD ? axis.out : axis.in; }
   __host__ __device__ static Span reached(const Axis &axis, int at) {
-    return BACKWARD ? axis.windows(at) : axis.cells(at);
+    return DGRAD ? axis.windows(at) : axis.cells(at);
   }
 
   /* The source of the first tap, inside the image or not. */
   __device__ static int start(const Axis &axis, int at) {
-    return BACKWARD ? axis.stride.divide(at + axis.pad) : axis.origin(at);
+    return DGRAD ? axis.stride.divide(at + axis.pad) : axis.origin(at);
   }
 
-  __device__ static uint32_t taps_inside(const Axis &axis, int at) {
+  __device__ static uint32_t tap_mask(const Axis &axis, int at) {
     const Span span = reached(axis, at);
-    if (!BACKWARD)
+    if (!DGRAD)
       return span.first < span.end ? ((1u << (span.end - span.first)) - 1) << (span.first - axis.origin(at))
                                    : 0;
-    uint32_t bits = 0;
+    uint32_t mask = 0;
 #pragma unroll 1
-    for (int output = span.first; output < span.end; output++) bits |= 1u << (at - axis.origin(output));
-    return bits;
+    for (int output = span.first; output < span.end; output++) mask |= 1u << (at - axis.origin(output));
+    return mask;
   }
 };
 
-/* The dynamic shared memory that a block may fill with boxes, once they are aligned. */
-inline size_t room_for_boxes(const Device &device, size_t static_bytes) {
+/* The dynamic shared memory that a block may fill with TMA boxes, after alignment. */
+inline size_t smem_budget(const Device &device, size_t static_bytes) {
   return device.shared_bytes - static_bytes - SWIZZLE_BYTES;
 }
 
-/* Describes a tensor to the copy engine as a matrix with a row for each pixel. */
-inline dt_status map_pixels(CUtensorMap *map, const Tensor &tensor) {
-  return map_matrix(map, {tensor, tensor.channel_pitch}, tensor.rows * tensor.pixels, tensor.channel_pitch);
+/* The TMA descriptor of an NHWC tensor, as an [N H W][C] matrix. */
+inline dt_status make_pixel_tensor_map(CUtensorMap *map, const Tensor &tensor) {
+  return make_tensor_map(map, {tensor, tensor.channel_pitch}, tensor.rows * tensor.pixels,
+                         tensor.channel_pitch);
 }
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-/* Slots that some warps fill and the others use, in turn. */
-struct Slots {
-  Barrier landed[MOST_SLOTS], used[MOST_SLOTS];
+/* The full and empty mbarriers of a producer-consumer pipeline's slots. */
+struct SlotBarriers {
+  Mbarrier full[MAX_SLOTS], empty[MAX_SLOTS];
 
-  /* By one warp. A slot has landed when its `arrivals` and its bytes have come. */
-  __device__ void init(unsigned arrivals, unsigned using_warps) {
-    if (const int slot = threadIdx.x % 32; slot < MOST_SLOTS) {
-      landed[slot].init(arrivals);
-      used[slot].init(using_warps);
+  /* By one warp. A slot is full when its `arrivals` and its transaction bytes have come. */
+  __device__ void init(unsigned arrivals, unsigned consumer_warps) {
+    if (const int slot = threadIdx.x % 32; slot < MAX_SLOTS) {
+      full[slot].init(arrivals);
+      empty[slot].init(consumer_warps);
     }
-    publish_barriers();
+    fence_mbarrier_init();
   }
 
   __device__ void release(int slot) {
-    if (threadIdx.x % 32 == 0) used[slot].arrive();
+    if (threadIdx.x % 32 == 0) empty[slot].arrive();
   }
 };
 
-/* Copies a line's channels of a patch, and announces `more_bytes` beside them. */
-__device__ inline void copy_patch(char *to, const CUtensorMap &sources, int channel, Span patch,
-                                  Barrier &landed, int more_bytes = 0) {
+/* Loads 128 bytes of channels for each pixel of a patch, and expects `more_bytes` on the same mbarrier. */
+__device__ inline void tma_load_patch(char *to, const CUtensorMap &sources, int channel, Span patch,
+                                      Mbarrier &full, int more_bytes = 0) {
   const int boxes = divide_up<int>(max(patch.end - patch.first, 0), BOX);
-  landed.arrive_expecting(boxes * BOX_BYTES + more_bytes);
+  full.arrive_expect_tx(boxes * BOX_BYTES + more_bytes);
   for (int box = 0; box < boxes; box++)
-    copy_box(to + box * BOX_BYTES, sources, channel, patch.first + box * BOX, landed);
+    tma_load(to + box * BOX_BYTES, sources, channel, patch.first + box * BOX, full);
 }
 
 /* The shared address of a `byte` in the line that a tap reads; anchor.pixel counts from the patch's start.
- * The padding is read from the line `blank`, in the banks that its pixel would have, so that it meets no
- * neighbour's. */
-__device__ inline uint32_t patch_address(uint32_t patch, uint32_t blank, Anchor anchor, Tap tap, int byte) {
+ * Padding is read from the line `zeros`, in the banks that its pixel would have, to avoid bank conflicts. */
+__device__ inline uint32_t patch_address(uint32_t patch, uint32_t zeros, Anchor anchor, Tap tap, int byte) {
   const int pixel = anchor.pixel + tap.shift;
-  const uint32_t line = (anchor.bits & tap.bits) == tap.bits ? patch + pixel * LINE_BYTES : blank;
+  const uint32_t line = (anchor.mask & tap.mask) == tap.mask ? patch + pixel * LINE_BYTES : zeros;
   return line + swizzled(pixel, byte);
 }
 

@@ -1,144 +1,148 @@
-/* A large tile fills a multiprocessor, so no second block can hide its epilogue, which takes a quarter of its
- * time. Here a pair of blocks stays and works through many tiles. A warp parks its 16 rows of sums in shared
- * memory, and hands them to the epilogue a row at a time while the tensor cores work on the next tile. */
+/* A persistent, warp-specialised GEMM on 2-CTA clusters with TMA multicast.
+ *
+ * A large tile fills an SM, so no second block can hide its epilogue, which takes a quarter of its time. Here
+ * a cluster stays resident and loops over tiles. Each consumer warp stages its 16 rows of accumulators in
+ * shared memory, and runs their epilogue a row at a time during the next tile's mainloop. */
 #include "kernels/cuda/hopper/persistent.cuh"
 
 #include "kernels/cuda/hopper/gemm.cuh"
 #include "kernels/cuda/hopper/mainloop.cuh"
 
-enum { THREADS = WORKERS + WARPGROUP_THREADS }; /* registers are traded by whole warpgroups */
+enum { THREADS = CONSUMER_THREADS + WARPGROUP_THREADS }; /* setmaxnreg acts on whole warpgroups */
 
-/* Shared memory holds the ring, and then the parked sums in bf16. */
+/* Shared memory holds the pipeline, and then the staged accumulators in bf16. */
 template <class Tiling>
-struct Room {
+struct SmemLayout {
   enum : int {
-    STAGES = (160 << 10) / Tiling::STAGE_BYTES, /* what the widest parked sums leave of 227 KB */
-    RING_BYTES = STAGES * Tiling::STAGE_BYTES,
-    PARKED_PITCH = Tiling::PITCH * 2, /* bytes */
-    BYTES = SWIZZLE_BYTES + RING_BYTES + Tiling::HEIGHT * PARKED_PITCH,
+    PIPE_STAGES = (160 << 10) / Tiling::PIPE_STAGE_BYTES, /* what the widest staging leaves of 227 KB */
+    PIPE_BYTES = PIPE_STAGES * Tiling::PIPE_STAGE_BYTES,
+    STAGING_PITCH = Tiling::ACC_PITCH * 2, /* bytes */
+    BYTES = SWIZZLE_BYTES + PIPE_BYTES + Tiling::TILE_M * STAGING_PITCH,
   };
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-/* Calls `each` with the tile moved to each of this block's in turn. Pairs are dealt out in row order. */
-template <class Tile, class Each>
-static __device__ void for_tiles(Tile &tile, Each each) {
-  const unsigned columns = divide_up<unsigned>(tile.job.n, Tile::WIDTH),
-                 pairs = divide_up<unsigned>(tile.job.m, 2 * Tile::HEIGHT) * columns;
+/* The static tile scheduler: calls `each` with `tile` moved to each of this block's tiles. Clusters take
+ * pairs of tiles round-robin, in row-major order. */
+template <class Mainloop, class Each>
+static __device__ void schedule_tiles(Mainloop &tile, Each each) {
+  const unsigned columns = divide_up<unsigned>(tile.params.n, Mainloop::TILE_N),
+                 cluster_tiles = divide_up<unsigned>(tile.params.m, 2 * Mainloop::TILE_M) * columns;
 #pragma unroll 1
-  for (unsigned pair = blockIdx.x; pair < pairs; pair += gridDim.x) {
-    tile.row = (pair / columns * 2 + blockIdx.y) * Tile::HEIGHT;
-    tile.column = pair % columns * Tile::WIDTH;
+  for (unsigned cluster_tile = blockIdx.x; cluster_tile < cluster_tiles; cluster_tile += gridDim.x) {
+    tile.row = (cluster_tile / columns * 2 + blockIdx.y) * Mainloop::TILE_M;
+    tile.column = cluster_tile % columns * Mainloop::TILE_N;
     each();
   }
 }
 
-/* A warp's parked rows. A lane has a vec8 of each, as far as the tile is wide. */
-template <class Tiling, class Output>
-struct Parked {
-  static constexpr int PARKED_PITCH = Room<Tiling>::PARKED_PITCH;
-  const Output &output;
+/* The epilogue of a warp's staged rows. A lane has a Vec8 of each row, as far as the tile is wide. */
+template <class Tiling, class Op>
+struct DeferredEpilogue {
+  static constexpr int STAGING_PITCH = SmemLayout<Tiling>::STAGING_PITCH;
+  const Op &op;
   char *memory;
   int top = 0, column = 0, next = 0, end = 0;
   bool in_row = false;
-  typename Output::Fetched fetched = {};
+  typename Op::Fetched fetched = {};
 
-  __device__ void park(const float (&sums)[Tiling::WIDTH / 2], const TileJob &job, int first_row,
-                       int first_column) {
+  __device__ void stage_accumulators(const float (&acc)[Tiling::TILE_N / 2], const GemmParams &params,
+                                     int first_row, int first_column) {
     const int lane = threadIdx.x % 32;
-    char *corner = memory + lane / 4 * PARKED_PITCH + lane % 4 * 4;
+    char *corner = memory + lane / 4 * STAGING_PITCH + lane % 4 * 4;
     __syncwarp();
 #pragma unroll
-    for (int i = 0; i < Tiling::WIDTH / 2; i += 2)
-      *reinterpret_cast<uint32_t *>(corner + i % 4 / 2 * 8 * PARKED_PITCH + i / 4 * 16) =
-          encode_bf16_pair(sums[i], sums[i + 1]);
+    for (int i = 0; i < Tiling::TILE_N / 2; i += 2)
+      *reinterpret_cast<uint32_t *>(corner + i % 4 / 2 * 8 * STAGING_PITCH + i / 4 * 16) =
+          encode_bf16_pair(acc[i], acc[i + 1]);
     __syncwarp();
-    top = first_row, column = first_column + lane * VEC, next = 0, end = min(int(WARP_ROWS), job.m - top);
-    in_row = column < job.n && lane * VEC < Tiling::WIDTH;
-    if (in_row && end > 0) fetched = output.fetch(top, column);
+    top = first_row, column = first_column + lane * VEC, next = 0, end = min(int(WARP_ROWS), params.m - top);
+    in_row = column < params.n && lane * VEC < Tiling::TILE_N;
+    if (in_row && end > 0) fetched = op.fetch(top, column);
   }
 
-  __device__ void hand_over_row() {
+  __device__ void store_row() {
     if (in_row) {
-      const uint4 sums =
-          *reinterpret_cast<const uint4 *>(memory + next * PARKED_PITCH + threadIdx.x % 32 * 16);
-      const typename Output::Fetched now = fetched;
-      if (!Output::FETCHES_BY_COLUMN && next + 1 < end) fetched = output.fetch(top + next + 1, column);
-      output.put(top + next, column, decode_bf16(sums), now);
+      const uint4 acc =
+          *reinterpret_cast<const uint4 *>(memory + next * STAGING_PITCH + threadIdx.x % 32 * 16);
+      const typename Op::Fetched now = fetched;
+      if (!Op::FETCH_IS_PER_COLUMN && next + 1 < end) fetched = op.fetch(top + next + 1, column);
+      op.store(top + next, column, decode_bf16(acc), now);
     }
     next++;
     __syncwarp();
   }
 
-  __device__ void hand_over_rest() {
+  __device__ void drain() {
 #pragma unroll 1
-    while (next < end) hand_over_row();
+    while (next < end) store_row();
   }
 };
 
-template <class Tile, class Output>
-static __device__ void work_through(Tile &tile, const Output &output, int warp) {
-  Parked<Tile, Output> parked = {output, tile.ring + Room<Tile>::RING_BYTES +
-                                             warp * WARP_ROWS * Room<Tile>::PARKED_PITCH};
-  /* Where k is long enough the warpgroups take turns, so that one always has products queued. */
-  const int turn_mask = tile.end_box >= 2 * WARP_ROWS ? 1 : 0;
-  Cursor at;
-  for_tiles(tile, [&] {
+template <class Mainloop, class Op>
+static __device__ void consume_tiles(Mainloop &tile, const Op &op, int warp) {
+  DeferredEpilogue<Mainloop, Op> deferred = {op, tile.smem + SmemLayout<Mainloop>::PIPE_BYTES +
+                                                     warp * WARP_ROWS * SmemLayout<Mainloop>::STAGING_PITCH};
+  /* Where k is long enough the warpgroups run epilogue rows on alternate k-tiles, so that one always has MMAs
+   * in flight. */
+  const int alternate_mask = tile.end_k_tile >= 2 * WARP_ROWS ? 1 : 0;
+  PipelineState pipe;
+  schedule_tiles(tile, [&] {
     const int first_row = tile.row + warp * WARP_ROWS, lane = threadIdx.x % 32;
-    if (lane < WARP_ROWS && first_row + lane < tile.job.m)
-      output.prefetch(first_row + lane, tile.column, min(int(Tile::WIDTH), tile.job.n - tile.column));
-    float sums[Tile::WIDTH / 2] = {};
-    tile.accumulate(warp / 4, at, sums, [&](int box) {
-      if (((box ^ warp / 4) & turn_mask) == 0 && parked.next < parked.end) parked.hand_over_row();
+    if (lane < WARP_ROWS && first_row + lane < tile.params.m)
+      op.prefetch(first_row + lane, tile.column, min(int(Mainloop::TILE_N), tile.params.n - tile.column));
+    float acc[Mainloop::TILE_N / 2] = {};
+    tile.consumer_mainloop(warp / 4, pipe, acc, [&](int k_tile) {
+      if (((k_tile ^ warp / 4) & alternate_mask) == 0 && deferred.next < deferred.end) deferred.store_row();
     });
-    parked.hand_over_rest();
-    parked.park(sums, tile.job, first_row, tile.column);
+    deferred.drain();
+    deferred.stage_accumulators(acc, tile.params, first_row, tile.column);
   });
-  parked.hand_over_rest();
+  deferred.drain();
 }
 #endif
 
-template <class Tiling, class Output>
+template <class Tiling, class Op>
 static __global__ void __launch_bounds__(THREADS, 1)
     persistent_kernel(const __grid_constant__ CUtensorMap a, const __grid_constant__ CUtensorMap b,
-                      TileJob job, Output output) {
+                      GemmParams params, Op op) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ char memory[];
-  __shared__ TileBarriers barriers;
-  job.stages = Room<Tiling>::STAGES, job.paired = true; /* as constants */
-  Tile<Tiling, Output> tile(job, barriers, memory);
+  __shared__ PipelineBarriers barriers;
+  params.pipe_stages = SmemLayout<Tiling>::PIPE_STAGES, params.multicast = true; /* as constants */
+  Mainloop<Tiling, Op> tile(params, barriers, memory);
   const int warp = uniform_warp();
-  if (warp == WORKERS / 32 && elected()) tile.init_barriers(0);
+  if (warp == CONSUMER_THREADS / 32 && elect_one()) tile.init_barriers(0);
   tile.await_barriers();
   await_previous_kernel();
 
-  if (warp < WORKERS / 32) {
-    take_registers<232>(); /* a tile's sums and an epilogue at once */
-    output.specialised(output.read_step(), [&](const Output &lean) { work_through(tile, lean, warp); });
+  if (warp < CONSUMER_THREADS / 32) {
+    warpgroup_reg_alloc<232>(); /* accumulators and an epilogue at once */
+    op.with_constants(op.read_step(), [&](const Op &folded) { consume_tiles(tile, folded, warp); });
   } else {
-    give_up_registers<40>();
-    if (warp > WORKERS / 32 || !elected()) return;
-    Cursor at;
-    for_tiles(tile, [&] { tile.copy_operands(a, b, at); });
-    tile.await_pair(at);
+    warpgroup_reg_dealloc<40>();
+    if (warp > CONSUMER_THREADS / 32 || !elect_one()) return;
+    PipelineState pipe;
+    schedule_tiles(tile, [&] { tile.producer_mainloop(a, b, pipe); });
+    tile.producer_tail(pipe);
   }
 #endif
 }
 
-template <class Tiling, class Output>
-dt_status run_persistent(const Stream &stream, const Gemm &gemm, const Output &output) {
-  const int pairs = divide_up(gemm.m, 2 * Tiling::HEIGHT) * divide_up<int>(gemm.n, Tiling::WIDTH);
-  const int rounds = divide_up(pairs, stream.device->multiprocessors / 2);
-  const Grid grid = {dim3(divide_up(pairs, rounds), 2), THREADS, Room<Tiling>::BYTES, {1, 2, 1}};
+template <class Tiling, class Op>
+dt_status run_persistent(const Stream &stream, const Gemm &gemm, const Op &op) {
+  const int cluster_tiles = divide_up(gemm.m, 2 * Tiling::TILE_M) * divide_up<int>(gemm.n, Tiling::TILE_N);
+  const int waves = divide_up(cluster_tiles, stream.device->sm_count / 2);
+  const Grid grid = {dim3(divide_up(cluster_tiles, waves), 2), THREADS, SmemLayout<Tiling>::BYTES, {1, 2, 1}};
 
   CUtensorMap a, b;
-  DT_TRY(map_matrix(&a, gemm.a, gemm.m, gemm.k));
-  DT_TRY(map_matrix(&b, gemm.b, gemm.k, gemm.n));
-  return launch(stream, grid, persistent_kernel<Tiling, Output>, a, b,
-                {gemm.m, gemm.n, gemm.k, Room<Tiling>::STAGES, 1, true}, output);
+  DT_TRY(make_tensor_map(&a, gemm.a, gemm.m, gemm.k));
+  DT_TRY(make_tensor_map(&b, gemm.b, gemm.k, gemm.n));
+  return launch(stream, grid, persistent_kernel<Tiling, Op>, a, b,
+                {gemm.m, gemm.n, gemm.k, SmemLayout<Tiling>::PIPE_STAGES, 1, true}, op);
 }
 
-template dt_status run_persistent<BroadTiles>(const Stream &, const Gemm &, const ForwardOutput<DT_BF16> &);
-template dt_status run_persistent<BroadTiles>(const Stream &, const Gemm &, const BackwardOutput<DT_BF16> &);
-template dt_status run_persistent<LargeTiles>(const Stream &, const Gemm &, const ForwardOutput<DT_BF16> &);
-template dt_status run_persistent<LargeTiles>(const Stream &, const Gemm &, const BackwardOutput<DT_BF16> &);
+template dt_status run_persistent<BroadTiles>(const Stream &, const Gemm &, const ForwardOp<DT_BF16> &);
+template dt_status run_persistent<BroadTiles>(const Stream &, const Gemm &, const DgradOp<DT_BF16> &);
+template dt_status run_persistent<LargeTiles>(const Stream &, const Gemm &, const ForwardOp<DT_BF16> &);
+template dt_status run_persistent<LargeTiles>(const Stream &, const Gemm &, const DgradOp<DT_BF16> &);

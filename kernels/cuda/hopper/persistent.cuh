@@ -1,10 +1,10 @@
-/* Forward and backward for a large bunch, in large tiles whose epilogues run beside the next tile's products.
- */
+/* A persistent GEMM for forward and dgrad of a large bunch: a tile's epilogue overlaps the next tile's
+ * mainloop. */
 #pragma once
 
 #include "kernels/cuda/core/cublas.cuh"
 #include "kernels/cuda/hopper/epilogue.cuh"
 
-/* For ForwardOutput and BackwardOutput in bf16. Sums are rounded to bf16 before the epilogue. */
-template <class Tiling, class Output>
-dt_status run_persistent(const Stream &stream, const Gemm &gemm, const Output &output);
+/* For ForwardOp and DgradOp in bf16. Accumulators are rounded to bf16 before the epilogue. */
+template <class Tiling, class Op>
+dt_status run_persistent(const Stream &stream, const Gemm &gemm, const Op &op);

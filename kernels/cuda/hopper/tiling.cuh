@@ -1,4 +1,4 @@
-/* How a product is cut into tiles, each one block's work. The choice follows from the shapes and the GPU
+/* GEMM tile shapes, and the heuristic that picks one. The choice depends on the problem shape and the GPU
  * alone. */
 #pragma once
 
@@ -7,33 +7,34 @@
 
 #include <string>
 
-enum { WORKERS = 256, MOST_STAGES = 8 };
+enum { CONSUMER_THREADS = 256, MAX_PIPE_STAGES = 8 };
 
-/* c[m][n] = a[m][k] b[k][n]. The grid is (columns of tiles, rows of tiles, stretches of k). */
-struct TileJob {
+/* C[m][n] = A[m][k] B[k][n]. The grid is (tiles along n, tiles along m, splits of k). */
+struct GemmParams {
   int m, n, k;
-  int stages, split;
-  bool paired;
+  int pipe_stages, cluster_splits;
+  bool multicast;
 };
 
-template <int HEIGHT_, int WIDTH_, int BLOCKS_>
+template <int TILE_M_, int TILE_N_, int BLOCKS_PER_SM_>
 struct Tiling {
   enum : int {
-    HEIGHT = HEIGHT_, /* a warpgroup for each 64 rows */
-    WIDTH = WIDTH_,
-    BLOCKS = BLOCKS_, /* that fit in a multiprocessor's registers */
-    STAGE_BYTES = (HEIGHT + WIDTH) / BOX * BOX_BYTES,
-    PITCH = WIDTH + VEC, /* of the sums: the padding spreads the rows that a warp writes over the banks */
-    SUMS_BYTES = HEIGHT * PITCH * 4,
+    TILE_M = TILE_M_, /* a warpgroup for each 64 rows */
+    TILE_N = TILE_N_,
+    BLOCKS_PER_SM = BLOCKS_PER_SM_, /* as registers allow */
+    PIPE_STAGE_BYTES = (TILE_M + TILE_N) / BOX * BOX_BYTES,
+    ACC_PITCH = TILE_N + VEC, /* padded against bank conflicts among a warp's rows */
+    ACC_BYTES = TILE_M * ACC_PITCH * 4,
   };
 
-  /* The sums overwrite the ring. A split's inbox comes after both, as it may be written while the ring is in
-   * use. */
-  __host__ __device__ static int inbox_offset(const TileJob &job) {
-    return job.stages * STAGE_BYTES > SUMS_BYTES ? job.stages * STAGE_BYTES : SUMS_BYTES;
+  /* The staged accumulators reuse the pipeline's buffers. The peers' split-K partials come after both, as
+   * they may arrive while the mainloop still runs. */
+  __host__ __device__ static int partials_offset(const GemmParams &params) {
+    return params.pipe_stages * PIPE_STAGE_BYTES > ACC_BYTES ? params.pipe_stages * PIPE_STAGE_BYTES
+                                                             : ACC_BYTES;
   }
-  static size_t shared_bytes(const TileJob &job) {
-    return SWIZZLE_BYTES + inbox_offset(job) + (job.split > 1 ? SUMS_BYTES : 0);
+  static size_t shared_bytes(const GemmParams &params) {
+    return SWIZZLE_BYTES + partials_offset(params) + (params.cluster_splits > 1 ? ACC_BYTES : 0);
   }
 };
 
@@ -42,21 +43,22 @@ using MediumTiles = Tiling<128, 128, 2>;
 using BroadTiles = Tiling<128, 192, 1>;
 using LargeTiles = Tiling<128, 256, 1>;
 
-/* There are two ways to cut k. A split is added up within its cluster, which is quick but has at most eight
- * blocks. SplitK go through memory (parts.cuh), and are for a gradient of few weights over many rows. */
+/* There are two kinds of split-K. Cluster split-K reduces over DSMEM, which is fast but limited to eight
+ * blocks. Global split-K writes partials to memory (epilogue/split_k.cuh), for a wgrad of few weights over
+ * many rows. */
 struct TileChoice {
   enum { SMALL, MEDIUM, BROAD, LARGE } size;
-  int ring_bytes;
-  bool paired = false;
-  int split = 1, parts = 1;
+  int pipe_bytes;
+  bool multicast = false;
+  int cluster_splits = 1, global_splits = 1;
 
   /* For plan_describe: "64x64-split". */
   std::string name() const;
 };
 
-/* Broad and large tiles are for bf16. Those that end in bf16 values run in persistent.cu, and all others in
- * product.cu. */
-enum GemmEnd { ENDS_IN_BF16, ENDS_IN_FP32, ENDS_IN_GRADIENT };
-inline GemmEnd ends_in(dt_type type) { return type == DT_BF16 ? ENDS_IN_BF16 : ENDS_IN_FP32; }
+/* What the epilogue writes. Broad and large tiles are for bf16 operands: with EPILOGUE_BF16 they run in
+ * persistent.cu. Everything else runs in gemm.cu. */
+enum EpilogueKind { EPILOGUE_BF16, EPILOGUE_FP32, EPILOGUE_WGRAD };
+inline EpilogueKind epilogue_storing(dt_type type) { return type == DT_BF16 ? EPILOGUE_BF16 : EPILOGUE_FP32; }
 
-TileChoice choose_tiles(const Device &device, dt_type type, int m, int n, int k, GemmEnd end);
+TileChoice choose_tiles(const Device &device, dt_type type, int m, int n, int k, EpilogueKind epilogue);

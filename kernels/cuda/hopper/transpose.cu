@@ -4,13 +4,13 @@
 
 #include <utility>
 
-/* A thread turns a square of SIDE values in its registers. A warp has 8 squares down and 4 across, and so
- * writes whole cache lines. A block has 4 by 2 of those. */
+/* A thread transposes a SIDE x SIDE tile in registers. A warp has 8 tiles down and 4 across, and so writes
+ * whole cache lines. A block has 4 by 2 warps. */
 enum { SIDE = 4, BLOCK_ROWS = 4 * 8 * SIDE, BLOCK_COLUMNS = 2 * 4 * SIDE };
 static_assert(BLOCK_ROWS * BLOCK_COLUMNS == BLOCK_THREADS * SIDE * SIDE);
 
 static __global__ void __launch_bounds__(BLOCK_THREADS)
-    transpose_squares(Matrix from, int rows, int columns, Matrix to) {
+    transpose_kernel(Matrix from, int rows, int columns, Matrix to) {
   const unsigned across = divide_up<unsigned>(columns, BLOCK_COLUMNS);
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   const int row = blockIdx.x / across * BLOCK_ROWS + (warp / 2 * 8 + lane % 8) * SIDE;
@@ -42,5 +42,5 @@ dt_status store_transposed(const Stream &stream, Matrix &matrix, int rows, int c
   if (from.transposed) std::swap(rows, columns);
   matrix = {{stream.workspace, DT_F32}, pitch_of_copy(rows), !from.transposed};
   const unsigned blocks = divide_up<unsigned>(rows, BLOCK_ROWS) * divide_up<unsigned>(columns, BLOCK_COLUMNS);
-  return launch(stream, {blocks, BLOCK_THREADS}, transpose_squares, from, rows, columns, matrix);
+  return launch(stream, {blocks, BLOCK_THREADS}, transpose_kernel, from, rows, columns, matrix);
 }

@@ -1,11 +1,11 @@
-/* A transposed copy of an fp32 matrix, for a tf32 product with more turned operands than wgmma.cuh allows. */
+/* An fp32 transpose, for a tf32 GEMM with more MN-major operands than wgmma allows. */
 #pragma once
 
 #include "kernels/cuda/core/cublas.cuh"
 
-/* What store_transposed needs of its lane's workspace, for a matrix that is stored as `rows` by `columns`. */
+/* The stream workspace that store_transposed needs, for a matrix stored as `rows` by `columns`. */
 size_t transposed_bytes(int rows, int columns);
 
-/* Copies a matrix of `rows` by `columns` to the lane's workspace the other way round, and makes `matrix`
- * describe the copy. Its stored rows have a multiple of VEC values. */
+/* Transposes a matrix of `rows` by `columns` into the stream's workspace, and makes `matrix` describe the
+ * copy, whose pitch is a multiple of VEC. */
 dt_status store_transposed(const Stream &stream, Matrix &matrix, int rows, int columns);

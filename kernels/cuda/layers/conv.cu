@@ -11,7 +11,7 @@ namespace {
 
 class Im2colConv : public Layer {
 public:
-  Im2colConv(Plan &plan, int index) : index(index), sweep(plan.stages[index]), place(plan.places[index]) {
+  Im2colConv(Plan &plan, int index) : index(index), geometry(plan.stages[index]), place(plan.places[index]) {
     columns = columns_of(plan.stages[index], place, plan.type, 1);
     const size_t row_bytes = size_t(columns.pixels) * place.pitch * type_bytes(plan.type);
     columns.rows = int(std::clamp<size_t>(BATCH_BYTES / row_bytes, 1, plan.most_rows()));
@@ -45,7 +45,7 @@ public:
                          {errors, place.rows},
                          weights(context, false)};
       DT_TRY(cublas_gemm(context.stream, context.plan.spec.precision, gemm, {columns, place.pitch}));
-      DT_TRY(col2im(context.stream, sweep, columns.slice(0, errors.rows), first, epilogue));
+      DT_TRY(col2im(context.stream, geometry, columns.slice(0, errors.rows), first, epilogue));
     }
     return DT_OK;
   }
@@ -89,11 +89,11 @@ private:
 
   dt_status unfold(const Context &context, int first, const Tensor &into) const {
     const Tensor images = batch_of(context.x(index), first);
-    return im2col(context.stream, sweep, place.channel_pitch, images, into.slice(0, images.rows));
+    return im2col(context.stream, geometry, place.channel_pitch, images, into.slice(0, images.rows));
   }
 
   int index;
-  Sweep sweep;
+  WindowGeometry geometry;
   WeightLayout place;
   Tensor columns, gradient_columns = {};
   float *parts = nullptr, *bias_scratch = nullptr;

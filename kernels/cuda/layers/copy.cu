@@ -5,7 +5,7 @@
 static __global__ void __launch_bounds__(BLOCK_THREADS) flatten(Tensor image, ForwardEpilogue epilogue) {
   await_previous_kernel();
   if (item_index() >= epilogue.out.size() / VEC) return;
-  const Place place = epilogue.out.place(item_index());
+  const Coord place = epilogue.out.coord(item_index());
   Vec8 v = {};
 #pragma unroll
   for (int i = 0; i < VEC; i++) {
@@ -19,7 +19,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS) flatten(Tensor image, Fo
 static __global__ void __launch_bounds__(BLOCK_THREADS) unflatten(Tensor flat, BackwardEpilogue epilogue) {
   await_previous_kernel();
   if (item_index() >= epilogue.out.size() / VEC) return;
-  const Place place = epilogue.out.place(item_index());
+  const Coord place = epilogue.out.coord(item_index());
   Vec8 v = {};
 #pragma unroll
   for (int i = 0; i < VEC; i++)

@@ -20,7 +20,7 @@ constexpr int BACKWARD_ROWS = (TYPE == DT_BF16 && NARROW) ? 4 : 2;
 
 struct Pooling {
   stage_kind kind;
-  Sweep sweep;
+  WindowGeometry geometry;
   float share; /* of each cell in an average */
   float floor; /* see pool_maximum */
 };
@@ -31,7 +31,7 @@ __device__ Vec8 pool_maximum_of_pairs(RawCells cells, float floor, Chosen<true> 
   uint32_t best[VEC / 2], taps[VEC / 2];
 #pragma unroll
   for (int i = 0; i < VEC / 2; i++) best[i] = encode_bf16_pair(floor, floor), taps[i] = ~0u;
-  cells([&](int tap, const Raw &raw) {
+  cells([&](int tap, const RawVec8 &raw) {
     const uint32_t pairs[] = {raw.first.x, raw.first.y, raw.first.z, raw.first.w};
 #pragma unroll
     for (int i = 0; i < VEC / 2; i++) {
@@ -46,17 +46,21 @@ __device__ Vec8 pool_maximum_of_pairs(RawCells cells, float floor, Chosen<true> 
 }
 
 template <dt_type TYPE, bool NARROW>
-__device__ Vec8 pool_window(const Pooling &pooling, const Tensor &in, Spot spot, const Draws &draws,
-                            Chosen<NARROW> &chosen) {
-  const Sweep &sweep = pooling.sweep;
+__device__ Vec8 pool_window(const Pooling &pooling, const Tensor &in, ImageCoord spot,
+                            const PhiloxDraws &draws, Chosen<NARROW> &chosen) {
+  const WindowGeometry &geometry = pooling.geometry;
   const Array image = in.from(in.index({spot.row, 0, spot.channel}));
   auto raw_cells = [&](auto use) {
     for_points<3>(
-        sweep.y.cells(spot.point.y), sweep.x.cells(spot.point.x),
-        [&](Point cell) { return image.fetch(unsigned((cell.y * sweep.x.in + cell.x) * in.channel_pitch)); },
-        [&](Point cell, const Raw &raw) { use(sweep.tap(spot.point, cell), raw); });
+        geometry.y.cells(spot.point.y), geometry.x.cells(spot.point.x),
+        [&](Point cell) {
+          return image.fetch(unsigned((cell.y * geometry.x.in + cell.x) * in.channel_pitch));
+        },
+        [&](Point cell, const RawVec8 &raw) { use(geometry.tap(spot.point, cell), raw); });
   };
-  auto cells = [&](auto use) { raw_cells([&](int tap, const Raw &raw) { use(tap, image.decode(raw)); }); };
+  auto cells = [&](auto use) {
+    raw_cells([&](int tap, const RawVec8 &raw) { use(tap, image.decode(raw)); });
+  };
 
   if (pooling.kind == STAGE_AVGPOOL) return pool_average(cells, pooling.share);
   if (pooling.kind == STAGE_STOCHPOOL && !draws.step) return pool_expectation(cells);
@@ -72,11 +76,11 @@ __device__ Vec8 pool_window(const Pooling &pooling, const Tensor &in, Spot spot,
 /* `choices` has an entry for each vec of the output. It is NULL for an average, and in evaluation. */
 template <dt_type TYPE, bool NARROW>
 __global__ void __launch_bounds__(BLOCK_THREADS, TYPE == DT_BF16 && NARROW ? 4 : 3)
-    pool_forward(Pooling pooling, Tensor in, Raster raster, Draws draws, Chosen<NARROW> *choices,
+    pool_forward(Pooling pooling, Tensor in, ImageIndexer raster, PhiloxDraws draws, Chosen<NARROW> *choices,
                  ForwardEpilogue epilogue) {
   in.type = TYPE;
   epilogue.weights = {};
-  const Spot spot = raster.spot(item_index());
+  const ImageCoord spot = raster.spot(item_index());
   await_previous_kernel();
   if (spot.row >= epilogue.out.rows || spot.channel >= in.channels) return;
   Chosen<NARROW> chosen = {};
@@ -86,26 +90,26 @@ __global__ void __launch_bounds__(BLOCK_THREADS, TYPE == DT_BF16 && NARROW ? 4 :
 
 template <dt_type TYPE, bool NARROW>
 __global__ void __launch_bounds__(BLOCK_THREADS, 3)
-    pool_backward(Pooling pooling, Tensor errors, Raster raster, const Chosen<NARROW> *choices,
+    pool_backward(Pooling pooling, Tensor errors, ImageIndexer raster, const Chosen<NARROW> *choices,
                   BackwardEpilogue epilogue) {
   constexpr int ROWS = BACKWARD_ROWS<TYPE, NARROW>;
   errors.type = epilogue.kept.type = epilogue.out.type = TYPE;
-  const Spot spot = raster.spot(item_index());
+  const ImageCoord spot = raster.spot(item_index());
   const int first_row = spot.row * ROWS, rows = errors.rows - first_row;
   await_previous_kernel();
   if (rows <= 0 || spot.channel >= errors.channels) return;
 
   struct Windows {
-    Raw errors[ROWS];
+    RawVec8 errors[ROWS];
     Chosen<NARROW> chosen[ROWS];
   };
-  const Sweep &sweep = pooling.sweep;
+  const WindowGeometry &geometry = pooling.geometry;
   const size_t image = errors.index({first_row, 0, spot.channel}) / VEC;
   Vec8 sums[ROWS] = {};
   for_points<1>(
-      sweep.y.windows(spot.point.y), sweep.x.windows(spot.point.x),
+      geometry.y.windows(spot.point.y), geometry.x.windows(spot.point.x),
       [&](Point output) {
-        const unsigned within = (output.y * sweep.x.out + output.x) * errors.channel_pitch;
+        const unsigned within = (output.y * geometry.x.out + output.x) * errors.channel_pitch;
         Windows windows = {};
 #pragma unroll
         for (int i = 0; i < ROWS; i++) {
@@ -117,14 +121,14 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 3)
       },
       [&](Point output, const Windows &windows) {
         const int tap =
-            choices ? sweep.tap(output, spot.point) : 0; /* in an average every channel "chose" 0 */
+            choices ? geometry.tap(output, spot.point) : 0; /* in an average every channel "chose" 0 */
 #pragma unroll
         for (int i = 0; i < ROWS; i++)
           windows.chosen[i].route(tap, errors.decode(windows.errors[i]), sums[i]);
       });
 
   with_specialized<TYPE>(epilogue, [&](const BackwardEpilogue &plain) {
-    Raw fetched[ROWS];
+    RawVec8 fetched[ROWS];
 #pragma unroll
     for (int i = 0; i < ROWS; i++)
       fetched[i] = plain.fetch({first_row + min(i, rows - 1), spot.pixel, spot.channel});
@@ -132,8 +136,9 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 3)
     for (int i = 0; i < ROWS; i++) {
 #pragma unroll
       for (int j = 0; j < VEC; j++) sums[i][j] *= pooling.share;
-      const Place place = {first_row + i, spot.pixel, spot.channel};
-      if (i < rows) plain.out.store_in_pairs(plain.out.index(place), plain.apply(place, sums[i], fetched[i]));
+      const Coord place = {first_row + i, spot.pixel, spot.channel};
+      if (i < rows)
+        plain.out.store_full_sectors(plain.out.index(place), plain.apply(place, sums[i], fetched[i]));
     }
   });
 }
@@ -146,7 +151,7 @@ public:
     const bool chooses = s.kind != STAGE_AVGPOOL;
     skips_relu = NARROW && chooses && s.inputs[0] != NET_INPUT &&
                  plan.stages[s.inputs[0]].activation.kind == ACTIVATION_RELU;
-    pooling = {s.kind, Sweep(s), pool_share(s), skips_relu ? 0.f : -INFINITY};
+    pooling = {s.kind, WindowGeometry(s), pool_share(s), skips_relu ? 0.f : -INFINITY};
     if (chooses && plan.needs_dgrad(index))
       choices = plan.allocate<Chosen<NARROW>>(plan.training.y[index].size() / VEC);
   }
@@ -154,7 +159,7 @@ public:
   dt_status forward(const Context &context) override {
     const ForwardEpilogue epilogue = context.forward_epilogue(index);
     return launch(context.stream, grid_over(epilogue.out.size() / VEC), pool_forward<TYPE, NARROW>, pooling,
-                  context.x(index), Raster(epilogue.out, pooling.sweep.x.out),
+                  context.x(index), ImageIndexer(epilogue.out, pooling.geometry.x.out),
                   pool_draws(context.plan.stages[index], context.plan.spec.seed, context.step),
                   context.step ? choices : nullptr, epilogue);
   }
@@ -164,7 +169,7 @@ public:
     if (skips_relu) epilogue.activation.kind = ACTIVATION_NONE, epilogue.dropout.threshold = 0;
     return launch(context.stream, grid_over_rows(epilogue.out, BACKWARD_ROWS<TYPE, NARROW>),
                   pool_backward<TYPE, NARROW>, pooling, context.dy(index),
-                  Raster(epilogue.out, pooling.sweep.x.in), choices, epilogue);
+                  ImageIndexer(epilogue.out, pooling.geometry.x.in), choices, epilogue);
   }
 
 private:
@@ -186,7 +191,7 @@ std::unique_ptr<Layer> make_typed(Plan &plan, int stage) {
 bool is_narrow(const Plan &plan, int stage) {
   const ::stage &s = plan.stages[stage];
   const bool is_pool = s.kind == STAGE_AVGPOOL || s.kind == STAGE_MAXPOOL || s.kind == STAGE_STOCHPOOL;
-  return is_pool && Sweep(s).taps() <= UINT8_MAX;
+  return is_pool && WindowGeometry(s).taps() <= UINT8_MAX;
 }
 
 } // namespace

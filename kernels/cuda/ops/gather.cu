@@ -87,7 +87,7 @@ static __device__ void gather_inputs(const GatherTables &tables, const Value *fr
     has_estimate |= frame[i] == GatherTables::NOISE_ESTIMATE;
   }
 
-  Place place = input.place(rows.first - 1, at); /* the first turn only reads */
+  Coord place = input.coord(rows.first - 1, at); /* the first turn only reads */
   row_descriptor next = rows.describe(rows.first);
 #pragma unroll 1
   for (; place.row < rows.end; place.row++) {
@@ -193,7 +193,7 @@ dt_status gather(const Stream &stream, const GatherTables &tables, const LaunchA
                  const Tensor &targets, int32_t *labels) {
   /* Runs are as long as still fills the GPU, in whole waves with a little to spare. */
   const size_t strips = strips_of(input) + strips_of(targets),
-               wave = size_t(stream.device->multiprocessors) * RESIDENT_BLOCKS * WARPS * 15 / 16;
+               wave = size_t(stream.device->sm_count) * RESIDENT_BLOCKS * WARPS * 15 / 16;
   const size_t all = strips * input.rows * count, waves = divide_up(all, wave * LONGEST_RUN);
   const int run = int(divide_up(all, wave * waves));
   const dim3 blocks(unsigned(divide_up<size_t>(divide_up(input.rows, run) * strips, WARPS)), count);

@@ -4,22 +4,22 @@
 enum { UNFOLD_ROWS = 4 };
 
 static __global__ void __launch_bounds__(BLOCK_THREADS)
-    unfold(Sweep sweep, Divisor tap_pitch, Divisor window_width, Tensor images, Raster raster,
-           Tensor columns) {
-  const Spot spot = raster.spot(item_index());
+    unfold(WindowGeometry geometry, FastDivmod tap_pitch, FastDivmod window_width, Tensor images,
+           ImageIndexer raster, Tensor columns) {
+  const ImageCoord spot = raster.spot(item_index());
   const int first_row = spot.row * UNFOLD_ROWS, rows = columns.rows - first_row;
   await_previous_kernel();
   if (rows <= 0) return;
 
   auto image = [&](int i) { return images.from(images.index({first_row + min(i, rows - 1), 0, 0})); };
-  const Point origin = {sweep.y.origin(spot.point.y), sweep.x.origin(spot.point.x)};
+  const Point origin = {geometry.y.origin(spot.point.y), geometry.x.origin(spot.point.x)};
   /* Where the value of a column lies in the image; negative in the padding of either. */
   auto source_of = [&](int column) {
-    const auto [tap, channel] = tap_pitch.split(column);
-    const auto [down, across] = window_width.split(tap);
+    const auto [tap, channel] = tap_pitch.divmod(column);
+    const auto [down, across] = window_width.divmod(tap);
     const unsigned y = origin.y + down, x = origin.x + across;
-    const bool inside = down < sweep.y.size && y < unsigned(sweep.y.in) && x < unsigned(sweep.x.in);
-    return inside ? int(y * sweep.x.in + x) * images.channel_pitch + channel : -1;
+    const bool inside = down < geometry.y.size && y < unsigned(geometry.y.in) && x < unsigned(geometry.x.in);
+    return inside ? int(y * geometry.x.in + x) * images.channel_pitch + channel : -1;
   };
 
   Vec8 values[UNFOLD_ROWS] = {};
@@ -44,34 +44,36 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
   }
 #pragma unroll
   for (int i = 0; i < UNFOLD_ROWS; i++)
-    if (i < rows) columns.store_in_pairs(columns.index({first_row + i, spot.pixel, spot.channel}), values[i]);
+    if (i < rows)
+      columns.store_full_sectors(columns.index({first_row + i, spot.pixel, spot.channel}), values[i]);
 }
 
 static __global__ void __launch_bounds__(BLOCK_THREADS)
-    fold(Sweep sweep, Tensor columns, int first_row, Raster raster, BackwardEpilogue epilogue) {
-  const Spot spot = raster.spot(item_index());
+    fold(WindowGeometry geometry, Tensor columns, int first_row, ImageIndexer raster,
+         BackwardEpilogue epilogue) {
+  const ImageCoord spot = raster.spot(item_index());
   await_previous_kernel();
   if (spot.row >= columns.rows) return;
 
   auto fetch = [&](Point output) {
-    const size_t pixel = size_t(spot.row) * columns.pixels + (output.y * sweep.x.out + output.x);
+    const size_t pixel = size_t(spot.row) * columns.pixels + (output.y * geometry.x.out + output.x);
     return columns.fetch(pixel * columns.channel_pitch +
-                         sweep.tap(output, spot.point) * epilogue.out.channel_pitch + spot.channel);
+                         geometry.tap(output, spot.point) * epilogue.out.channel_pitch + spot.channel);
   };
   Vec8 sum = {};
-  for_points<3>(sweep.y.windows(spot.point.y), sweep.x.windows(spot.point.x), fetch,
-                [&](Point, const Raw &error) { sum += columns.decode(error); });
+  for_points<3>(geometry.y.windows(spot.point.y), geometry.x.windows(spot.point.x), fetch,
+                [&](Point, const RawVec8 &error) { sum += columns.decode(error); });
   epilogue.store({first_row + spot.row, spot.pixel, spot.channel}, sum);
 }
 
-dt_status im2col(const Stream &stream, const Sweep &sweep, int tap_pitch, const Tensor &images,
+dt_status im2col(const Stream &stream, const WindowGeometry &geometry, int tap_pitch, const Tensor &images,
                  const Tensor &columns) {
-  return launch(stream, grid_over_rows(columns, UNFOLD_ROWS), unfold, sweep, tap_pitch, sweep.x.size, images,
-                Raster(columns, sweep.x.out), columns);
+  return launch(stream, grid_over_rows(columns, UNFOLD_ROWS), unfold, geometry, tap_pitch, geometry.x.size,
+                images, ImageIndexer(columns, geometry.x.out), columns);
 }
 
-dt_status col2im(const Stream &stream, const Sweep &sweep, const Tensor &columns, int first_row,
+dt_status col2im(const Stream &stream, const WindowGeometry &geometry, const Tensor &columns, int first_row,
                  const BackwardEpilogue &epilogue) {
-  return launch(stream, grid_over(epilogue.out.slice(first_row, columns.rows).size() / VEC), fold, sweep,
-                columns, first_row, Raster(epilogue.out, sweep.x.in), epilogue);
+  return launch(stream, grid_over(epilogue.out.slice(first_row, columns.rows).size() / VEC), fold, geometry,
+                columns, first_row, ImageIndexer(epilogue.out, geometry.x.in), epilogue);
 }

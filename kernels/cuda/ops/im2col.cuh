@@ -11,10 +11,10 @@ inline Tensor columns_of(const stage &s, const WeightLayout &place, dt_type type
 }
 
 /* Fills `columns` from as many images, a tap every `tap_pitch` values. */
-dt_status im2col(const Stream &stream, const Sweep &sweep, int tap_pitch, const Tensor &images,
+dt_status im2col(const Stream &stream, const WindowGeometry &geometry, int tap_pitch, const Tensor &images,
                  const Tensor &columns);
 
 /* The way back: hands the epilogue, from its row `first_row` on, the sum of each value's places in `columns`,
  * whose taps are as wide as the epilogue's pixels. */
-dt_status col2im(const Stream &stream, const Sweep &sweep, const Tensor &columns, int first_row,
+dt_status col2im(const Stream &stream, const WindowGeometry &geometry, const Tensor &columns, int first_row,
                  const BackwardEpilogue &epilogue);

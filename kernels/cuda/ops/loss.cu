@@ -41,7 +41,7 @@ static __global__ void start_backward(Loss loss, Tensor z, Tensor targets, const
  * blocks, whose starts would take longer than their work. */
 dt_status loss_backward(const Stream &stream, const Loss &loss, const Tensor &z, const Tensor &targets,
                         const step_args *step, const Tensor &errors, float *row_losses) {
-  const int room = stream.device->multiprocessors;
+  const int room = stream.device->sm_count;
   const int warps = std::min({divide_up(loss.outputs, 32), std::max(1, 64 * room / z.rows), int(MOST_WARPS)});
   const int rows = std::max(1, std::min(z.rows / (4 * room), MOST_WARPS / 2 / warps));
   return launch(stream, {unsigned(divide_up(z.rows, rows)), dim3(32 * warps, rows)}, start_backward, loss, z,

@@ -48,7 +48,7 @@ __device__ Pooled pool_by_lot(Cells cells, uint4 drawn) {
   Pooled pooled;
 #pragma unroll
   for (int i = 0; i < VEC; i++) {
-    mark[i] *= (float(Draws::pick(drawn, i)) + 0.5f) / 65536.f;
+    mark[i] *= (float(PhiloxDraws::pick(drawn, i)) + 0.5f) / 65536.f;
     pooled.value[i] = mark[i]; /* it stays only if no cell is picked: zero, or not finite */
     pooled.tap[i] = NO_TAP;
   }
@@ -85,7 +85,7 @@ inline float pool_share(const stage &s) {
   return s.kind == STAGE_AVGPOOL ? 1.f / float(s.window.height * s.window.width) : 1.f;
 }
 
-inline Draws pool_draws(const stage &s, uint64_t seed, const step_args *step) {
+inline PhiloxDraws pool_draws(const stage &s, uint64_t seed, const step_args *step) {
   return {{uint32_t(seed), uint32_t(seed >> 32)}, RANDOM_TAG(RANDOM_POOL, s.layer), step};
 }
 
