@@ -161,7 +161,8 @@ static dt_status measure_error(const bptrain_run *run, loss_kind loss, double *m
   iterator *rows = NULL;
   eval_score score = {0};
   dt_status status = DT_OK;
-  DT_TRY_GOTO(inference_open(&scored, device, run->hardware.precision, &engine));
+  DT_TRY_GOTO(inference_open(
+      &scored, device, (inference_options){run->hardware.precision, run->hardware.general_path}, &engine));
   DT_TRY_GOTO(open_validation(
       run,
       (iterator_options){

@@ -95,7 +95,8 @@ dt_status command_enhance(config *settings, comm *ranks) {
   DT_TRY_GOTO(folder_search(operands[1], &b.inputs));
   DT_TRY_GOTO(plan_outputs(&b, operands[1], operands[2]));
   DT_TRY_GOTO(comm_open_device(ranks, settings->device, settings->threads, &device));
-  DT_TRY_GOTO(enhancer_open(&m, device, settings->precision, &engine));
+  DT_TRY_GOTO(
+      enhancer_open(&m, device, (inference_options){settings->precision, !settings->fast_paths}, &engine));
   status = enhance_all(&b, &engine);
 done:
   enhancer_close(&engine);

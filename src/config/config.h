@@ -159,6 +159,7 @@ typedef struct {
   /* Hardware and ranks. */
   device_choice device;
   precision precision;
+  bool fast_paths;
   int threads;
   transport_choice comm;
   exchange_kind exchange;

@@ -33,10 +33,10 @@ const config_key config_keys[] = {
     {KEY(net, TEXT), NULL, TRAINING | COMMAND_CONVERT, KEY_DECIDES, .needs = NEEDS_WEIGHT_CONVERSION,
      .help = "The layers, separated by spaces, as in \"dense:100 relu dense:10\"."},
     {KEY(loss, CHOICE), NULL, TRAINING | COMMAND_EVAL | COMMAND_CONVERT, KEY_DECIDES,
-     .choices = "mse|mae|bce|xent|sse", .needs = FOR_MODEL,
+     .choices = "mse|mae|bce|xent|sse|huber", .needs = FOR_MODEL,
      .help =
-         "As in PyTorch; sse is half the squared error summed over the outputs. Without it: the model's own, "
-         "or xent for classes (bce after a last sigmoid) and mse for values."},
+         "As in PyTorch, huber with delta 1; sse is half the squared error summed over the outputs. Without "
+         "it: the model's own, or xent for classes (bce after a last sigmoid) and mse for values."},
     {KEY(init, PATH), NULL, TRAINING, INPUT,
      .help = "Starting weights, matched to the weighted layers in order. A dtrain model also brings its net, "
              "context, statistics and audio settings, unless keys say otherwise."},
@@ -222,6 +222,10 @@ const config_key config_keys[] = {
          "asked for uses fp32."},
     {KEY(precision, CHOICE), "fp32", COMMAND_BPTRAIN | INFERENCE, .choices = "fp32|tf32|bf16",
      .help = "Of the matrix products. Hardware without the one asked for uses fp32."},
+    {KEY(fast_paths, BOOL), "true", LOOP | INFERENCE,
+     .help =
+         "false runs every layer on a GPU's general path, with no fused or Hopper kernel: slower, and the "
+         "same but for rounding. For tests and bug reports."},
     {KEY(threads, INT), NULL, LOOP | INFERENCE | COMMAND_DOCTOR, WITHIN(1, 4096),
      .help = "CPU threads for a rank. Without it: the cores that it may use, shared fairly on a node."},
     {KEY(comm, CHOICE), "auto", LOOP | COMMAND_DOCTOR, .choices = "auto|nccl|mpi|mpi_cuda|mpi_pinned",

@@ -60,7 +60,7 @@ dt_status enhancer_settle_model(model *m, const config *settings, const char *pa
   return DT_OK;
 }
 
-dt_status enhancer_open(const model *m, backend_device *device, precision arithmetic, enhancer *self) {
+dt_status enhancer_open(const model *m, backend_device *device, inference_options options, enhancer *self) {
   *self = (enhancer){0};
   size_t bins = (size_t)m->frame.width, frames = (size_t)m->rule.context + BATCH_FRAMES + OVERHANG;
   DT_TRY(stft_create(m->audio.rate, &self->transform));
@@ -69,7 +69,7 @@ dt_status enhancer_open(const model *m, backend_device *device, precision arithm
   DT_TRY(DT_NEW(self->features, (NOISE_ESTIMATE_FRAMES + frames) * bins));
   DT_TRY(DT_NEW(self->outputs, BATCH_FRAMES * bins));
   DT_TRY(DT_NEW(self->rows, BATCH_FRAMES));
-  return inference_open(m, device, arithmetic, &self->net);
+  return inference_open(m, device, options, &self->net);
 }
 
 void enhancer_close(enhancer *self) {

@@ -21,7 +21,7 @@ typedef struct {
 } enhancer;
 
 /* Close it even on failure. */
-dt_status enhancer_open(const model *m, backend_device *device, precision arithmetic, enhancer *self);
+dt_status enhancer_open(const model *m, backend_device *device, inference_options options, enhancer *self);
 void enhancer_close(enhancer *self);
 
 /* Frame t is hops t and t + 1. Frame -1 exists too, so that the first hop lies in two frames like the rest.

@@ -12,9 +12,12 @@ static int choose_batch_rows(const net *n) {
   return rows;
 }
 
-dt_status inference_open(const model *m, backend_device *device, precision arithmetic, inference *self) {
+dt_status inference_open(const model *m, backend_device *device, inference_options options, inference *self) {
   *self = (inference){.model = m, .device = device, .batch_rows = choose_batch_rows(&m->net)};
-  plan_spec spec = {.precision = arithmetic, .eval_rows = self->batch_rows, .wire = DT_F32};
+  plan_spec spec = {.precision = options.precision,
+                    .general_path = options.general_path,
+                    .eval_rows = self->batch_rows,
+                    .wire = DT_F32};
   return model_plan_create(m, device, spec, &self->plan);
 }
 

@@ -3,6 +3,11 @@
 
 #include "src/model/model.h"
 
+typedef struct {
+  precision precision;
+  bool general_path; /* as in plan_spec */
+} inference_options;
+
 /* A plan that only evaluates. The model and the device outlive it. */
 typedef struct {
   const model *model;
@@ -14,7 +19,7 @@ typedef struct {
 } inference;
 
 /* Close it even on failure. */
-dt_status inference_open(const model *m, backend_device *device, precision arithmetic, inference *self);
+dt_status inference_open(const model *m, backend_device *device, inference_options options, inference *self);
 void inference_close(inference *self);
 
 /* Fills outputs[row_count][net.outputs], in the targets' own units, for rows made of the host's

@@ -36,7 +36,8 @@ static dt_status pass_start(pass *p, const model *m, const config *settings) {
     DT_TRY_GOTO(DT_FAIL(DT_BAD_INPUT, "%s gives no rows%s. Check the file and range.", p->data->inputs->name,
                         m->rule.whole_windows ? ": no sentence is as long as the model's window" : ""));
   DT_TRY_GOTO(comm_open_device(NULL, settings->device, settings->threads, &p->device));
-  DT_TRY_GOTO(inference_open(m, p->device, settings->precision, &p->inference));
+  DT_TRY_GOTO(inference_open(m, p->device, (inference_options){settings->precision, !settings->fast_paths},
+                             &p->inference));
   iterator_options options = {.device = p->device,
                               .batch_rows = p->inference.batch_rows,
                               .ranks = 1,

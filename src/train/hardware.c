@@ -11,6 +11,8 @@ dt_status hardware_open(const config *settings, comm *ranks, hardware *hw) {
   hw->threads = hw->device->threads;
   hw->precision = hw->device->has_tensor_formats ? settings->precision : PRECISION_FP32;
   DT_TRY(comm_compare(ranks, "precision (some GPUs have only fp32)", precision_name(hw->precision)));
+  hw->general_path = !settings->fast_paths;
+  DT_TRY(comm_compare(ranks, "settings", hw->general_path ? "fast_paths=false" : "fast_paths=true"));
   return comm_open_exchange(ranks, settings->comm, hw->device, &hw->exchange);
 }
 

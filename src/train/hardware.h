@@ -9,6 +9,7 @@ typedef struct {
   backend_device *device;
   const communicator *exchange; /* NULL for one rank */
   precision precision;          /* the one asked for if the device has it, else fp32 */
+  bool general_path;            /* as in plan_spec */
   int threads;
 } hardware;
 

@@ -60,6 +60,7 @@ dt_status trainer_create(const train_job *job, trainer **out) {
       .optimizer = {settings->optimizer, has_momentum(settings), (float)settings->weight_decay,
                     (float)settings->clip},
       .precision = hw->precision,
+      .general_path = hw->general_path,
       .seed = (uint64_t)settings->seed,
       .bunch = (int)divide_up(settings->bunch, t->sync_every > 0 ? hw->size : 1),
       .rows = (int)divide_up(settings->bunch, hw->size),
