@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/tree.h"
-#include "src/formats/sound.h"
+#include "src/formats/media/sound.h"
 
 #include <libgen.h>
 #include <limits.h>

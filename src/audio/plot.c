@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 #include "src/audio/stft.h"
-#include "src/formats/picture.h"
+#include "src/formats/media/picture.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "src/audio/waveform.h"
 
 #include "base/memory.h"
-#include "src/formats/sound.h"
+#include "src/formats/media/sound.h"
 
 #include <stdlib.h>
 #include <string.h>

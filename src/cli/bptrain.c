@@ -181,7 +181,7 @@ done:
 static dt_status publish(bptrain_run *run, double started) {
   const bptrain_keys *keys = &run->settings->bptrain;
   comm_busy(run->hardware.ranks, "saving the weights");
-  DT_TRY(weights_save(&run->inputs.model, keys->outwts_file, FORMAT_WTS));
+  DT_TRY(weights_save(&run->inputs.model, keys->outwts_file, &wts_format));
   if (run->inputs.valid && !loop_validates(run))
     DT_TRY(measure_error(run, LOSS_BPTRAIN, &run->result.squared_error));
   /* Variant 2019 logs the mean absolute error too, as its "square root squared error". */

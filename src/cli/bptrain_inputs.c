@@ -14,8 +14,9 @@
 
 /* An old script may call its weights .bin or .txt, which promise no format outside dtrain. */
 static dt_status check_output_name(const char *path) {
-  file_format named = format_from_name(path);
-  if (named != FORMAT_BIN && named != FORMAT_TXT) return format_check_ending(path, FORMAT_WTS, "a .wts file");
+  const file_format *named = format_from_name(path);
+  if (!named || named->holds != HOLDS_FLAT_WEIGHTS)
+    return format_check_ending(path, &wts_format, "a .wts file");
   log_warning("outwts_file=%s gets BPtrain's .wts format, whatever its ending says.", path);
   return DT_OK;
 }

@@ -7,8 +7,8 @@ dt_status command_convert(config *settings, comm *ranks) {
   (void)ranks;
   const char *in = settings->operands[0], *out = settings->operands[1];
   bool is_folder = file_has_suffix(out, "/");
-  file_format format = is_folder ? FORMAT_HTK : format_from_name(out);
-  if (format == FORMAT_UNKNOWN)
+  const file_format *format = is_folder ? &htk_format : format_from_name(out);
+  if (!format)
     return DT_FAIL(
         DT_BAD_INPUT,
         "%s does not say which format to write. End it in .pfile, .npy, .idx, .idx.gz, .htk or .norm for "
@@ -16,8 +16,8 @@ dt_status command_convert(config *settings, comm *ranks) {
         out);
   if (!is_folder) DT_TRY(file_check_output(out, settings->overwrite));
   settings->unmet |= format_holds_weights(format) ? NEEDS_DATA_CONVERSION : NEEDS_WEIGHT_CONVERSION;
-  if (format != FORMAT_SAFETENSORS) settings->unmet |= NEEDS_MODEL_OUTPUT;
-  if (format != FORMAT_HTK) settings->unmet |= NEEDS_HTK_OUTPUT;
+  if (format->holds != HOLDS_TENSORS) settings->unmet |= NEEDS_MODEL_OUTPUT;
+  if (!format->has_byte_order) settings->unmet |= NEEDS_HTK_OUTPUT;
   if (format_holds_weights(format)) return convert_weights(in, out, format, settings);
   config_warn_of_idle_keys(settings);
   return is_folder ? convert_data_to_folder(in, out, settings) : convert_data(in, out, format, settings);

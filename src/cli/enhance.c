@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "src/audio/folder.h"
 #include "src/cli/commands.h"
-#include "src/formats/sound.h"
+#include "src/formats/media/sound.h"
 #include "src/model/model_file.h"
 
 #include <stdlib.h>

@@ -2,8 +2,7 @@
 #include "base/integer.h"
 #include "base/memory.h"
 #include "src/cli/commands.h"
-#include "src/formats/flat.h"
-#include "src/formats/wts.h"
+#include "src/formats/weights/dense.h"
 #include "src/model/model_file.h"
 
 #include <inttypes.h>
@@ -75,7 +74,7 @@ static dt_status inspect_table(const char *path) {
   DT_TRY(table_open(path, &t));
   char dims[ROW_TEXT_BYTES];
   printf("rows: %" PRId64 "\nrow shape: %s\ntype: %s\n", t->rows, row_form_format(t->row, dims), t->element);
-  if (t->format == FORMAT_PFILE) print_sentences(t);
+  if (t->format->marks_sentences) print_sentences(t);
   dt_status status = print_rows("values", t);
   if (status == DT_OK && t->label_columns && t->row.kind == ELEMENT_REAL) {
     table_use_labels(t);
@@ -97,9 +96,9 @@ static dt_status inspect_norm(const char *path) {
 
 /* ---- Weights ---- */
 
-static dt_status inspect_wts(const char *path) {
+static dt_status inspect_layers(const char *path, const file_format *format) {
   dense_stack stack;
-  dt_status status = wts_read(path, &stack);
+  dt_status status = format->dense->read(path, &stack);
   if (status == DT_OK) {
     printf("layersizes: %d", stack.layers[0].inputs);
     for (int i = 0; i < stack.count; i++) printf(",%d", stack.layers[i].outputs);
@@ -110,10 +109,10 @@ static dt_status inspect_wts(const char *path) {
   return status;
 }
 
-static dt_status inspect_flat(const char *path, file_format format) {
+static dt_status inspect_flat(const char *path, const file_format *format) {
   float *values;
   size_t count;
-  dt_status status = flat_read_values(path, format, &values, &count);
+  dt_status status = format->dense->read_values(path, &values, &count);
   if (status == DT_OK) print_parameters(values, count);
   free(values);
   return status;
@@ -154,25 +153,26 @@ done:
   return status;
 }
 
-static dt_status inspect(const char *path, file_format format) {
-  switch (format) {
-  case FORMAT_NORM: return inspect_norm(path);
-  case FORMAT_SAFETENSORS: return inspect_safetensors(path);
-  case FORMAT_WTS: return inspect_wts(path);
-  case FORMAT_BIN:
-  case FORMAT_TXT: return inspect_flat(path, format);
-  default: return inspect_table(path);
+static dt_status inspect(const char *path, const file_format *format) {
+  switch (format->holds) {
+  case HOLDS_ROWS: return inspect_table(path);
+  case HOLDS_STATISTICS: return inspect_norm(path);
+  case HOLDS_TENSORS: return inspect_safetensors(path);
+  case HOLDS_DENSE_LAYERS: return inspect_layers(path, format);
+  case HOLDS_FLAT_WEIGHTS: return inspect_flat(path, format);
+  case HOLDS_FOREIGN: break; /* format_detect has refused it */
   }
+  return DT_FAIL(DT_FAILED, "%s cannot be inspected.", path);
 }
 
 dt_status command_inspect(config *settings, comm *ranks) {
   (void)ranks;
   const char *path = settings->operands[0];
-  file_format format;
+  const file_format *format;
   DT_TRY(format_detect(path, &format));
-  printf("format: %s\n", format_name(format));
+  printf("format: %s\n", format->name);
   dt_status status = inspect(path, format);
-  bool has_no_sizes = format == FORMAT_BIN || format == FORMAT_TXT;
+  bool has_no_sizes = format->holds == HOLDS_FLAT_WEIGHTS;
   printf("whole: %s\n", status != DT_OK ? "no"
                         : has_no_sizes  ? "unknown, as the format records no sizes"
                                         : "yes");

@@ -1,5 +1,5 @@
 #include "src/cli/commands.h"
-#include "src/formats/csv.h"
+#include "src/formats/tables/csv.h"
 #include "src/model/model_file.h"
 #include "src/tasks/apply.h"
 
@@ -7,7 +7,7 @@ dt_status command_predict(config *settings, comm *ranks) {
   (void)ranks;
   const char *inputs = settings->operands[1], *out = settings->operands[2];
   if (!csv_is_named(out))
-    DT_TRY(format_check_ending(out, FORMAT_NPY,
+    DT_TRY(format_check_ending(out, &npy_format,
                                "a .npy or .csv file; dtrain convert makes other formats of a .npy file"));
   DT_TRY(file_check_output(out, settings->overwrite));
   model m;

@@ -2,7 +2,7 @@
 
 #include "base/integer.h"
 #include "base/memory.h"
-#include "src/formats/sound.h"
+#include "src/formats/media/sound.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 /* Everything in a model but its weights, as the strings of a safetensors file's metadata. */
 #pragma once
 
-#include "src/formats/safetensors.h"
+#include "src/formats/model/safetensors.h"
 #include "src/model/model.h"
 
 /* Adds the model's keys to a JSON object. */

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "src/data/rows/rowset.h"
-#include "src/formats/norm.h"
+#include "src/formats/model/norm.h"
 #include "src/net/net.h"
 
 typedef enum { AUDIO_TARGET_UNKNOWN, AUDIO_TARGET_MASK, AUDIO_TARGET_SPECTRUM } audio_target;

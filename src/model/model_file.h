@@ -1,7 +1,7 @@
 /* A model as a safetensors file. docs/formats.md has the schema. */
 #pragma once
 
-#include "src/formats/safetensors.h"
+#include "src/formats/model/safetensors.h"
 #include "src/model/model.h"
 
 #define MODEL_FORMAT "dtrain" /* the metadata's `format` */

@@ -2,7 +2,7 @@
  * layer of the net takes the first of its shape: by init_names, then in natural order, fc2 before fc10. */
 #pragma once
 
-#include "src/formats/safetensors.h"
+#include "src/formats/model/safetensors.h"
 #include "src/net/net.h"
 
 typedef struct {

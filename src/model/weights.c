@@ -1,7 +1,6 @@
 #include "src/model/weights.h"
 
-#include "src/formats/flat.h"
-#include "src/formats/wts.h"
+#include "src/formats/weights/dense.h"
 #include "src/model/model_file.h"
 #include "src/model/state_dict.h"
 
@@ -133,30 +132,23 @@ static dt_status stack_of_tensors(const safetensors *file, const char *names, de
 /* ---- Any format ---- */
 
 dt_status weights_load_named(model *m, const char *path, int layers, const char *names) {
-  file_format format;
+  const file_format *format;
   DT_TRY(format_detect(path, &format));
+  if (!format_holds_weights(format)) {
+    char list[FORMAT_LIST_BYTES];
+    return DT_FAIL(DT_BAD_INPUT, "%s holds no weights: its format is %s. Give a %s file.", path, format->name,
+                   format_list(format_holds_weights, list));
+  }
   safetensors file = {0};
   dense_stack stack = {0};
   dt_status status;
-  switch (format) {
-  case FORMAT_SAFETENSORS:
+  if (format->holds == HOLDS_TENSORS) {
     DT_TRY_GOTO(safetensors_open(path, &file));
     status = load_tensors(m, &file, layers, names);
-    break;
-  case FORMAT_WTS:
-    DT_TRY_GOTO(wts_read(path, &stack));
+  } else {
+    if (format->holds == HOLDS_FLAT_WEIGHTS) DT_TRY_GOTO(stack_of_net(&m->net, path, &stack));
+    DT_TRY_GOTO(format->dense->read(path, &stack));
     status = load_stack(m, path, &stack, layers);
-    break;
-  case FORMAT_BIN:
-  case FORMAT_TXT:
-    DT_TRY_GOTO(stack_of_net(&m->net, path, &stack));
-    DT_TRY_GOTO(flat_read(path, format, &stack));
-    status = load_stack(m, path, &stack, layers);
-    break;
-  default:
-    status = DT_FAIL(DT_BAD_INPUT,
-                     "%s holds no weights: its format is %s. Give a safetensors, .wts, .bin or .txt file.",
-                     path, format_name(format));
   }
 done:
   safetensors_close(&file);
@@ -164,24 +156,24 @@ done:
   return status;
 }
 
-dt_status weights_save(const model *m, const char *path, file_format format) {
+dt_status weights_save(const model *m, const char *path, const file_format *format) {
   dense_stack stack;
   DT_TRY(stack_of_net(&m->net, path, &stack));
   DT_TRY(model_check_finite(m, path));
   stack.values = m->parameters;
-  return format == FORMAT_WTS ? wts_write(path, &stack) : flat_write(path, format, &stack);
+  return format->dense->write(path, &stack);
 }
 
 dt_status weights_dense_shapes(const char *path, const char *names, dense_stack *shapes) {
   *shapes = (dense_stack){0};
-  file_format format;
+  const file_format *format;
   DT_TRY(format_detect(path, &format));
   dt_status status = DT_OK;
-  if (format == FORMAT_WTS) {
-    status = wts_read(path, shapes);
+  if (format->holds == HOLDS_DENSE_LAYERS) {
+    status = format->dense->read(path, shapes);
     free(shapes->values);
     shapes->values = NULL;
-  } else if (format == FORMAT_SAFETENSORS) {
+  } else if (format->holds == HOLDS_TENSORS) {
     safetensors file;
     status = safetensors_open(path, &file);
     if (status == DT_OK) status = stack_of_tensors(&file, names, shapes);

@@ -1,7 +1,7 @@
 /* A model's weights, to and from files that hold nothing else: safetensors, .wts, .bin and .txt. */
 #pragma once
 
-#include "src/formats/dense.h"
+#include "src/formats/weights/dense.h"
 #include "src/model/model.h"
 
 /* Overwrites the first `layers` weighted layers of a built model, or all if 0, with those of a file in any
@@ -13,8 +13,8 @@ static inline dt_status weights_load(model *m, const char *path, int layers) {
   return weights_load_named(m, path, layers, NULL);
 }
 
-/* Writes the weights as FORMAT_WTS, FORMAT_BIN or FORMAT_TXT. Only dense layers fit those. */
-dt_status weights_save(const model *m, const char *path, file_format format);
+/* Writes the weights in a format that has `dense`, which only dense layers fit. */
+dt_status weights_save(const model *m, const char *path, const file_format *format);
 
 /* The shapes, without values, of the layers in a .wts or safetensors file. None for a file that has other
  * layers than dense ones, or no shapes. */

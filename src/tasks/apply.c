@@ -2,7 +2,8 @@
 
 #include "base/integer.h"
 #include "base/memory.h"
-#include "src/formats/csv.h"
+#include "src/formats/tables/csv.h"
+#include "src/formats/tables/table_writer.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -153,7 +154,7 @@ static dt_status create_file(const pass *p, const char *path, predictions *out) 
   }
   row_form values = {.rank = 1, .dims = {width}, .width = width, .kind = ELEMENT_REAL},
            label = {.width = 1, .kind = ELEMENT_INTEGER};
-  table_layout layout = {.format = FORMAT_NPY,
+  table_layout layout = {.format = &npy_format,
                          .row = out->output == OUTPUT_LABEL ? label : values,
                          .rows = p->iterator->rows,
                          .as_doubles = out->type == DT_F64};

@@ -6,7 +6,8 @@
 #include "base/memory.h"
 #include "src/data/rows/rowset.h"
 #include "src/data/statistics/sample.h"
-#include "src/formats/norm.h"
+#include "src/formats/model/norm.h"
+#include "src/formats/tables/table_writer.h"
 #include "src/tasks/htk_set.h"
 
 #include <inttypes.h>
@@ -85,9 +86,9 @@ static dt_status visit_all(conversion *c, sentence_visitor *visit) {
 
 static row_form choose_form(const conversion *c, const file_list *from) {
   row_form row = from->row;
-  if (c->layout.format == FORMAT_NORM) row.kind = ELEMENT_REAL;
+  if (c->layout.format->holds == HOLDS_STATISTICS) row.kind = ELEMENT_REAL;
   /* A pfile's integers are labels, which one column of them is likely to be, and many are not. */
-  if (c->layout.format == FORMAT_PFILE && row.kind != ELEMENT_REAL)
+  if (c->layout.format == &pfile_format && row.kind != ELEMENT_REAL)
     row.kind = row.width == 1 || from->marks_sentences ? ELEMENT_INTEGER : ELEMENT_REAL;
   return row;
 }
@@ -109,7 +110,7 @@ static dt_status count_sentence(conversion *c, const file_list *from, int64_t fi
   return DT_OK;
 }
 
-static dt_status survey(conversion *c, const char *in, file_format format) {
+static dt_status survey(conversion *c, const char *in, const file_format *format) {
   c->layout = (table_layout){.format = format, .little_endian = c->settings->byte_order == BYTE_ORDER_LITTLE};
   DT_TRY(htk_set_find(in, &c->inputs));
   if (c->inputs.count > 1 && c->settings->range)
@@ -144,7 +145,7 @@ static dt_status copy_sentence(conversion *c, const file_list *from, int64_t fir
 static dt_status write_table(conversion *c) {
   DT_TRY(table_create(c->out, &c->layout, &c->writer));
   DT_TRY(table_finish(c->writer, visit_all(c, copy_sentence)));
-  if (c->sentences > 1 && c->layout.format != FORMAT_PFILE)
+  if (c->sentences > 1 && !c->layout.format->marks_sentences)
     log_info("%s holds the %" PRId64 " sentences as one: only a pfile marks them.", c->out, c->sentences);
   return DT_OK;
 }
@@ -187,7 +188,8 @@ static dt_status write_folder(conversion *c) {
   return visit_all(c, write_sentence);
 }
 
-static dt_status run(conversion c, const char *in, file_format format, dt_status (*write)(conversion *)) {
+static dt_status run(conversion c, const char *in, const file_format *format,
+                     dt_status (*write)(conversion *)) {
   dt_status status = survey(&c, in, format);
   if (status == DT_OK) status = write(&c);
   htk_set_free(&c.inputs);
@@ -196,11 +198,11 @@ static dt_status run(conversion c, const char *in, file_format format, dt_status
   return status;
 }
 
-dt_status convert_data(const char *in, const char *out, file_format format, const config *settings) {
+dt_status convert_data(const char *in, const char *out, const file_format *format, const config *settings) {
   return run((conversion){.settings = settings, .out = out}, in, format,
-             format == FORMAT_NORM ? write_norm : write_table);
+             format->holds == HOLDS_STATISTICS ? write_norm : write_table);
 }
 
 dt_status convert_data_to_folder(const char *in, const char *folder, const config *settings) {
-  return run((conversion){.settings = settings, .out = folder}, in, FORMAT_HTK, write_folder);
+  return run((conversion){.settings = settings, .out = folder}, in, &htk_format, write_folder);
 }

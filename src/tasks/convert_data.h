@@ -3,10 +3,10 @@
 #pragma once
 
 #include "src/config/config.h"
-#include "src/formats/format.h"
+#include "src/formats/registry.h"
 
-/* Writes the rows as one table, or as FORMAT_NORM their statistics. */
-dt_status convert_data(const char *in, const char *out, file_format format, const config *settings);
+/* Writes the rows as one table, or as a norm file their statistics. */
+dt_status convert_data(const char *in, const char *out, const file_format *format, const config *settings);
 
 /* Writes an HTK file for each sentence, named by its number. Also reads the key overwrite. */
 dt_status convert_data_to_folder(const char *in, const char *folder, const config *settings);

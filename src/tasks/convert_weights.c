@@ -1,7 +1,7 @@
 #include "src/tasks/convert_weights.h"
 
 #include "base/log.h"
-#include "src/formats/flat.h"
+#include "src/formats/weights/dense.h"
 #include "src/model/model_file.h"
 #include "src/model/weights.h"
 #include "src/net/kind.h"
@@ -11,7 +11,7 @@
 
 typedef struct {
   const char *path;
-  file_format format;
+  const file_format *format;
   bool described;
   dense_stack shapes; /* the file's own, unless layersizes is given */
   double widths[DENSE_MAX_LAYERS + 1];
@@ -24,7 +24,7 @@ static dt_status weight_file_survey(weight_file *file, const config *settings) {
     return DT_FAIL(
         DT_BAD_INPUT,
         "%s holds no weights: its format is %s. Data converts to .pfile, .npy, .idx, .htk or .norm.",
-        file->path, format_name(file->format));
+        file->path, file->format->name);
   DT_TRY(model_file_is_described(file->path, &file->described));
   file->sizes = settings->bptrain.layersizes;
   if (file->sizes.count) return DT_OK;
@@ -65,12 +65,12 @@ static int input_of_unordered(const dense_stack *shapes, const net *parsed) {
 /* The net's input width. A flat file has no shapes, but its length leaves only one width possible. */
 static dt_status find_input_width(const weight_file *file, const net *parsed, int64_t *width) {
   *width = file->sizes.count ? (int64_t)file->sizes.values[0] : 0;
-  if (file->format == FORMAT_SAFETENSORS && file->shapes.count)
+  if (file->format->holds == HOLDS_TENSORS && file->shapes.count)
     *width = input_of_unordered(&file->shapes, parsed);
-  if (*width || file->format == FORMAT_SAFETENSORS) return DT_OK;
+  if (*width || file->format->holds == HOLDS_TENSORS) return DT_OK;
   float *values;
   size_t count;
-  dt_status status = flat_read_values(file->path, file->format, &values, &count);
+  dt_status status = file->format->dense->read_values(file->path, &values, &count);
   free(values);
   int64_t left = (int64_t)count, first = 0, previous = 0;
   for (const layer *l = parsed->layers; l < parsed->layers + parsed->count; l++) {
@@ -176,13 +176,13 @@ static dt_status check_keys(const weight_file *file, const config *settings) {
   return DT_OK;
 }
 
-static dt_status load(const weight_file *file, file_format format, const config *settings, model *m) {
+static dt_status load(const weight_file *file, const file_format *format, const config *settings, model *m) {
   if (file->described) return model_read(file->path, m);
-  if (has_bptrain_keys(settings) && format == FORMAT_SAFETENSORS)
+  if (has_bptrain_keys(settings) && format->holds == HOLDS_TENSORS)
     DT_TRY(model_by_variant(file, settings, m));
   else if (settings->net)
     DT_TRY(model_by_net(file, settings, m));
-  else if (format != FORMAT_SAFETENSORS)
+  else if (format->holds != HOLDS_TENSORS)
     DT_TRY(model_by_sizes(file, m));
   else
     return DT_FAIL(DT_BAD_INPUT,
@@ -192,7 +192,7 @@ static dt_status load(const weight_file *file, file_format format, const config 
   return weights_load_named(m, file->path, 0, settings->init_names);
 }
 
-dt_status convert_weights(const char *in, const char *out, file_format format, config *settings) {
+dt_status convert_weights(const char *in, const char *out, const file_format *format, config *settings) {
   weight_file file = {.path = in};
   DT_TRY(weight_file_survey(&file, settings));
   DT_TRY(check_keys(&file, settings));
@@ -200,13 +200,13 @@ dt_status convert_weights(const char *in, const char *out, file_format format, c
   dt_status status;
   DT_TRY_GOTO(load(&file, format, settings, &m));
   if (m.frame.rank != 3) settings->unmet |= NEEDS_CHANNELS;
-  if (file.described || file.format != FORMAT_SAFETENSORS) settings->unmet |= NEEDS_STATE_DICT;
+  if (file.described || file.format->holds != HOLDS_TENSORS) settings->unmet |= NEEDS_STATE_DICT;
   config_warn_of_idle_keys(settings);
   if (CONFIG_GIVEN(settings, rate)) m.audio.rate = settings->rate;
   if (CONFIG_GIVEN(settings, target))
     m.audio.target = settings->target == TARGET_MASK ? AUDIO_TARGET_MASK : AUDIO_TARGET_SPECTRUM;
-  DT_TRY_GOTO(format == FORMAT_SAFETENSORS ? model_write(out, &m) : weights_save(&m, out, format));
-  if (file.described && format != FORMAT_SAFETENSORS)
+  DT_TRY_GOTO(format->holds == HOLDS_TENSORS ? model_write(out, &m) : weights_save(&m, out, format));
+  if (file.described && format->holds != HOLDS_TENSORS)
     log_info("%s holds the weights alone. The activations, scaling and normalisation stay in %s.", out, in);
 done:
   model_free(&m);

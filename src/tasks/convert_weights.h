@@ -2,9 +2,9 @@
 #pragma once
 
 #include "src/config/config.h"
-#include "src/formats/format.h"
+#include "src/formats/registry.h"
 
 /* A file that does not describe its net becomes a model by BPtrain's keys, if `variant` is given, or by the
  * keys net, input_shape, input_scale, layout, context, norm_file and loss. Any model takes rate and target.
  */
-dt_status convert_weights(const char *in, const char *out, file_format format, config *settings);
+dt_status convert_weights(const char *in, const char *out, const file_format *format, config *settings);

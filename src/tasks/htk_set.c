@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/tree.h"
-#include "src/formats/format.h"
+#include "src/formats/registry.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -24,9 +24,9 @@ static dt_status add(htk_set *set, const char *folder, int folder_length, const 
 /* A damaged file with an HTK name counts, so that reading it fails: leaving a sentence out would shift the
  * rest against those of its partner corpus. */
 static bool is_htk(const char *path) {
-  file_format format;
-  return format_from_name(path) == FORMAT_HTK ||
-         (format_detect(path, &format) == DT_OK && format == FORMAT_HTK);
+  const file_format *format;
+  return format_from_name(path) == &htk_format ||
+         (format_detect(path, &format) == DT_OK && format == &htk_format);
 }
 
 typedef struct {
@@ -75,7 +75,7 @@ static bool is_list(const char *path) {
 
 /* A name that does not exist may be a glob or a comma list. */
 static dt_status add_file(const char *path, htk_set *set) {
-  file_format format;
+  const file_format *format;
   if (file_exists(path) && format_detect(path, &format) != DT_OK)
     return DT_FAIL(DT_BAD_INPUT, "%s A list of files must end in .scp, .list, .lst or .txt.",
                    error_message());

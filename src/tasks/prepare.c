@@ -7,9 +7,9 @@
 #include "src/audio/stft.h"
 #include "src/data/mixtures/conditions.h"
 #include "src/data/mixtures/recordings.h"
-#include "src/formats/norm.h"
-#include "src/formats/sound.h"
-#include "src/formats/table.h"
+#include "src/formats/media/sound.h"
+#include "src/formats/model/norm.h"
+#include "src/formats/tables/table_writer.h"
 
 #include <errno.h>
 #include <jansson.h>
@@ -207,7 +207,7 @@ static dt_status remove_if_stale(void *context, const FTSENT *file) {
 
 static dt_status write_all(preparation *p) {
   int bins = p->transform.bins;
-  table_layout layout = {FORMAT_PFILE,
+  table_layout layout = {&pfile_format,
                          .row = {.rank = 1, .dims = {bins}, .width = bins, .kind = ELEMENT_REAL}};
   int64_t sentences = p->speech.count * p->settings->mixtures;
   DT_TRY(file_make_folders(p->paths[CLEAN_FOLDER]));

@@ -1,6 +1,6 @@
 /* Norm files, and flat weights, whose text goes through the same scanner. */
-#include "src/formats/flat.h"
-#include "src/formats/norm.h"
+#include "src/formats/model/norm.h"
+#include "src/formats/weights/dense.h"
 #include "tests/fuzz/support.h"
 
 #include <math.h>
@@ -14,9 +14,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
       REQUIRE(isfinite(statistics.mean[c]) && isfinite(statistics.scale[c]));
   }
   norm_free(&statistics);
-  for (file_format format = FORMAT_BIN; format <= FORMAT_TXT; format++) {
+  const file_format *const flat[] = {&bin_format, &txt_format};
+  for (size_t i = 0; i < sizeof flat / sizeof(void *); i++) {
     dense_stack stack = {.count = 2, .layers = {{2, 1}, {1, 1}}};
-    fuzz_accepted(flat_read(path, format, &stack));
+    fuzz_accepted(flat[i]->dense->read(path, &stack));
     free(stack.values);
   }
   return 0;

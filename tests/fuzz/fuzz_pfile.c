@@ -8,7 +8,7 @@ enum { HEADER_BYTES = 32768 };
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   size_t text = strnlen((const char *)data, size);
   if (text == size || text > HEADER_BYTES) {
-    fuzz_table(data, size, FORMAT_PFILE);
+    fuzz_table(data, size, &pfile_format);
     return 0;
   }
   size_t body = size - text - 1;
@@ -16,7 +16,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   REQUIRE(file);
   memcpy(file, data, text);
   memcpy(file + HEADER_BYTES, data + text + 1, body);
-  fuzz_table(file, HEADER_BYTES + body, FORMAT_PFILE);
+  fuzz_table(file, HEADER_BYTES + body, &pfile_format);
   free(file);
   return 0;
 }

@@ -43,9 +43,9 @@ static void read_rows(const table *t, dt_type type) {
   free(parts);
 }
 
-void fuzz_table(const uint8_t *data, size_t size, file_format format) {
+void fuzz_table(const uint8_t *data, size_t size, const file_format *format) {
   const char *path = fuzz_file(data, size);
-  file_format found;
+  const file_format *found;
   table *t;
   if (!fuzz_accepted(format_detect(path, &found)) || found != format || !fuzz_accepted(table_open(path, &t)))
     return;

@@ -1,7 +1,7 @@
 /* What the fuzz targets share. Besides the sanitizers' findings, a broken promise aborts. */
 #pragma once
 
-#include "src/formats/table.h"
+#include "src/formats/tables/table.h"
 
 #include <stdlib.h>
 
@@ -16,4 +16,4 @@ const char *fuzz_file(const uint8_t *data, size_t size);
 bool fuzz_accepted(dt_status status);
 
 /* Opens and reads the data as a table, if it is taken for one in `format`. */
-void fuzz_table(const uint8_t *data, size_t size, file_format format);
+void fuzz_table(const uint8_t *data, size_t size, const file_format *format);

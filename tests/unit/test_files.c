@@ -1,10 +1,9 @@
 /* Atomic replacement, and seeded round trips of every format. */
 #include "base/random.h"
-#include "src/formats/flat.h"
-#include "src/formats/norm.h"
-#include "src/formats/safetensors.h"
-#include "src/formats/table.h"
-#include "src/formats/wts.h"
+#include "src/formats/model/norm.h"
+#include "src/formats/model/safetensors.h"
+#include "src/formats/tables/table_writer.h"
+#include "src/formats/weights/dense.h"
 #include "tests/unit/support.h"
 
 #include <ftw.h>
@@ -157,8 +156,8 @@ static void round_trip_table(const char *path, draws *d, element_kind kind) {
   assert_int_equal(t->rows, layout.rows);
   assert_int_equal(t->row.width, layout.row.width);
   assert_int_equal(t->row.kind, kind);
-  assert_int_equal(t->starts[1], layout.format == FORMAT_PFILE ? cut : layout.rows);
-  if (t->format == FORMAT_NPY || t->format == FORMAT_IDX)
+  assert_int_equal(t->starts[1], layout.format->marks_sentences ? cut : layout.rows);
+  if (t->format == &npy_format || t->format == &idx_format)
     assert_memory_equal(&t->row, &layout.row, sizeof t->row);
   OK(table_read(t, cut, rest, type, (char *)read + cut * row_bytes));
   OK(table_read(t, 0, cut, type, read));
@@ -186,10 +185,11 @@ static void test_dense_weights_come_back(void **state) {
     for (int i = 0; i < stack.count; i++)
       stack.layers[i] = (dense_layer){i ? stack.layers[i - 1].outputs : draw_size(&d, 40), draw_size(&d, 40)};
     draw_floats(&d, values, dense_stack_parameters(&stack));
-    for (file_format format = FORMAT_WTS; format <= FORMAT_TXT; format++) {
+    const file_format *const formats[] = {&wts_format, &bin_format, &txt_format};
+    for (size_t i = 0; i < sizeof formats / sizeof(void *); i++) {
       dense_stack read = stack;
-      OK(format == FORMAT_WTS ? wts_write("w", &stack) : flat_write("w", format, &stack));
-      OK(format == FORMAT_WTS ? wts_read("w", &read) : flat_read("w", format, &read));
+      OK(formats[i]->dense->write("w", &stack));
+      OK(formats[i]->dense->read("w", &read));
       assert_memory_equal(read.layers, stack.layers, sizeof stack.layers);
       assert_memory_equal(read.values, values, dense_stack_parameters(&stack) * sizeof(float));
       free(read.values);

@@ -7,6 +7,7 @@
 #include "src/data/sources/chunks.h"
 #include "src/data/sources/file_source.h"
 #include "src/data/statistics/statistics.h"
+#include "src/formats/tables/table_writer.h"
 #include "tests/unit/support.h"
 
 #include <setjmp.h>
@@ -36,7 +37,7 @@ static int64_t pick(uint32_t trial, uint32_t what, int64_t low, int64_t high) {
 static int set_up(void **state) {
   fixture *f = *state = calloc(1, sizeof *f);
   snprintf(f->path, sizeof f->path, "%s/dtrain-sources-%d.pfile", P_tmpdir, getpid());
-  table_layout layout = {.format = FORMAT_PFILE,
+  table_layout layout = {.format = &pfile_format,
                          .row = {.rank = 1, .dims = {WIDTH}, .width = WIDTH, .kind = ELEMENT_REAL}};
   table_writer *writer = NULL;
   OK(table_create(f->path, &layout, &writer));

@@ -82,10 +82,10 @@ static dt_status settle_form(file_list *list) {
   const table *first = list->tables[0];
   DT_TRY(file_list_check_shape(list, first));
   list->row = first->row;
-  list->marks_sentences = first->format == FORMAT_PFILE;
+  list->marks_sentences = first->format->marks_sentences;
   for (int i = 1; i < list->count; i++) {
     const table *other = list->tables[i];
-    if ((other->format == FORMAT_PFILE) != list->marks_sentences)
+    if (other->format->marks_sentences != list->marks_sentences)
       return DT_FAIL(DT_BAD_INPUT, "Only one of %s and %s is a pfile. Use dtrain convert, or check %s.",
                      first->path, other->path, list->key);
     if (other->row.kind > list->row.kind) list->row.kind = other->row.kind;

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "src/config/config.h"
-#include "src/formats/norm.h"
-#include "src/formats/table.h"
+#include "src/formats/model/norm.h"
+#include "src/formats/tables/table.h"
 
 typedef struct {
   const char *key;  /* the key that named the files */

@@ -10,7 +10,7 @@
 #include "src/data/loader/iterator.h"
 #include "src/data/loader/source.h"
 #include "src/data/mixtures/corpus.h"
-#include "src/formats/norm.h"
+#include "src/formats/model/norm.h"
 
 dt_status mixture_source_open(const corpus *c, const config *settings, int offset,
                               const source_options *options, source **out);

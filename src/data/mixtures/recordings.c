@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/parallel.h"
-#include "src/formats/sound.h"
+#include "src/formats/media/sound.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -3,7 +3,7 @@
 
 #include "comm/comm.h"
 #include "src/data/rows/rowset.h"
-#include "src/formats/norm.h"
+#include "src/formats/model/norm.h"
 
 typedef enum { SIDE_INPUTS, SIDE_TARGETS } data_side;
 

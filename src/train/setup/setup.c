@@ -27,10 +27,10 @@ static dt_status read_base(setup *self) {
                    settings->init_layers);
   if (!settings->init || self->resumed) return DT_OK;
   bool is_described = false;
-  file_format format;
+  const file_format *format;
   DT_TRY(format_detect(settings->init, &format));
   DT_TRY(model_file_is_described(settings->init, &is_described));
-  if (is_described || format != FORMAT_SAFETENSORS) self->settings->unmet |= NEEDS_STATE_DICT;
+  if (is_described || format->holds != HOLDS_TENSORS) self->settings->unmet |= NEEDS_STATE_DICT;
   return is_described ? model_read(settings->init, &self->base) : DT_OK;
 }
 

@@ -1,4 +1,4 @@
-#include "src/formats/table_file.h"
+#include "src/formats/tables/table_file.h"
 
 #include "base/clock.h"
 #include "base/integer.h"

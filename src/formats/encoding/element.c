@@ -1,4 +1,4 @@
-#include "src/formats/element.h"
+#include "src/formats/encoding/element.h"
 
 #include <float.h>
 #include <math.h>

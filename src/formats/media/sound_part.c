@@ -1,4 +1,4 @@
-#include "src/formats/sound_part.h"
+#include "src/formats/media/sound_part.h"
 
 #include "base/integer.h"
 

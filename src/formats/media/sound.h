@@ -2,7 +2,7 @@
  * A *tick* is one sample of every channel. */
 #pragma once
 
-#include "src/formats/sound_part.h"
+#include "src/formats/media/sound_part.h"
 
 #include <sndfile.h>
 

@@ -1,4 +1,4 @@
-#include "src/formats/numbers.h"
+#include "src/formats/encoding/numbers.h"
 
 #include <ctype.h>
 #include <math.h>

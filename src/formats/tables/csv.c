@@ -1,4 +1,4 @@
-#include "src/formats/csv.h"
+#include "src/formats/tables/csv.h"
 
 #include <inttypes.h>
 

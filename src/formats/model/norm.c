@@ -1,7 +1,8 @@
-#include "src/formats/norm.h"
+#include "src/formats/model/norm.h"
 
 #include "base/memory.h"
-#include "src/formats/numbers.h"
+#include "src/formats/encoding/numbers.h"
+#include "src/formats/registry.h"
 
 #include <float.h>
 #include <math.h>
@@ -212,3 +213,12 @@ void norm_sums_free(norm_sums *sums) {
   free(sums->origin);
   *sums = (norm_sums){0};
 }
+
+const file_format norm_format = {
+    .name = "norm",
+    .label = ".norm",
+    .holds = HOLDS_STATISTICS,
+    .endings = {".norm"},
+    .magics = {"vec", "\xEF\xBB\xBFvec"},
+    .trusts_name = true,
+};

@@ -1,7 +1,7 @@
 /* A run of dense layers: what .wts, .bin and .txt files hold. */
 #pragma once
 
-#include "base/error.h"
+#include "src/formats/registry.h"
 
 enum { DENSE_MAX_LAYERS = 256 };
 
@@ -22,3 +22,12 @@ size_t dense_stack_parameters(const dense_stack *stack);
 
 /* Turns from[rows][columns] into to[columns][rows]: these files hold weights as [inputs][outputs]. */
 void dense_transpose(const float *from, int rows, int columns, float *to);
+
+/* A format of such files. Free what `read` and `read_values` allocate, on failure too. */
+typedef struct dense_ops {
+  /* Allocates and fills `stack->values`. With HOLDS_FLAT_WEIGHTS the caller has set the layers. */
+  dt_status (*read)(const char *path, dense_stack *stack);
+  dt_status (*write)(const char *path, const dense_stack *stack);
+  /* With HOLDS_FLAT_WEIGHTS: the values in the file's own order. */
+  dt_status (*read_values)(const char *path, float **values, size_t *count);
+} dense_ops;

@@ -1,8 +1,9 @@
 /* The file is a little-endian uint64, a JSON header of that many bytes, and the tensors' data. */
-#include "src/formats/safetensors.h"
+#include "src/formats/model/safetensors.h"
 
 #include "base/memory.h"
-#include "src/formats/element.h"
+#include "src/formats/encoding/element.h"
+#include "src/formats/registry.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -294,3 +295,17 @@ done:
   free(tensors);
   return file_finish(&writer, status);
 }
+
+/* The header's length, which fits 32 of its 64 bits, and then its first key. */
+static format_match match(const file_head *head) {
+  return memcmp(head->bytes + 4, "\0\0\0\0{\"", 6) == 0 ? MATCH_CERTAIN : MATCH_NONE;
+}
+
+const file_format safetensors_format = {
+    .name = "safetensors",
+    .label = "safetensors",
+    .holds = HOLDS_TENSORS,
+    .endings = {".safetensors"},
+    .match = match,
+    .trusts_name = true,
+};

@@ -1,4 +1,4 @@
-#include "src/formats/dense.h"
+#include "src/formats/weights/dense.h"
 
 size_t dense_stack_parameters(const dense_stack *stack) {
   size_t count = 0;

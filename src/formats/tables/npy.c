@@ -1,6 +1,7 @@
 /* NumPy's .npy, versions 1 to 3: magic, version, the header's length, and a Python dictionary such as
  * {'descr': '<f4', 'fortran_order': False, 'shape': (3, 4), } */
-#include "src/formats/table_storage.h"
+#include "src/formats/tables/strided.h"
+#include "src/formats/tables/table_writer.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -52,7 +53,7 @@ static dt_status read_element(table *t, const char *descr) {
   if (strlen(descr) >= 5 && is_quote(descr[0]) && strchr("<>|=", descr[1]) && is_quote(descr[4]))
     for (stored_type type = 0; type <= STORED_F64; type++)
       if (memcmp(descr + 2, codes[type], 2) == 0) {
-        t->storage->element = (element){type, .big_endian = descr[1] == '>'};
+        strided_of(t)->element = (element){type, .big_endian = descr[1] == '>'};
         return DT_OK;
       }
   return DT_FAIL(DT_BAD_INPUT, "%s does not hold plain numbers: its dtype is %.*s%s", t->path,
@@ -71,11 +72,11 @@ static dt_status read_shape(table *t, const char *tuple) {
     if (*at != ',' && *at != ')') return refuse(t);
     at = skip_spaces(at + (*at == ','));
   }
-  return table_set_shape(t, dims, rank);
+  return strided_set_shape(t, dims, rank);
 }
 
-dt_status npy_open(table *t) {
-  table_storage *s = t->storage;
+static dt_status read_header(table *t) {
+  strided *s = strided_of(t);
   uint8_t head[LENGTH_AT + 4];
   DT_TRY(file_read_at(&s->file, 0, head, sizeof head));
   int length_bytes = head[VERSION_AT] == 1 ? 2 : 4;
@@ -91,23 +92,42 @@ dt_status npy_open(table *t) {
   t->by_columns = strncmp(order, "True", 4) == 0;
   if (!t->by_columns && strncmp(order, "False", 5) != 0) return refuse(t);
   DT_TRY(read_shape(t, find_value(dictionary, "shape")));
-  return table_check_size(t, 0);
+  return strided_check_size(t, 0);
 }
 
-size_t npy_header(const table_layout *layout, char *header) {
+static dt_status open_table(table *t) { return strided_open(t, read_header); }
+
+/* ---- Writing ---- */
+
+static dt_status write_header(table_writer *w) {
+  const table_layout *layout = &w->layout;
   static const char *const descrs[] = {
       [ELEMENT_BYTE] = "|u1", [ELEMENT_INTEGER] = "<i4", [ELEMENT_REAL] = "<f4"};
   enum { START = LENGTH_AT + 2, BYTES = 2 * ALIGNMENT }; /* holds the longest shape */
-  char dims[ALIGNMENT] = ",";
+  char header[BYTES], dims[ALIGNMENT] = ",";
   for (int axis = 0, used = 0; axis < layout->row.rank; axis++)
     used += snprintf(dims + used, sizeof dims - (size_t)used, ", %d", layout->row.dims[axis]);
   memcpy(header, "\x93NUMPY\x01", LENGTH_AT);
   field_store(header + LENGTH_AT, 2, false, BYTES - START);
   int end =
-      START + snprintf(header + START, TABLE_HEADER_BYTES - START,
+      START + snprintf(header + START, BYTES - START,
                        "{'descr': '%s', 'fortran_order': False, 'shape': (%lld%s), }",
                        layout->as_doubles ? "<f8" : descrs[layout->row.kind], (long long)layout->rows, dims);
   memset(header + end, ' ', (size_t)(BYTES - end));
   header[BYTES - 1] = '\n';
-  return BYTES;
+  return file_write(&w->file, header, BYTES);
 }
+
+static dt_status append(table_writer *w, const void *values, int64_t count) {
+  return file_write(&w->file, values, (size_t)count * table_layout_row_bytes(&w->layout));
+}
+
+const file_format npy_format = {
+    .name = "npy",
+    .label = ".npy",
+    .holds = HOLDS_ROWS,
+    .endings = {".npy"},
+    .magics = {"\x93NUMPY"},
+    .reader = &(const table_reader_ops){.open = open_table, .read = strided_read, .close = strided_close},
+    .writer = &(const table_writer_ops){.max_rows = INT64_MAX, .start = write_header, .append = append},
+};

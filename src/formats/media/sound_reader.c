@@ -2,7 +2,7 @@
  * stops at a length that it estimates from the first frame. */
 #include "base/integer.h"
 #include "base/log.h"
-#include "src/formats/sound.h"
+#include "src/formats/media/sound.h"
 
 #include <math.h>
 #include <mpg123.h>

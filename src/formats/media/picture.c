@@ -1,4 +1,4 @@
-#include "src/formats/picture.h"
+#include "src/formats/media/picture.h"
 
 #include "base/file.h"
 

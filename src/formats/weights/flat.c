@@ -1,8 +1,9 @@
-#include "src/formats/flat.h"
-
+/* Flat weight files: every layer's weights as [inputs][outputs], then every layer's biases, and no shapes.
+ * .bin is little-endian float32, and .txt is a value a line. */
 #include "base/memory.h"
-#include "src/formats/element.h"
-#include "src/formats/numbers.h"
+#include "src/formats/encoding/element.h"
+#include "src/formats/encoding/numbers.h"
+#include "src/formats/weights/dense.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +11,8 @@
 #define FLAT_MAX_BYTES ((size_t)8 << 30)
 
 static dt_status read_binary(const char *path, float **values, size_t *count) {
+  *values = NULL;
+  *count = 0;
   file_reader file;
   DT_TRY(file_open(path, &file));
   dt_status status;
@@ -27,6 +30,8 @@ done:
 }
 
 static dt_status read_text(const char *path, float **values, size_t *count) {
+  *values = NULL;
+  *count = 0;
   char *text;
   DT_TRY(file_read_text(path, FLAT_MAX_BYTES, &text));
   number_scanner scanner = {path, text, .line = 1};
@@ -36,10 +41,13 @@ static dt_status read_text(const char *path, float **values, size_t *count) {
   return status;
 }
 
-dt_status flat_read_values(const char *path, file_format format, float **values, size_t *count) {
-  *values = NULL;
-  *count = 0;
-  return (format == FORMAT_BIN ? read_binary : read_text)(path, values, count);
+static dt_status write_binary(file_writer *writer, const float *values, size_t count) {
+  return file_write(writer, values, count * sizeof *values);
+}
+
+static dt_status write_text(file_writer *writer, const float *values, size_t count) {
+  numbers_print(writer, values, count);
+  return DT_OK;
 }
 
 /* Copies between the stack's order and the file's. */
@@ -62,12 +70,12 @@ static void rearrange(const dense_stack *stack, float *flat, bool to_file) {
   }
 }
 
-dt_status flat_read(const char *path, file_format format, dense_stack *stack) {
+static dt_status read_stack(const file_format *format, const char *path, dense_stack *stack) {
   stack->values = NULL;
   float *flat;
   size_t count;
   dt_status status;
-  DT_TRY_GOTO(flat_read_values(path, format, &flat, &count));
+  DT_TRY_GOTO(format->dense->read_values(path, &flat, &count));
   if (count != dense_stack_parameters(stack))
     DT_TRY_GOTO(
         DT_FAIL(DT_BAD_INPUT,
@@ -80,15 +88,53 @@ done:
   return status;
 }
 
-dt_status flat_write(const char *path, file_format format, const dense_stack *stack) {
+static dt_status write_stack(dt_status (*write_values)(file_writer *, const float *, size_t),
+                             const char *path, const dense_stack *stack) {
   size_t count = dense_stack_parameters(stack);
   float *flat;
   DT_TRY(DT_NEW(flat, count));
   rearrange(stack, flat, true);
   file_writer writer;
   dt_status status = file_create(path, &writer);
-  if (status == DT_OK && format == FORMAT_BIN) status = file_write(&writer, flat, count * sizeof *flat);
-  if (status == DT_OK && format == FORMAT_TXT) numbers_print(&writer, flat, count);
+  if (status == DT_OK) status = write_values(&writer, flat, count);
   free(flat);
   return file_finish(&writer, status);
 }
+
+static dt_status read_bin(const char *path, dense_stack *stack) {
+  return read_stack(&bin_format, path, stack);
+}
+
+static dt_status write_bin(const char *path, const dense_stack *stack) {
+  return write_stack(write_binary, path, stack);
+}
+
+const file_format bin_format = {
+    .name = "bin",
+    .label = ".bin",
+    .holds = HOLDS_FLAT_WEIGHTS,
+    .endings = {".bin"},
+    .trusts_name = true,
+    .dense = &(const dense_ops){.read = read_bin, .write = write_bin, .read_values = read_binary},
+    .what = "bare bytes",
+    .advice = "Convert it in Python: numpy.save('x.npy', numpy.fromfile(FILE, DTYPE).reshape(-1, WIDTH)).",
+};
+
+static dt_status read_txt(const char *path, dense_stack *stack) {
+  return read_stack(&txt_format, path, stack);
+}
+
+static dt_status write_txt(const char *path, const dense_stack *stack) {
+  return write_stack(write_text, path, stack);
+}
+
+const file_format txt_format = {
+    .name = "txt",
+    .label = ".txt",
+    .holds = HOLDS_FLAT_WEIGHTS,
+    .endings = {".txt"},
+    .trusts_name = true,
+    .dense = &(const dense_ops){.read = read_txt, .write = write_txt, .read_values = read_text},
+    .what = "text",
+    .advice = "Convert it in Python: numpy.save('x.npy', numpy.loadtxt(FILE)).",
+};

@@ -1,7 +1,8 @@
-#include "src/formats/wts.h"
-
+/* BPtrain's .wts file: dense layers as MATLAB level 4 matrices, `weights12`, `bias2`, `weights23`, ... They
+ * may also be the doubles that MATLAB and SciPy save by default. */
 #include "base/memory.h"
-#include "src/formats/element.h"
+#include "src/formats/encoding/element.h"
+#include "src/formats/weights/dense.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -21,7 +22,8 @@ typedef struct {
   int64_t offset, count; /* of its values */
 } record;
 
-bool wts_match(const uint8_t *head, size_t bytes) {
+/* Whether these `bytes`, at least 20, start with a named matrix. */
+static bool starts_record(const uint8_t *head, size_t bytes) {
   record_header h;
   memcpy(&h, head, sizeof h);
   if ((h.type != TYPE_FLOAT && h.type != TYPE_DOUBLE) || h.rows < 1 || h.columns < 1 || h.imaginary ||
@@ -37,7 +39,7 @@ static dt_status next_record(const file_reader *file, int64_t *offset, record *r
   size_t bytes = sizeof r->header;
   if (r->header.name_bytes > 0 && r->header.name_bytes <= MAX_NAME) bytes += (size_t)r->header.name_bytes;
   DT_TRY(file_read_at(file, *offset, head, bytes));
-  if (!wts_match(head, bytes))
+  if (!starts_record(head, bytes))
     return DT_FAIL(
         DT_BAD_INPUT,
         "%s has no MATLAB level 4 matrix of real numbers at byte %lld. Copy it again, or save it with -v4.",
@@ -87,7 +89,7 @@ static dt_status read_layer(const file_reader *file, const record pair[2], dense
   return read_record(file, &pair[1], to + dense_weights(l));
 }
 
-dt_status wts_read(const char *path, dense_stack *stack) {
+static dt_status read_stack(const char *path, dense_stack *stack) {
   *stack = (dense_stack){0};
   file_reader file;
   DT_TRY(file_open(path, &file));
@@ -126,7 +128,7 @@ static dt_status write_layer(file_writer *writer, int number, dense_layer l, con
   return write_record(writer, name, 1, l.outputs, values + dense_weights(l));
 }
 
-dt_status wts_write(const char *path, const dense_stack *stack) {
+static dt_status write_stack(const char *path, const dense_stack *stack) {
   file_writer writer;
   DT_TRY(file_create(path, &writer));
   dt_status status = DT_OK;
@@ -137,3 +139,17 @@ dt_status wts_write(const char *path, const dense_stack *stack) {
   }
   return file_finish(&writer, status);
 }
+
+static format_match match(const file_head *head) {
+  return starts_record(head->bytes, sizeof head->bytes) ? MATCH_CERTAIN : MATCH_NONE;
+}
+
+const file_format wts_format = {
+    .name = "wts",
+    .label = ".wts",
+    .holds = HOLDS_DENSE_LAYERS,
+    .endings = {".wts", ".mat"},
+    .match = match,
+    .trusts_name = true,
+    .dense = &(const dense_ops){.read = read_stack, .write = write_stack},
+};

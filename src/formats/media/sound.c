@@ -1,4 +1,4 @@
-#include "src/formats/sound.h"
+#include "src/formats/media/sound.h"
 
 #include "base/integer.h"
 
