@@ -22,7 +22,7 @@ endforeach()
 install(DIRECTORY examples launch DESTINATION ${CMAKE_INSTALL_DATADIR}/dtrain USE_SOURCE_PERMISSIONS
         REGEX "/(quickstart|setup\\.sh|__pycache__)$" EXCLUDE)
 install(DIRECTORY docs TYPE DOC)
-install(FILES README.md LICENSE TYPE DOC)
+install(FILES README.md CONTRIBUTING.md LICENSE TYPE DOC)
 
 set(CPACK_GENERATOR DEB TGZ)
 set(CPACK_PACKAGE_CONTACT "The dtrain project")

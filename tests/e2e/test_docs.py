@@ -12,9 +12,11 @@ import wave
 import numpy as np
 import pytest
 
-from files import write_idx, write_npy, write_pfile
+from files import read_metrics, write_idx, write_npy, write_pfile
 from launcher import PROGRAM, ROOT
 from pages import PAGES, Shell, blocks
+
+MOST_WORDS = 14_000  # of the hand-written pages, as `wc -w` counts
 
 # The pages show runs of their real length. Here each is cut to an epoch, and an example to a few rows.
 SHORTENED = """
@@ -22,6 +24,7 @@ case " $* " in
 *" --"*) more=() ;;
 " bench "*) more=(steps=2) ;;
 *fashion-*.ini*|*mnist-*.ini*) more=(epochs=1 train_range=0-255 valid_range=0-255) ;;
+*first.ini*) more=() ;; # the tutorial runs as it is written
 *speech*.ini*clean=*) more=(epochs=1 mixtures=1) ;;
 " train "*|*.ini*|*" net="*) more=(epochs=1) ;;
 esac
@@ -43,8 +46,11 @@ def write_stand_ins(folder):
     write_pfile(folder / "noisy.pfile", sentences)
     write_pfile(folder / "clean.pfile", [sentence / 2 for sentence in sentences])
     (folder / "noisy.norm").write_text("vec 129\n" + "0\n" * 129 + "vec 129\n" + "1\n" * 129)
-    write_npy(folder / "x.npy", random.normal(size=(300, 20)).astype(np.float32))
-    write_npy(folder / "y.npy", np.arange(300) % 10)
+    labels = np.arange(300) % 10
+    write_npy(
+        folder / "x.npy", (random.normal(size=(300, 20)) + 8 * np.eye(10).repeat(2, 1)[labels]).astype(np.float32)
+    )
+    write_npy(folder / "y.npy", labels)
     for part in ("train", "t10k"):
         write_idx(folder / f"{part}-images-idx3-ubyte.gz", random.integers(256, size=(300, 28, 28), dtype=np.uint8))
         write_idx(folder / f"{part}-labels-idx1-ubyte.gz", (np.arange(300) % 10).astype(np.uint8))
@@ -61,6 +67,14 @@ def write_stand_ins(folder):
 def runnable(page):
     found = [block for block in blocks(page) if block.language in ("sh", "python") and not block.needs]
     return {"README.md": found[1:], "docs/install.md": []}.get(page, found)
+
+
+def check_tutorial(folder):
+    """It learns, goes on to more epochs, and two ranks repeat one."""
+    first, two = read_metrics(folder / "runs/first"), read_metrics(folder / "runs/two")
+    assert [line["epoch"] for line in first] == list(range(1, 9))
+    assert two[-1]["train_loss"] == pytest.approx(first[4]["train_loss"], rel=1e-2)
+    assert np.mean(np.loadtxt(folder / "guesses.csv", skiprows=1) == np.load(folder / "y.npy")) > 0.9
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)])
@@ -82,6 +96,8 @@ def test_commands(dtrain, tmp_path, fashion, page):
     for block in runnable(page):
         if block.language == "sh":
             shell.run(relocated(block.text))
+    if page == "docs/tutorial.md":
+        check_tutorial(shell.folder)
 
     # A page's Python blocks are one program.
     program = "".join(block.text for block in runnable(page) if block.language == "python")
@@ -94,6 +110,38 @@ def test_commands(dtrain, tmp_path, fashion, page):
 def test_no_command_escapes_and_links_lead_somewhere(page):
     for block in blocks(page):
         assert block.language in ("sh", "python", "text", "ini", "json", "c", "perl"), block.text
-        assert block.needs in ("", "gpu", "cluster") or page == "docs/install.md"
-    for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", (ROOT / page).read_text()):
-        assert ((ROOT / page).parent / link).exists(), link
+        assert block.needs in ("", "gpu", "cluster", "build") or page == "docs/install.md"
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text()):
+        target = (ROOT / page).parent / path if path else ROOT / page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], path
+
+
+def test_the_paths_and_names_that_the_pages_give_exist():
+    path = r"(?:src|kernels|comm|base|tests|bench|examples|launch|docs|cmake|\.ci)/[\w./-]*[\w/]"
+    text = "".join((ROOT / page).read_text() for page in PAGES)
+    paths = set(re.findall(rf"(?<![\w/-])(?:\.\./)?({path})", text)) - {"examples/mnist/"}  # the reader fills that
+    assert "kernels/exchange.c" in paths
+    assert [name for name in sorted(paths) if not (ROOT / name).exists()] == []
+
+    places = re.findall(rf"`(\w+)`(?: and `(\w+)`)? in\s`({path})`", text)
+    named = [(name, place) for *names, place in places for name in names if name and (ROOT / place).is_file()]
+    assert named
+    assert [(name, place) for name, place in named if name not in (ROOT / place).read_text()] == []
+
+
+def test_quoted_code_is_the_source_s():
+    """Each piece of the block follows a comment that names its file."""
+    (block,) = [block for block in blocks("CONTRIBUTING.md") if block.language == "c"]
+    for line in block.text.splitlines():
+        if comment := re.match(r"/\* ([\w./]+)", line):
+            source = " ".join((ROOT / comment[1]).read_text().split())
+        else:
+            assert " ".join(line.split()) in source
+
+
+def test_the_manual_stays_short():
+    words = {page: len((ROOT / page).read_text().split()) for page in PAGES if page != "docs/reference.md"}
+    assert sum(words.values()) < MOST_WORDS, f"shorten a page, or move detail to a key's help: {words}"

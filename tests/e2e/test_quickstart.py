@@ -50,7 +50,7 @@ def host(tmp_path_factory):
     host = Host(runner, folder / "source")
     for name in ("base", "cmake", "comm", "kernels", "launch", "src", "tests"):
         shutil.copytree(ROOT / name, host.folder / name)
-    for name in ("CMakeLists.txt", "README.md", "LICENSE"):
+    for name in ("CMakeLists.txt", "README.md", "CONTRIBUTING.md", "LICENSE"):
         shutil.copy(ROOT / name, host.folder)
     main = b"__attribute__((weak)) int main(void) { return 0; }"
     subprocess.run(["cc", "-fPIC", "-c", "-xc", "-", "-o", host.home / "empty.o"], input=main, check=True)
