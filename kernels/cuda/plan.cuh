@@ -39,7 +39,7 @@ struct Context {
 
   const Tensor &x(int stage, int which = 0) const;
   const Tensor &dy(int stage) const { return pass.dy[stage]; }
-  /* The rows of a stage's x or dy that its wgrad sums over: by factors, those of every rank. */
+  /* The rows of a stage's x or dy that its wgrad reduces over: by factors, those of every rank. */
   Tensor wgrad_operand(int stage, const Tensor &own) const;
 
   ForwardEpilogue forward_epilogue(int stage) const;
@@ -85,8 +85,8 @@ struct WholeStep {
   virtual dt_status gradients(const Context &context) = 0;
 };
 
-/* When a step passed each point, by the GPU's clock in nanoseconds. */
-struct Stamps {
+/* When a step passed each point, in nanoseconds of %globaltimer. */
+struct Timestamps {
   unsigned long long start, first_bucket, backward_end, end;
 };
 
@@ -141,7 +141,7 @@ struct backend_executor {
   cudaEvent_t handover;                         /* see stream_after */
   cudaGraphExec_t graphs[LAUNCH_MAX_STEPS + 1]; /* by step count, captured on first use */
   LaunchArgs *args;
-  Stamps *stamps; /* [LAUNCH_MAX_STEPS] */
+  Timestamps *timestamps; /* [LAUNCH_MAX_STEPS] */
   launch_record *record;
   launch_record *collected; /* pinned, [LAUNCH_MAX_PENDING] */
   cudaEvent_t launch_ended[LAUNCH_MAX_PENDING];
@@ -154,7 +154,7 @@ struct backend_executor {
   bool trains(int stage) const { return plan_trains(&spec) && layout.links[stage].is_trained; }
   bool needs_dgrad(int stage) const;
   int wgrad_rows(int stage) const;
-  int most_rows() const { return spec.rows > spec.eval_rows ? spec.rows : spec.eval_rows; }
+  int max_rows() const { return spec.rows > spec.eval_rows ? spec.rows : spec.eval_rows; }
   bool exchanges() const { return schedule.transfer_count > 0; }
 
   /* Zeroed device memory that lives as long as the plan. A shortage gives NULL and is reported once the plan

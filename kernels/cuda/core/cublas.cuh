@@ -1,4 +1,4 @@
-/* Row-major matrix products through cuBLASLt. */
+/* Row-major GEMMs through cuBLASLt. */
 #pragma once
 
 #include "kernels/cuda/core/tensor.cuh"
@@ -16,7 +16,7 @@ struct Gemm {
   Matrix a, b;
 };
 
-/* Sums are fp32 whatever c's type, and the algorithm follows from the shapes alone. */
+/* Accumulation is fp32 whatever c's type, and the algorithm follows from the shapes alone. */
 dt_status cublas_gemm(const Stream &stream, precision precision, const Gemm &gemm, Matrix c);
 
 dt_status blas_status(cublasStatus_t status, const char *call);

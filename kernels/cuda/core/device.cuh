@@ -38,7 +38,7 @@ struct Stream {
   const Device *device;
   cudaStream_t handle;
   void *workspace;      /* BLAS_WORKSPACE_BYTES or more, for one GEMM at a time; NULL where none runs */
-  bool overlaps = true; /* kernels may start early; see await_previous_kernel */
+  bool overlaps = true; /* kernels are launched with PDL; see await_previous_kernel */
 
   Stream without_overlap() const { return {device, handle, workspace, false}; }
 };
@@ -68,7 +68,7 @@ inline Grid grid_over(size_t items) {
 
 __device__ inline size_t item_index() { return size_t(blockIdx.x) * BLOCK_THREADS + threadIdx.x; }
 
-/* The warp's number in its block, got so that the compiler knows all lanes to agree on it. */
+/* The warp's number in its block, broadcast so that the compiler knows it to be warp-uniform. */
 __device__ inline int uniform_warp() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
 
 /* Every kernel calls this before it touches global memory. With programmatic dependent launch (PDL), a kernel

@@ -1,21 +1,20 @@
-/* Sums down the columns of a matrix, in a fixed order. */
+/* A block-wide column reduction, in a fixed order: warp shuffles, and then shared memory. */
 #pragma once
 
 #include "kernels/cuda/core/tensor.cuh"
 
-/* The sums down `rows` rows of `vecs` neighbouring vecs, a power of two up to BLOCK_THREADS, which start
- * at `first`. Called by the block's first BLOCK_THREADS threads, of which thread t < vecs gets the t-th
- * sum. Octets at or past `pitch` sum to zero. `scratch` is shared memory for BLOCK_THREADS vecs. */
-__device__ inline Vec8 sum_down_rows(Array values, size_t rows, int pitch, int first, int vecs,
-                                     Vec8 *scratch) {
+/* The column sums over `rows` rows of `vecs` neighbouring Vec8s, a power of two up to BLOCK_THREADS, which
+ * start at `first`. Called by the block's first BLOCK_THREADS threads, of which thread t < vecs gets the t-th
+ * sum. Vec8s at or past `pitch` sum to zero. `scratch` is shared memory for BLOCK_THREADS Vec8s. */
+__device__ inline Vec8 column_sums(Array values, size_t rows, int pitch, int first, int vecs, Vec8 *scratch) {
   enum { IN_FLIGHT = 4 };
-  const int thread = threadIdx.x, lanes = BLOCK_THREADS / vecs, column = first + thread % vecs * VEC;
+  const int thread = threadIdx.x, row_step = BLOCK_THREADS / vecs, column = first + thread % vecs * VEC;
   Vec8 sum = {};
-  for (size_t row = thread / vecs; row < rows && column < pitch; row += IN_FLIGHT * lanes) {
+  for (size_t row = thread / vecs; row < rows && column < pitch; row += IN_FLIGHT * row_step) {
     RawVec8 raw[IN_FLIGHT];
 #pragma unroll
     for (int i = 0; i < IN_FLIGHT; i++)
-      raw[i] = row + i * lanes < rows ? values.fetch((row + i * lanes) * pitch + column) : RawVec8{};
+      raw[i] = row + i * row_step < rows ? values.fetch((row + i * row_step) * pitch + column) : RawVec8{};
 #pragma unroll
     for (int i = 0; i < IN_FLIGHT; i++) sum += values.decode(raw[i]);
   }

@@ -1,4 +1,5 @@
-/* Values in device memory, moved eight at a time: 16 bytes of bf16, and the reach of one Philox block.
+/* NHWC tensors in device memory, with vectorised access: a Vec8 is eight values, which is 16 bytes of bf16
+ * and takes one Philox call to drop out.
  *
  * A tensor's type is a value, not a template parameter. The branch on it is uniform and costs nothing beside
  * the memory access, and each kernel is compiled once. */
@@ -20,7 +21,7 @@ struct Vec8 {
   }
 };
 
-/* A vec8 as it was loaded. Fetching is apart from decoding so that a thread can have several loads in
+/* A Vec8 as it was loaded. Fetching is apart from decoding so that a thread can have several loads in
  * flight. */
 struct RawVec8 {
   uint4 first, second;
@@ -59,7 +60,7 @@ __device__ inline uint4 encode_bf16(const Vec8 &v) {
 /* type_bytes, for the two types that kernels compute in. */
 __host__ __device__ constexpr int value_bytes(dt_type type) { return type == DT_BF16 ? 2 : 4; }
 
-/* DT_F32 or DT_BF16 values. A vec8's index `at` is a multiple of VEC. */
+/* DT_F32 or DT_BF16 values. A Vec8's index `at` is a multiple of VEC. */
 struct Array {
   void *data;
   dt_type type;
@@ -89,17 +90,17 @@ struct Array {
   }
 
   /* The same, for global memory that has not just been read. A thread stores 16 bytes at a time, half of an
-   * fp32 vec's sector, and L2 takes whole sectors much faster. So two neighbouring lanes that come here
-   * together trade halves, and fill first one's sector and then the other's. */
+   * fp32 Vec8's sector, and L2 takes whole sectors much faster. So two neighbouring lanes that come here
+   * together swap halves by shuffle, and fill first one's sector and then the other's. */
   __device__ void store_full_sectors(size_t at, const Vec8 &v) const {
     if (type == DT_BF16) return store(at, v);
     const unsigned lanes = __activemask(), odd = threadIdx.x % 2;
-    auto trade = [&](auto value) { return __shfl_xor_sync(lanes, value, 1); };
+    auto shuffle = [&](auto value) { return __shfl_xor_sync(lanes, value, 1); };
     const RawVec8 raw = encode_f32(v);
     const uint4 given = odd ? raw.first : raw.second;
-    const uint4 taken = {trade(given.x), trade(given.y), trade(given.z), trade(given.w)};
+    const uint4 taken = {shuffle(given.x), shuffle(given.y), shuffle(given.z), shuffle(given.w)};
     uint4 *mine = static_cast<uint4 *>(address(at));
-    uint4 *theirs = static_cast<uint4 *>(address(trade(at)));
+    uint4 *theirs = static_cast<uint4 *>(address(shuffle(at)));
     if (!(lanes >> (threadIdx.x % 32 ^ 1) & 1)) return store(at, v);
     *(odd ? theirs + 1 : mine) = odd ? taken : raw.first;
     *(odd ? mine + 1 : theirs) = odd ? raw.second : taken;
@@ -123,7 +124,7 @@ inline int padded_channels(shape s) {
   return round_up(s.channels, wide_and_flat ? 64 : int(VEC));
 }
 
-/* Where a vec8 of a tensor starts. */
+/* Where a Vec8 of a tensor starts. */
 struct Coord {
   int row, pixel, channel;
 };
@@ -142,7 +143,7 @@ struct Tensor : Array {
     int pixel = pixels == 1 ? 0 : column / channel_pitch;
     return {row, pixel, column - pixel * channel_pitch};
   }
-  /* The place of the n-th vec. */
+  /* The coordinate of the n-th Vec8. */
   __device__ Coord coord(size_t vec) const {
     unsigned in_row = pitch() / VEC;
     int row = int(vec >> 32 ? vec / in_row : unsigned(vec) / in_row);
@@ -184,6 +185,6 @@ __device__ Number block_sum(Number value) {
   if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = value;
   __syncthreads();
   Number sum = 0;
-  for (Number part : of_warp) sum += part;
+  for (Number partial : of_warp) sum += partial;
   return sum;
 }

@@ -13,10 +13,10 @@ struct WeightLayout {
   int size() const { return rows * (pitch + 1); }
 };
 
-/* The fp32 master weights. In bf16 each is held as its nearest bf16, which the products read, plus the signed
- * 16 bits that make it exact again. So an update writes no separate copy for the products. */
+/* The fp32 master weights. In bf16 each is held as its nearest bf16, which the GEMMs read, plus the signed
+ * 16 bits that make it exact again. So an update writes no separate copy for the GEMMs. */
 struct Weights {
-  Array operand;    /* what products multiply by */
+  Array operand;    /* what GEMMs read */
   uint4 *remainder; /* NULL where the operand is fp32 */
 
   __device__ RawVec8 fetch(size_t at) const {
@@ -55,9 +55,10 @@ struct Weights {
   }
 };
 
-/* One fp32 value a parameter, touched once a step and so kept from crowding the weights out of L2.
+/* One fp32 value a parameter, touched once a step and so streamed (__ldcs, __stcs) lest it evict the weights
+ * from L2.
  *
- * In each run of 64 values the vecs' first halves come before their second halves. A warp's 16-byte
+ * In each run of 64 values the Vec8s' first halves come before their second halves. A warp's 16-byte
  * accesses then fill whole sectors, where in plain order each would touch half of every sector. */
 struct Moments {
   enum { RUN = 64 };

@@ -26,7 +26,7 @@ struct Span {
   int first, end;
 };
 
-/* A window's travel along y or x. */
+/* A sliding window along y or x. */
 struct Axis {
   int in, out; /* the images' extents */
   int size, pad;
@@ -48,7 +48,7 @@ struct Point {
   int y, x;
 };
 
-/* A window's travel over an image. Its cells, the *taps*, are numbered in row order. */
+/* A sliding window over an image. Its cells, the *taps*, are numbered in row order. */
 struct WindowGeometry {
   Axis y, x;
 
@@ -65,19 +65,19 @@ struct WindowGeometry {
   }
 };
 
-/* A vec8 of a stack of images. */
+/* A Vec8 of a stack of images. */
 struct ImageCoord : Coord {
   Point point;
 };
 
-/* Finds the vecs of [rows][height][width][channel_pitch] by their number. */
+/* Finds the Vec8s of [rows][height][width][channel_pitch] by their number. */
 struct ImageIndexer {
   FastDivmod row_vecs, pixel_vecs, width;
 
   ImageIndexer(const Tensor &tensor, int image_width)
       : row_vecs(tensor.pitch() / VEC), pixel_vecs(tensor.channel_pitch / VEC), width(image_width) {}
 
-  __device__ ImageCoord spot(size_t vec) const {
+  __device__ ImageCoord coord(size_t vec) const {
     const int row = vec >> 31 ? int(vec / row_vecs.value) : row_vecs.divide(int(vec));
     const auto [pixel, group] = pixel_vecs.divmod(int(vec - size_t(row) * row_vecs.value));
     const auto [y, x] = width.divmod(pixel);
@@ -85,7 +85,7 @@ struct ImageIndexer {
   }
 };
 
-/* A thread for each vec of every `rows`-th row. Raster::spot then counts such groups, not rows. */
+/* A thread for each Vec8 of every `rows`-th row. ImageIndexer::coord then counts such groups, not rows. */
 inline Grid grid_over_rows(const Tensor &tensor, int rows) {
   return grid_over(size_t(divide_up(tensor.rows, rows)) * tensor.pitch() / VEC);
 }

@@ -1,4 +1,4 @@
-/* What follows a stage's operation: bias, activation and dropout, and the way back through them.
+/* What follows a stage's operation: bias, activation and dropout, and the backward pass through them.
  *
  * These are *epilogues*: a kernel hands eight accumulators to store(), which finishes and stores them. So
  * every kernel fuses these passes without knowing them. What store() needs from memory comes from fetch(),
@@ -19,19 +19,19 @@ struct PhiloxDraws {
   /* The draws of units `unit` to `unit + 7` in this rank's row `row`, as four pairs. */
   __device__ uint4 of(int row, uint32_t unit) const {
     uint4 counter = {unit / VEC, uint32_t(step->global_row + row), step->step, tag};
-    uint4 block = curand_Philox4x32_10(counter, key);
-    if (unit % VEC == 0) return block;
+    uint4 bits = curand_Philox4x32_10(counter, key);
+    if (unit % VEC == 0) return bits;
 
-    /* An image whose channels are no multiple of eight: the vec straddles two blocks. */
+    /* An image whose channels are no multiple of eight: the Vec8 straddles two Philox outputs. */
     counter.x++;
     uint4 next = curand_Philox4x32_10(counter, key);
     for (uint32_t skip = unit % VEC; skip > 0; skip--) {
-      block = {__funnelshift_r(block.x, block.y, 16), __funnelshift_r(block.y, block.z, 16),
-               __funnelshift_r(block.z, block.w, 16), __funnelshift_r(block.w, next.x, 16)};
+      bits = {__funnelshift_r(bits.x, bits.y, 16), __funnelshift_r(bits.y, bits.z, 16),
+              __funnelshift_r(bits.z, bits.w, 16), __funnelshift_r(bits.w, next.x, 16)};
       next = {__funnelshift_r(next.x, next.y, 16), __funnelshift_r(next.y, next.z, 16),
               __funnelshift_r(next.z, next.w, 16), next.w >> 16};
     }
-    return block;
+    return bits;
   }
 
   __device__ static uint32_t pick(uint4 draws, int i) {
@@ -60,12 +60,12 @@ inline Dropout dropout_for(const dropout &d, uint64_t seed, const step_args *ste
 }
 
 /* One instruction, and within 2^-11: a quarter of what rounding to bf16 adds. */
-__device__ inline float rough_tanh(float z) {
+__device__ inline float tanh_approx(float z) {
   asm("tanh.approx.f32 %0, %0;" : "+f"(z));
   return z;
 }
 
-/* Calls `each(a, i)` over a vec8 with a's kind a constant, which keeps the branch outside the loop. */
+/* Calls `each(a, i)` over a Vec8 with a's kind a constant, which keeps the branch outside the loop. */
 template <class Each>
 __device__ void for_vec(activation a, Each each) {
   auto over = [&](activation_kind constant) {
@@ -92,14 +92,14 @@ struct ForwardEpilogue {
     return weights.operand.data ? weights.fetch(biases + coord.channel) : RawVec8{};
   }
 
-  /* All but the store of `out`. The place may lie outside the tensor. */
+  /* All but the store of `out`. The coordinate may lie outside the tensor. */
   __device__ Vec8 apply(Coord coord, Vec8 v, const RawVec8 &bias) const {
     v += weights.decode(bias);
     if (activation_keeps_input(activation) && z && coord.row < out.rows && coord.channel < out.channel_pitch)
       Array{z, out.type}.store(out.index(coord), v);
     if (activation.kind == ACTIVATION_TANH && out.type == DT_BF16) {
 #pragma unroll
-      for (int i = 0; i < VEC; i++) v[i] = rough_tanh(v[i]);
+      for (int i = 0; i < VEC; i++) v[i] = tanh_approx(v[i]);
     } else {
       for_vec(activation, [&](::activation a, int i) { v[i] = activation_value(a, v[i]); });
     }
@@ -135,7 +135,7 @@ struct BackwardEpilogue {
     return activation.kind == ACTIVATION_NONE ? RawVec8{} : kept.fetch(out.index(coord));
   }
 
-  /* The mask is not stored: where it is needed, it is drawn again. */
+  /* The mask is not stored: where it is needed, it is recomputed from the Philox counter. */
   __device__ Vec8 apply(Coord coord, Vec8 gradient, const RawVec8 &fetched) const {
     const Vec8 values = kept.decode(fetched);
     const float unscale = __fdividef(1.f, dropout.scale);

@@ -1,13 +1,14 @@
+/* An unfused epilogue, as a vectorised elementwise kernel: out = epilogue(values + addend). */
 #include "kernels/cuda/epilogue/activation.cuh"
 
-/* Two vec8s a thread, both fetched before either is used. */
+/* Two Vec8s a thread, both fetched before either is used. */
 template <class Epilogue, bool ADDS>
 static __global__ void __launch_bounds__(BLOCK_THREADS)
-    run_epilogue(Array values, Array addend, Epilogue epilogue) {
+    pointwise_kernel(Array values, Array addend, Epilogue epilogue) {
   await_previous_kernel();
   const size_t vecs = epilogue.out.size() / VEC, first = item_index() + size_t(blockIdx.x) * BLOCK_THREADS;
   Coord coord[2];
-  RawVec8 raw[2], more[2];
+  RawVec8 raw[2], raw_addend[2];
   typename Epilogue::Fetched fetched[2];
 #pragma unroll
   for (int i = 0; i < 2; i++) {
@@ -16,13 +17,13 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
     fetched[i] = epilogue.fetch(coord[i]);
     if (first + i * BLOCK_THREADS >= vecs) continue;
     raw[i] = values.fetch(vec * VEC);
-    if (ADDS) more[i] = addend.fetch(vec * VEC);
+    if (ADDS) raw_addend[i] = addend.fetch(vec * VEC);
   }
 #pragma unroll
   for (int i = 0; i < 2; i++) {
     if (first + i * BLOCK_THREADS >= vecs) continue;
     Vec8 v = values.decode(raw[i]);
-    if (ADDS) v += addend.decode(more[i]);
+    if (ADDS) v += addend.decode(raw_addend[i]);
     epilogue.store(coord[i], v, fetched[i]);
   }
 }
@@ -30,8 +31,8 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
 template <class Epilogue>
 static dt_status run(const Stream &stream, Array values, Array addend, const Epilogue &epilogue) {
   return launch(stream, grid_over(divide_up<size_t>(epilogue.out.size(), 2 * VEC)),
-                addend.data ? run_epilogue<Epilogue, true> : run_epilogue<Epilogue, false>, values, addend,
-                epilogue);
+                addend.data ? pointwise_kernel<Epilogue, true> : pointwise_kernel<Epilogue, false>, values,
+                addend, epilogue);
 }
 
 dt_status pointwise(const Stream &stream, Array values, Array addend, const ForwardEpilogue &epilogue) {

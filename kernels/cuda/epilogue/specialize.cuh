@@ -1,13 +1,13 @@
-/* The usual epilogue, told to the compiler. */
+/* Compile-time specialisation of the common epilogues. */
 #pragma once
 
 #include "kernels/cuda/epilogue/activation.cuh"
 
 #include <climits>
 
-/* Calls use(epilogue). An epilogue decides everything as it runs, and where a thread puts several vecs,
- * jumping round the unused code takes longer than the work. So one that stores TYPE after a ReLU or nothing,
- * without dropout, is handed over with those as constants. Its padding is zero without a mask. */
+/* Calls use(epilogue). An epilogue branches on runtime settings, and where a thread stores several Vec8s,
+ * branching round the unused code takes longer than the work. So one that stores TYPE after a ReLU or
+ * nothing, without dropout, is handed over with those as constants. Its padding is zero without a mask. */
 template <dt_type TYPE, class Epilogue, class Use>
 __device__ void with_specialized(const Epilogue &epilogue, Use use) {
   auto plain = [&](activation_kind kind) {

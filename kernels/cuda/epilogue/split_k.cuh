@@ -1,26 +1,27 @@
-/* A gradient that was computed in parts, such as one for each block of pixels, on its way to the epilogue. */
+/* Split-K for wgrad: each range of K, such as a range of pixels, leaves a partial gradient in a workspace.
+ * The reduction adds the partials in a fixed order, without atomics, and ends in the update's epilogue. */
 #pragma once
 
 #include "kernels/cuda/core/reduce.cuh"
 #include "kernels/cuda/epilogue/update.cuh"
 
-/* [count][size] floats. Each part is laid out like the parameters from `first` on. */
+/* [count][size] floats. Each partial is laid out like the parameters from `first` on. */
 struct SplitK {
   float *values;
   int count, size;
   size_t first;
 
-  /* Adds up `vecs` vecs from `column` in a fixed order, and hands them to the epilogue. By a whole block. */
+  /* Adds up `vecs` Vec8s from `column` in a fixed order, and hands them to the epilogue. By a whole block. */
   __device__ void sum(int column, int vecs, const UpdateEpilogue &epilogue) const {
     __shared__ Vec8 scratch[BLOCK_THREADS];
     const int mine = column + threadIdx.x * VEC;
-    const bool puts = int(threadIdx.x) < vecs && mine < size;
-    const UpdateEpilogue::Fetched old = puts ? epilogue.fetch(first + mine) : UpdateEpilogue::Fetched{};
-    const Vec8 total = sum_down_rows({values, DT_F32}, count, size, column, vecs, scratch);
-    if (puts) epilogue.store(first + mine, total, old);
+    const bool stores = int(threadIdx.x) < vecs && mine < size;
+    const UpdateEpilogue::Fetched old = stores ? epilogue.fetch(first + mine) : UpdateEpilogue::Fetched{};
+    const Vec8 total = column_sums({values, DT_F32}, count, size, column, vecs, scratch);
+    if (stores) epilogue.store(first + mine, total, old);
   }
 
-  /* The vecs for each block of sum(): as many as leave every thread a single round of loads. */
+  /* The Vec8s for each block of sum(): as many as leave every thread a single round of loads. */
   int vecs_per_block() const {
     int vecs = BLOCK_THREADS;
     while (vecs > 2 && BLOCK_THREADS / vecs * 4 < count) vecs /= 2;
@@ -29,4 +30,4 @@ struct SplitK {
   Grid grid() const { return {unsigned(divide_up(size, vecs_per_block() * VEC)), BLOCK_THREADS}; }
 };
 
-dt_status split_k_reduce(const Stream &stream, const SplitK &parts, const UpdateEpilogue &epilogue);
+dt_status split_k_reduce(const Stream &stream, const SplitK &split_k, const UpdateEpilogue &epilogue);

@@ -1,4 +1,8 @@
-/* The optimiser, as an epilogue for gradients (see activation.cuh). */
+/* The optimiser step, as wgrad's epilogue (see activation.cuh). With gradient g, as in torch.optim:
+ *
+ *   SGD    m = momentum m + g + decay w;  w -= lr m
+ *   AdamW  m = b1 m + (1 - b1) g;  v = b2 v + (1 - b2) g^2;
+ *          w = (1 - lr decay) w - lr m / (1 - b1^t) / (sqrt(v / (1 - b2^t)) + eps) */
 #pragma once
 
 #include "kernels/cuda/core/weights.cuh"
@@ -41,7 +45,7 @@ struct UpdateEpilogue {
       for (int i = 0; i < VEC; i++) {
         first[i] += float(1 - ADAMW_BETA1) * (gradient[i] - first[i]);
         second[i] = float(ADAMW_BETA2) * second[i] + float(1 - ADAMW_BETA2) * gradient[i] * gradient[i];
-        float deviation = fmaf(root(second[i]), correction, float(ADAMW_EPSILON));
+        float deviation = fmaf(sqrt_approx(second[i]), correction, float(ADAMW_EPSILON));
         w[i] = w[i] * (1.f - lr * decay) - rate * __fdividef(first[i], deviation);
       }
       second_moment.store(at, second);
@@ -60,7 +64,7 @@ struct UpdateEpilogue {
   __device__ void store(size_t at, const Vec8 &gradient) const { store(at, gradient, fetch(at)); }
 
   /* Within 2 ulp, in one instruction. */
-  __device__ static float root(float value) {
+  __device__ static float sqrt_approx(float value) {
     asm("sqrt.approx.f32 %0, %0;" : "+f"(value));
     return value;
   }
@@ -72,8 +76,8 @@ dt_status update_range(const Stream &stream, Array gradients, size_t first, size
 
 enum { CLIP_BLOCKS = 512 };
 
-/* The norms of CLIP_BLOCKS parts of `count` gradients. */
+/* Partial 2-norms of `count` gradients, one for each of CLIP_BLOCKS thread blocks. */
 dt_status clip_partial_norms(const Stream &stream, Array gradients, size_t count, float *norms);
 
-/* *scale = min(1, clip / (norm + 1e-6)), from the norms of `count` parts. */
+/* *scale = min(1, clip / (norm + 1e-6)), from `count` partial norms. */
 dt_status clip_find_scale(const Stream &stream, const float *norms, int count, float clip, float *scale);

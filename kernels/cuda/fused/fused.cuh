@@ -1,5 +1,4 @@
-/* Fast paths for any GPU. Each joins work that is bound by its launches or its memory traffic into one
- * kernel. */
+/* Fast paths for any GPU. Each fuses launch-bound or memory-bound work into one kernel. */
 #pragma once
 
 #include "kernels/cuda/plan.cuh"

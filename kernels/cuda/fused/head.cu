@@ -1,14 +1,14 @@
-/* A narrow last layer's forward, the loss and its dgrad in one kernel. Apart they are three launches with
- * almost no work in them. */
+/* A fused classifier head: a narrow last layer's forward (z = x w' + b), the loss and its dgrad (dx = dy w)
+ * in one kernel, as two GEMVs for each row. Unfused they are three launch-bound kernels. */
 #include "kernels/cuda/fused/fused.cuh"
 
 #include <algorithm>
 
-enum { MOST_OUTPUTS = 32, IN_FLIGHT = 4 };
+enum { MAX_OUTPUTS = 32, IN_FLIGHT = 4 };
 
 namespace {
 struct Head {
-  Tensor input, targets, errors;
+  Tensor input, targets, dy;
   Weights weights;
   WeightLayout place;
   Loss loss;
@@ -40,8 +40,8 @@ static __device__ float head_output(const Head &head, int row, int output) {
 }
 
 /* A block for each row. Its second reading of the weights and the input comes from L1. */
-static __global__ void __launch_bounds__(512) head_row(Head head, BackwardEpilogue epilogue) {
-  __shared__ float z[MOST_OUTPUTS], targets[MOST_OUTPUTS], errors[MOST_OUTPUTS];
+static __global__ void __launch_bounds__(512) head_kernel(Head head, BackwardEpilogue epilogue) {
+  __shared__ float z[MAX_OUTPUTS], targets[MAX_OUTPUTS], dy[MAX_OUTPUTS];
   await_previous_kernel();
   const int row = blockIdx.x, outputs = head.loss.outputs, thread = threadIdx.x;
   const bool live = row < head.step->rows;
@@ -55,35 +55,35 @@ static __global__ void __launch_bounds__(512) head_row(Head head, BackwardEpilog
   __syncthreads();
 
   if (thread < 32) {
-    const float loss = head.loss.of_row(z, targets, [&](int j, float error) {
-      error = live ? error * weight : 0.f;
-      errors[j] = head.errors.type == DT_BF16 ? __bfloat162float(__float2bfloat16_rn(error)) : error;
-      head.errors.store_one(head.errors.index({row, 0, j}), error);
+    const float loss = head.loss.of_row(z, targets, [&](int j, float dz) {
+      dz = live ? dz * weight : 0.f;
+      dy[j] = head.dy.type == DT_BF16 ? __bfloat162float(__float2bfloat16_rn(dz)) : dz;
+      head.dy.store_one(head.dy.index({row, 0, j}), dz);
     });
     if (thread == 0) head.row_losses[row] = live ? loss : 0.f;
   }
   __syncthreads();
 
   for (int at = thread * VEC; at < head.place.pitch; at += blockDim.x * VEC) {
-    const Coord place = epilogue.out.coord(row, at);
-    const BackwardEpilogue::Fetched fetched = epilogue.fetch(place);
+    const Coord coord = epilogue.out.coord(row, at);
+    const BackwardEpilogue::Fetched fetched = epilogue.fetch(coord);
     Vec8 sum = {};
 #pragma unroll 4
     for (int j = 0; j < outputs; j++) {
       const Vec8 w = head.weights.operand.load(head.place.weights + size_t(j) * head.place.pitch + at);
 #pragma unroll
-      for (int i = 0; i < VEC; i++) sum[i] = fmaf(errors[j], w[i], sum[i]);
+      for (int i = 0; i < VEC; i++) sum[i] = fmaf(dy[j], w[i], sum[i]);
     }
-    epilogue.store(place, sum, fetched);
+    epilogue.store(coord, sum, fetched);
   }
 }
 
-/* Every row reads all the weights, so a large bunch is better served by products. */
+/* Every row reads all the weights, so a large bunch is better served by GEMMs. */
 bool head_supports(const Plan &plan) {
   const int last = plan.spec.stage_count - 1;
   const size_t weights = size_t(plan.loss.outputs) * plan.places[last].pitch;
   return plan.stages[last].kind == STAGE_DENSE && plan.needs_dgrad(last) &&
-         plan.loss.outputs <= MOST_OUTPUTS && weights <= 64 << 10 && weights * plan.training.rows <= 8 << 20;
+         plan.loss.outputs <= MAX_OUTPUTS && weights <= 64 << 10 && weights * plan.training.rows <= 8 << 20;
 }
 
 dt_status head_forward_and_dgrad(const Context &context) {
@@ -92,5 +92,5 @@ dt_status head_forward_and_dgrad(const Context &context) {
   const Head head = {context.x(last),   context.targets, context.dy(last), plan.weights,
                      plan.places[last], plan.loss,       context.step,     context.row_losses};
   return launch(context.stream, {unsigned(context.pass.rows), 32u * std::clamp(plan.loss.outputs, 4, 16)},
-                head_row, head, context.dgrad_epilogue(last));
+                head_kernel, head, context.dgrad_epilogue(last));
 }

@@ -1,4 +1,5 @@
-/* A dense layer's wgrad over few rows, in tf32 or bf16, on GPUs that hopper/ does not serve.
+/* A dense layer's wgrad, dw = dy' x, over few rows (a short K), fused with the update, in tf32 or bf16, on
+ * GPUs that hopper/ does not serve.
  *
  * It is bound by the update's memory traffic, not by its GEMM. So modest mma.sync code that ends in the
  * epilogue beats cuBLAS, whose result would be written and read again. */
@@ -8,9 +9,10 @@
 
 namespace {
 
-/* A block has OUTS by INS weights and takes ROWS rows at a time. A warp has a square of the weights. */
-enum { OUTS = 64, INS = 128, ROWS = 32, WARP_SIDE = 32, RESIDENT_BLOCKS = 3 };
-enum : size_t { STATIC_BYTES = OUTS * (INS + VEC) * sizeof(float) };
+/* A block's tile is TILE_M outputs by TILE_N inputs, and takes TILE_K rows at a time. A warp's tile is
+ * square. */
+enum { TILE_M = 64, TILE_N = 128, TILE_K = 32, WARP_TILE = 32, BLOCKS_PER_SM = 3 };
+enum : size_t { STATIC_BYTES = TILE_M * (TILE_N + VEC) * sizeof(float) };
 
 #if __CUDA_ARCH__ >= 800
 __device__ float round_to_tf32(float value) {
@@ -19,22 +21,22 @@ __device__ float round_to_tf32(float value) {
   return __uint_as_float(bits);
 }
 
-/* sums[16][8] += a[16][8] b[8][8], by a warp. With g = lane / 4 and t = lane % 4, a lane's i-th values are
+/* acc[16][8] += a[16][8] b[8][8], by a warp. With g = lane / 4 and t = lane % 4, a lane's i-th values are
  *
- *   a[g + 8 (i % 2)][t + 4 (i / 2)]      b[t + 4 i][g]      sums[g + 8 (i / 2)][2 t + i % 2] */
-__device__ void warp_multiply(float (&sums)[4], const float (&a)[4], const float (&b)[2]) {
+ *   a[g + 8 (i % 2)][t + 4 (i / 2)]      b[t + 4 i][g]      acc[g + 8 (i / 2)][2 t + i % 2] */
+__device__ void mma_m16n8k8(float (&acc)[4], const float (&a)[4], const float (&b)[2]) {
   asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
       "{%0, %1, %2, %3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3])
       : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])),
         "r"(__float_as_uint(a[3])), "r"(__float_as_uint(b[0])), "r"(__float_as_uint(b[1])));
 }
 
-/* Shared memory for a matrix, of which each thread moves EACH vecs. */
+/* Shared memory for a matrix, of which each thread moves EACH Vec8s. */
 template <int HEIGHT, int WIDTH>
-struct alignas(16) Panel {
+struct alignas(16) SharedTile {
   enum : int {
-    PITCH = WIDTH + VEC, /* spreads a warp's operand over the banks */
+    PITCH = WIDTH + VEC, /* padding against bank conflicts */
     EACH = HEIGHT * WIDTH / VEC / BLOCK_THREADS,
   };
   float values[HEIGHT][PITCH];
@@ -63,94 +65,95 @@ struct alignas(16) Panel {
   }
 };
 
-using Errors = Panel<ROWS, OUTS>;
-using Inputs = Panel<ROWS, INS>;
-using Gradients = Panel<OUTS, INS>;
+using DyTile = SharedTile<TILE_K, TILE_M>;
+using XTile = SharedTile<TILE_K, TILE_N>;
+using DwTile = SharedTile<TILE_M, TILE_N>;
 
 union Shared {
   struct {
-    Errors errors;
-    Inputs inputs;
+    DyTile dy;
+    XTile inputs;
   } operands;
-  Gradients gradients;
+  DwTile dw;
   Vec8 bias_scratch[BLOCK_THREADS];
 };
 
-/* The next rows are on their way while these are multiplied. Leaves the block's sums in shared.gradients. */
-__device__ void multiply(const Tensor &errors, const Tensor &inputs, Shared &shared) {
-  const int out = threadIdx.x / 32 % 2 * WARP_SIDE, in = threadIdx.x / 64 * WARP_SIDE;
+/* The next rows are prefetched into registers while these are multiplied. Leaves the block's accumulators in
+ * shared.dw. */
+__device__ void mainloop(const Tensor &dy, const Tensor &inputs, Shared &shared) {
+  const int out = threadIdx.x / 32 % 2 * WARP_TILE, in = threadIdx.x / 64 * WARP_TILE;
   const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
-  float sums[WARP_SIDE / 16][WARP_SIDE / 8][4] = {};
-  RawVec8 next_errors[Errors::EACH], next_inputs[Inputs::EACH];
+  float acc[WARP_TILE / 16][WARP_TILE / 8][4] = {};
+  RawVec8 next_dy[DyTile::EACH], next_x[XTile::EACH];
   auto fetch = [&](int top) {
-    Errors::fetch(errors, top, blockIdx.y * OUTS, next_errors);
-    Inputs::fetch(inputs, top, blockIdx.x * INS, next_inputs);
+    DyTile::fetch(dy, top, blockIdx.y * TILE_M, next_dy);
+    XTile::fetch(inputs, top, blockIdx.x * TILE_N, next_x);
   };
 
   fetch(0);
-  for (int top = 0; top < errors.rows; top += ROWS) {
-    shared.operands.errors.fill(errors, next_errors);
-    shared.operands.inputs.fill(inputs, next_inputs);
+  for (int top = 0; top < dy.rows; top += TILE_K) {
+    shared.operands.dy.fill(dy, next_dy);
+    shared.operands.inputs.fill(inputs, next_x);
     __syncthreads();
-    fetch(top + ROWS);
+    fetch(top + TILE_K);
 #pragma unroll 1
-    for (int row = t; row < ROWS; row += 8) {
-      const auto &e = shared.operands.errors.values;
+    for (int row = t; row < TILE_K; row += 8) {
+      const auto &dy_tile = shared.operands.dy.values;
       const auto &x = shared.operands.inputs.values;
 #pragma unroll
-      for (int i = 0; i < WARP_SIDE / 16; i++)
+      for (int i = 0; i < WARP_TILE / 16; i++)
 #pragma unroll
-        for (int j = 0; j < WARP_SIDE / 8; j++) {
+        for (int j = 0; j < WARP_TILE / 8; j++) {
           const int m = out + 16 * i + g, n = in + 8 * j + g;
-          warp_multiply(sums[i][j], {e[row][m], e[row][m + 8], e[row + 4][m], e[row + 4][m + 8]},
-                        {x[row][n], x[row + 4][n]});
+          mma_m16n8k8(acc[i][j],
+                      {dy_tile[row][m], dy_tile[row][m + 8], dy_tile[row + 4][m], dy_tile[row + 4][m + 8]},
+                      {x[row][n], x[row + 4][n]});
         }
     }
     __syncthreads();
   }
 #pragma unroll
-  for (int i = 0; i < WARP_SIDE / 8; i++)
+  for (int i = 0; i < WARP_TILE / 8; i++)
 #pragma unroll
-    for (int j = 0; j < WARP_SIDE / 8; j++) {
-      const float *pair = sums[i / 2][j] + i % 2 * 2;
-      reinterpret_cast<float2 &>(shared.gradients.values[out + 8 * i + g][in + 8 * j + 2 * t]) = {pair[0],
-                                                                                                  pair[1]};
+    for (int j = 0; j < WARP_TILE / 8; j++) {
+      const float *pair = acc[i / 2][j] + i % 2 * 2;
+      reinterpret_cast<float2 &>(shared.dw.values[out + 8 * i + g][in + 8 * j + 2 * t]) = {pair[0], pair[1]};
     }
   __syncthreads();
 }
 
-/* Two vecs' fetches are in flight at a time. */
-__device__ void hand_over(Gradients &gradients, const WeightLayout &place, const UpdateEpilogue &epilogue) {
-  const int top = blockIdx.y * OUTS, in = blockIdx.x * INS + Gradients::column();
-  auto inside = [&](int i) { return top + Gradients::row(i) < place.rows && in < place.pitch; };
-  auto index = [&](int i) { return place.weights + size_t(top + Gradients::row(i)) * place.pitch + in; };
+/* Two Vec8s' fetches are in flight at a time. */
+__device__ void run_epilogue(DwTile &dw, const WeightLayout &place, const UpdateEpilogue &epilogue) {
+  const int top = blockIdx.y * TILE_M, in = blockIdx.x * TILE_N + DwTile::column();
+  auto inside = [&](int i) { return top + DwTile::row(i) < place.rows && in < place.pitch; };
+  auto index = [&](int i) { return place.weights + size_t(top + DwTile::row(i)) * place.pitch + in; };
 #pragma unroll 1
-  for (int first = 0; first < Gradients::EACH; first += 2) {
+  for (int first = 0; first < DwTile::EACH; first += 2) {
     UpdateEpilogue::Fetched old[2] = {};
 #pragma unroll
     for (int i = 0; i < 2; i++)
       if (inside(first + i)) old[i] = epilogue.fetch(index(first + i));
 #pragma unroll
     for (int i = 0; i < 2; i++)
-      if (inside(first + i)) epilogue.store(index(first + i), gradients.vec(first + i).load(0), old[i]);
+      if (inside(first + i)) epilogue.store(index(first + i), dw.vec(first + i).load(0), old[i]);
   }
 }
 #endif
 
 /* The grid's last column has the biases. */
-__global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
-    sum_few_rows(Tensor errors, Tensor inputs, WeightLayout place, UpdateEpilogue epilogue) {
+__global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_SM)
+    short_wgrad_kernel(Tensor dy, Tensor inputs, WeightLayout place, UpdateEpilogue epilogue) {
 #if __CUDA_ARCH__ >= 800
   __shared__ Shared shared;
   static_assert(sizeof shared == STATIC_BYTES);
   await_previous_kernel();
   if (blockIdx.x < gridDim.x - 1) {
-    multiply(errors, inputs, shared);
-    hand_over(shared.gradients, place, epilogue);
+    mainloop(dy, inputs, shared);
+    run_epilogue(shared.dw, place, epilogue);
   } else {
-    const int first = blockIdx.y * OUTS, out = first + threadIdx.x * VEC;
-    const Vec8 sum = sum_down_rows(errors, errors.rows, place.rows, first, OUTS / VEC, shared.bias_scratch);
-    if (threadIdx.x < OUTS / VEC && out < place.rows) epilogue.store(place.biases + out, sum);
+    const int first = blockIdx.y * TILE_M, out = first + threadIdx.x * VEC;
+    const Vec8 sum = column_sums(dy, dy.rows, place.rows, first, TILE_M / VEC, shared.bias_scratch);
+    if (threadIdx.x < TILE_M / VEC && out < place.rows) epilogue.store(place.biases + out, sum);
   }
 #endif
 }
@@ -161,23 +164,23 @@ struct ShortWgradDense : CublasDense {
 };
 
 dt_status ShortWgradDense::wgrad(const Context &context) {
-  const dim3 blocks(divide_up<int>(place.pitch, INS) + 1, divide_up<int>(place.rows, OUTS));
+  const dim3 blocks(divide_up<int>(place.pitch, TILE_N) + 1, divide_up<int>(place.rows, TILE_M));
   /* Few blocks claim so much shared memory that one neighbour more does not fit, or the scheduler would pack
-   * them onto a few multiprocessors. */
+   * them onto a few SMs. */
   const Device &device = *context.stream.device;
   const size_t neighbours = divide_up<size_t>(size_t(blocks.x) * blocks.y, device.sm_count);
-  const size_t share = neighbours < RESIDENT_BLOCKS ? device.shared_bytes / (neighbours + 1) + 1024 : 0;
+  const size_t share = neighbours < BLOCKS_PER_SM ? device.shared_bytes / (neighbours + 1) + 1024 : 0;
   const size_t claim = share > STATIC_BYTES ? share - STATIC_BYTES : 0;
-  return launch(context.stream, {blocks, BLOCK_THREADS, claim}, sum_few_rows,
+  return launch(context.stream, {blocks, BLOCK_THREADS, claim}, short_wgrad_kernel,
                 context.wgrad_operand(stage, context.dy(stage)),
                 context.wgrad_operand(stage, context.x(stage)), place, context.wgrad_epilogue(stage));
 }
 
 /* The rows are the whole bunch's, so that the number of ranks does not choose the arithmetic. */
 bool supports(const Plan &plan, int stage) {
-  const int MOST_ROWS = 256;
+  const int MAX_ROWS = 256;
   return plan.stages[stage].kind == STAGE_DENSE && plan.trains(stage) &&
-         plan.spec.precision != PRECISION_FP32 && plan.spec.bunch <= MOST_ROWS;
+         plan.spec.precision != PRECISION_FP32 && plan.spec.bunch <= MAX_ROWS;
 }
 
 std::unique_ptr<Layer> make(Plan &plan, int stage) { return std::make_unique<ShortWgradDense>(plan, stage); }

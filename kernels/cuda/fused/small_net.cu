@@ -1,4 +1,4 @@
-/* The host's side of small_net.cuh: whether a net is small, and the sum of its gradients. */
+/* The host's side of small_net.cuh: whether a net is small, and the reduction of the blocks' gradients. */
 #include "kernels/cuda/fused/fused.cuh"
 #include "kernels/cuda/fused/small_net_layout.cuh"
 
@@ -12,31 +12,31 @@ struct BiasRanges {
 };
 
 __global__ void __launch_bounds__(BLOCK_THREADS)
-    sum_rows(SplitK parts, int vecs, BiasRanges biases, UpdateEpilogue epilogue) {
+    small_net_reduce_kernel(SplitK split_k, int vecs, BiasRanges biases, UpdateEpilogue epilogue) {
   const int column = blockIdx.x * vecs * VEC, mine = column + threadIdx.x * VEC;
-  epilogue.biases = parts.size, epilogue.end = SIZE_MAX;
+  epilogue.biases = split_k.size, epilogue.end = SIZE_MAX;
 #pragma unroll
   for (const Span range : biases.of_stage)
     if (mine >= range.first && mine < range.end) epilogue.biases = range.first;
   await_previous_kernel();
-  parts.sum(column, vecs, epilogue);
+  split_k.sum(column, vecs, epilogue);
 }
 
 class SmallNetStep : public WholeStep {
 public:
   SmallNetStep(Plan &plan, const SmallLayout &layout, int blocks) : net(layout.net) {
     net.constants = reinterpret_cast<const uint4 *>(plan.upload(layout.constants));
-    net.parts = {plan.allocate<float>(blocks * plan.layout.floats), blocks, int(plan.layout.floats), 0};
+    net.split_k = {plan.allocate<float>(blocks * plan.layout.floats), blocks, int(plan.layout.floats), 0};
     for (int i = 0; i < net.stages; i++)
       biases.of_stage[i] = {int(plan.places[i].biases), int(plan.places[i].end)};
   }
 
   dt_status gradients(const Context &context) override {
-    DT_TRY(small_net_rows(context.stream, net,
-                          {context.plan.weights, context.input, context.targets, context.step,
-                           context.row_losses, context.input.data == context.pass.input.data}));
-    const int vecs = net.parts.vecs_per_block();
-    return launch(context.stream, net.parts.grid(), sum_rows, net.parts, vecs, biases,
+    DT_TRY(small_net_launch(context.stream, net,
+                            {context.plan.weights, context.input, context.targets, context.step,
+                             context.row_losses, context.input.data == context.pass.input.data}));
+    const int vecs = net.split_k.vecs_per_block();
+    return launch(context.stream, net.split_k.grid(), small_net_reduce_kernel, net.split_k, vecs, biases,
                   context.wgrad_epilogue(0));
   }
 
@@ -63,17 +63,17 @@ bool supports(const Plan &plan) {
 }
 
 /* Checked before the tables are made, which for a large net would take long. */
-bool might_fit(const Plan &plan, size_t room_words) {
+bool might_fit(const Plan &plan, size_t shared_words) {
   size_t least_words = 2 * plan.layout.floats;
   for (int i = 0; i < plan.spec.stage_count; i++) {
     const stage &s = plan.stages[i];
     const size_t padded = size_t(s.in.height + 2 * s.window.pad_y) * (s.in.width + 2 * s.window.pad_x);
     least_words += plan.training.y[i].pitch() + (s.kind == STAGE_CONV ? padded * s.in.channels : 0);
   }
-  return least_words <= room_words;
+  return least_words <= shared_words;
 }
 
-/* Times count steps of a product's tile, and were fitted on an H100. The layers pay for their launches, of
+/* Times count steps of a GEMM's tile, and were fitted on an H100. The layers pay for their launches, of
  * which convolutions have most, and then for each round of rows, in tiles that so few channels hardly fill.
  * The rounds are the whole bunch's, so that the number of ranks does not choose the arithmetic. */
 bool wins(const Plan &plan, const SmallLayout &layout) {
@@ -88,12 +88,12 @@ bool wins(const Plan &plan, const SmallLayout &layout) {
 } // namespace
 
 std::unique_ptr<WholeStep> make_small_net(Plan &plan) {
-  const size_t room_words = plan.device->shared_bytes / sizeof(float);
-  if (!supports(plan) || !might_fit(plan, room_words)) return nullptr;
+  const size_t shared_words = plan.device->shared_bytes / sizeof(float);
+  if (!supports(plan) || !might_fit(plan, shared_words)) return nullptr;
 
   const SmallLayout layout = small_net_lay_out(plan);
   const int rounds = divide_up(plan.spec.rows, plan.device->sm_count);
-  if (size_t(layout.net.words) > room_words || !wins(plan, layout)) return nullptr;
+  if (size_t(layout.net.words) > shared_words || !wins(plan, layout)) return nullptr;
   plan.note("small-net");
   return std::make_unique<SmallNetStep>(plan, layout, divide_up(plan.spec.rows, rounds));
 }

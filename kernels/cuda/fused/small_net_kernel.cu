@@ -1,4 +1,5 @@
-/* The kernel of small_net.cuh. */
+/* The megakernel of small_net.cuh: mma.sync GEMMs whose operands are addressed through tables, with the usual
+ * epilogues. */
 #include "kernels/cuda/fused/small_net.cuh"
 
 namespace {
@@ -37,12 +38,12 @@ __device__ void for_fetched(int count, Fetch fetch, Use use) {
   }
 }
 
-/* ---- Products ---- */
+/* ---- GEMMs ---- */
 
 /* sums[16][8] += a[16][8] b[8][8], by a warp; the last 13 bits of a and b are ignored. With g = lane / 4 and
  * t = lane % 4, a lane holds rows g and g + 8 of k = t and then of k = t + 4; column g of the same k; and
  * columns 2 t and 2 t + 1 of the same rows. */
-__device__ void multiply_tf32(float4 &sums, float4 a, float2 b) {
+__device__ void mma_tf32(float4 &sums, float4 a, float2 b) {
 #if __CUDA_ARCH__ >= 800
   asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
       "{%0, %1, %2, %3};"
@@ -52,15 +53,17 @@ __device__ void multiply_tf32(float4 &sums, float4 a, float2 b) {
 #endif
 }
 
-/* What multiply_tf32 ignores. Two more products with these keep 20 of fp32's 24 bits, and still need far
- * fewer loads than plain multiply-adds would. */
-__device__ float rest(float value) { return value - __uint_as_float(__float_as_uint(value) & 0xFFFFE000u); }
+/* What mma_tf32 ignores. This is 3xTF32: two more MMAs with these keep 20 of fp32's 24 bits, and still need
+ * far fewer loads than plain multiply-adds would. */
+__device__ float tf32_residual(float value) {
+  return value - __uint_as_float(__float_as_uint(value) & 0xFFFFE000u);
+}
 
 template <bool PRECISE>
-__device__ void multiply_tile(const TableGemm &gemm, int split, int first_row, int first_column) {
+__device__ void gemm_tile(const TableGemm &gemm, int split, int first_row, int first_column) {
   const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4, column = (first_column + g) * gemm.n_step;
   const int4 rows = word<int4>(gemm.rows + first_row)[g];
-  float4 sums[2] = {}, rests[2] = {};
+  float4 sums[2] = {}, corrections[2] = {};
 #pragma unroll 2
   for (int step = split; step < gemm.steps; step += gemm.splits) {
     const int4 terms = word<int4>(gemm.terms)[step * 4 + t];
@@ -70,10 +73,11 @@ __device__ void multiply_tile(const TableGemm &gemm, int split, int first_row, i
       const int upper = i ? rows.z : rows.x, lower = i ? rows.w : rows.y;
       const float4 a = {float_at_byte(upper + terms.x), float_at_byte(lower + terms.x),
                         float_at_byte(upper + terms.z), float_at_byte(lower + terms.z)};
-      multiply_tf32(sums[i], a, b);
+      mma_tf32(sums[i], a, b);
       if (!PRECISE) continue;
-      multiply_tf32(rests[i], {rest(a.x), rest(a.y), rest(a.z), rest(a.w)}, b);
-      multiply_tf32(rests[i], a, {rest(b.x), rest(b.y)});
+      mma_tf32(corrections[i],
+               {tf32_residual(a.x), tf32_residual(a.y), tf32_residual(a.z), tf32_residual(a.w)}, b);
+      mma_tf32(corrections[i], a, {tf32_residual(b.x), tf32_residual(b.y)});
     }
   }
 
@@ -81,7 +85,7 @@ __device__ void multiply_tile(const TableGemm &gemm, int split, int first_row, i
 #pragma unroll
   for (int i = 0; i < 4; i++) {
     auto pair = [&](float4 of) { return i % 2 ? float2{of.z, of.w} : float2{of.x, of.y}; };
-    const float2 sum = pair(sums[i / 2]), more = pair(rests[i / 2]);
+    const float2 sum = pair(sums[i / 2]), more = pair(corrections[i / 2]);
     if (first_row + g + 8 * i < gemm.m)
       *reinterpret_cast<float2 *>(corner + 8 * i * gemm.n) =
           PRECISE ? float2{sum.x + more.x, sum.y + more.y} : sum;
@@ -90,16 +94,16 @@ __device__ void multiply_tile(const TableGemm &gemm, int split, int first_row, i
 
 /* `warp` says which tiles this warp takes. */
 template <bool PRECISE>
-__device__ void multiply(const TableGemm gemm, int warp) {
+__device__ void run_gemm(const TableGemm gemm, int warp) {
 #pragma unroll 1
   for (int task = warp; task < gemm.tiles.value * gemm.splits; task += SMALL_NET_WARPS) {
     const auto [split, tile] = gemm.tiles.divmod(task);
     const auto [down, across] = gemm.vecs.divmod(tile);
-    multiply_tile<PRECISE>(gemm, split, down * TableGemm::TILE_ROWS, across * VEC);
+    gemm_tile<PRECISE>(gemm, split, down * TableGemm::TILE_ROWS, across * VEC);
   }
 }
 
-__device__ Vec8 sum_of_splits(const TableGemm &gemm, int vec) {
+__device__ Vec8 reduce_splits(const TableGemm &gemm, int vec) {
   const int first = gemm.sums + vec * VEC, size = gemm.m * gemm.n;
   Vec8 sum = floats(first).load(0);
 #pragma unroll 4
@@ -107,11 +111,11 @@ __device__ Vec8 sum_of_splits(const TableGemm &gemm, int vec) {
   return sum;
 }
 
-/* ---- Octets of tensors ---- */
+/* ---- Vec8s of tensors ---- */
 
-/* Calls each(place, vec) over a tensor, by the whole block. */
+/* Calls each(coord, vec) over a tensor, by the whole block. */
 template <class Each>
-__device__ void for_places(const SmallTensor &tensor, Each each) {
+__device__ void for_coords(const SmallTensor &tensor, Each each) {
   for_items(tensor.vecs, [&](int vec) {
     const auto [pixel, group] = tensor.pixel_vecs.divmod(vec);
     each(Coord{0, pixel, group * VEC}, vec);
@@ -122,46 +126,46 @@ __device__ Tensor as_tensor(const SmallTensor &t) { /* of a single row, which ne
   return {floats(t.values), 1, 0, t.channels, t.pixel_vecs.value * VEC};
 }
 
-__device__ void spread(Planes planes, int channels, Coord place, const Vec8 &values) {
+__device__ void scatter_to_planes(Planes planes, int channels, Coord coord, const Vec8 &values) {
   if (!planes.places) return;
-  float *to = word(word<int>(planes.places)[place.pixel] + place.channel * planes.plane);
+  float *to = word(word<int>(planes.places)[coord.pixel] + coord.channel * planes.plane);
 #pragma unroll
   for (int i = 0; i < VEC; i++)
-    if (place.channel + i < channels) to[i * planes.plane] = values[i];
+    if (coord.channel + i < channels) to[i * planes.plane] = values[i];
 }
 
-/* Calls use(tap, vec) for the vecs of `other` that `place` is linked to. */
+/* Calls use(tap, vec) for the Vec8s of `other` that `coord` is linked to. */
 template <class Use>
-__device__ void for_links(Links links, Coord place, const SmallTensor &other, Use use) {
+__device__ void for_links(Links links, Coord coord, const SmallTensor &other, Use use) {
 #pragma unroll 2
   for (int i = 0; i < links.count; i++) {
-    const int link = word<int>(links.table)[place.pixel * links.count + i];
-    use(link & 0xFF, (link >> 8) * other.pixel_vecs.value + place.channel / VEC);
+    const int link = word<int>(links.table)[coord.pixel * links.count + i];
+    use(link & 0xFF, (link >> 8) * other.pixel_vecs.value + coord.channel / VEC);
   }
 }
 
-__device__ Vec8 pool_window(const SmallStage &s, const SmallTensor &in, Coord place, int vec,
+__device__ Vec8 pool_window(const SmallStage &s, const SmallTensor &in, Coord coord, int vec,
                             PhiloxDraws draws) {
   auto cells = [&](auto use) {
-    for_links(s.cells, place, in, [&](int tap, int cell) { use(tap, floats(in.values).load(cell * VEC)); });
+    for_links(s.cells, coord, in, [&](int tap, int cell) { use(tap, floats(in.values).load(cell * VEC)); });
   };
   if (s.kind == STAGE_AVGPOOL) return pool_average(cells, s.share);
   draws.tag = s.pool_tag;
   const Pooled pooled = s.kind == STAGE_MAXPOOL
                             ? pool_maximum(cells, -INFINITY)
-                            : pool_by_lot(cells, draws.of(0, place.pixel * in.channels + place.channel));
+                            : pool_stochastic(cells, draws.of(0, coord.pixel * in.channels + coord.channel));
   word<Choices<8>>(s.choices)[vec] = Choices<8>::of(pooled);
   return pooled.value;
 }
 
-__device__ Vec8 pool_errors(const SmallStage &s, Coord place) {
+__device__ Vec8 pool_backward(const SmallStage &s, Coord coord) {
   Vec8 sum = {};
-  for_links(s.windows, place, s.out, [&](int tap, int window) {
-    const Vec8 errors = floats(s.out.values).load(window * VEC);
+  for_links(s.windows, coord, s.out, [&](int tap, int window) {
+    const Vec8 dy = floats(s.out.values).load(window * VEC);
     if (s.kind == STAGE_AVGPOOL)
-      sum += errors;
+      sum += dy;
     else
-      word<Choices<8>>(s.choices)[window].route(tap, errors, sum);
+      word<Choices<8>>(s.choices)[window].route(tap, dy, sum);
   });
 #pragma unroll
   for (int i = 0; i < VEC; i++) sum[i] *= s.share;
@@ -180,40 +184,40 @@ __device__ Dropout dropout_in(const SmallStage &s, const step_args &step) {
 template <bool PRECISE>
 __device__ void forward(const SmallStage *s, const step_args &step) {
   if (s->weighted) {
-    multiply<PRECISE>(s->forward, threadIdx.x / 32);
+    run_gemm<PRECISE>(s->forward, threadIdx.x / 32);
     __syncthreads();
   }
   const SmallTensor out = s->out;
   const ForwardEpilogue epilogue = {as_tensor(out), {}, 0, s->function, dropout_in(*s, step), nullptr};
-  for_places(out, [&](Coord place, int vec) {
-    const Vec8 sum = s->weighted ? sum_of_splits(s->forward, vec)
-                                 : pool_window(*s, s[-1].out, place, vec, epilogue.dropout.draws);
-    const Vec8 values = epilogue.apply(place, sum, {});
+  for_coords(out, [&](Coord coord, int vec) {
+    const Vec8 sum = s->weighted ? reduce_splits(s->forward, vec)
+                                 : pool_window(*s, s[-1].out, coord, vec, epilogue.dropout.draws);
+    const Vec8 values = epilogue.apply(coord, sum, {});
     epilogue.out.store(vec * VEC, values);
-    spread(out.value_planes, out.channels, place, values);
+    scatter_to_planes(out.value_planes, out.channels, coord, values);
   });
 }
 
 /* By one warp. */
-__device__ float turn(const SmallNet &net, const SmallTensor &out, float row_weight) {
+__device__ float loss_and_dy(const SmallNet &net, const SmallTensor &out, float row_weight) {
   float *outputs = word(out.values);
-  return net.loss.of_row(outputs, word(net.targets), [&](int j, float error) {
-    const Planes planes = out.error_planes;
-    outputs[j] = error * row_weight;
+  return net.loss.of_row(outputs, word(net.targets), [&](int j, float dz) {
+    const Planes planes = out.dy_planes;
+    outputs[j] = dz * row_weight;
     if (planes.places) *word(*word<int>(planes.places) + j * planes.plane) = outputs[j];
   });
 }
 
-/* From the block's far end, which pass_errors leaves idle. */
-__device__ void add_gradient(const SmallStage &s) {
-  const TableGemm gemm = s.gradient;
+/* From the block's far end, which backward_epilogue leaves idle. */
+__device__ void accumulate_wgrad(const SmallStage &s) {
+  const TableGemm gemm = s.wgrad;
   const int pitch = s.pitch;
 #pragma unroll 1
   for (int vec = SMALL_NET_THREADS - 1 - threadIdx.x; vec < gemm.m * gemm.vecs.value;
        vec += SMALL_NET_THREADS) {
     const auto [k, group] = gemm.vecs.divmod(vec);
     float *gradient = word(word<int>(s.gradients)[k] + group * VEC * pitch);
-    Vec8 total = sum_of_splits(gemm, vec);
+    Vec8 total = reduce_splits(gemm, vec);
 #pragma unroll
     for (int i = 0; i < VEC; i++) total[i] += gradient[i * pitch];
 #pragma unroll
@@ -221,16 +225,16 @@ __device__ void add_gradient(const SmallStage &s) {
   }
 }
 
-__device__ void pass_errors(const SmallStage &s, const SmallStage &below, const step_args &step) {
+__device__ void backward_epilogue(const SmallStage &s, const SmallStage &below, const step_args &step) {
   const SmallTensor in = below.out;
   const BackwardEpilogue epilogue = {as_tensor(in), floats(in.values), below.function,
                                      dropout_in(below, step)};
-  for_places(in, [&](Coord place, int vec) {
+  for_coords(in, [&](Coord coord, int vec) {
     const RawVec8 values = epilogue.kept.fetch(vec * VEC);
-    const Vec8 sum = s.weighted ? sum_of_splits(s.backward, vec) : pool_errors(s, place);
-    const Vec8 errors = epilogue.apply(place, sum, values);
-    epilogue.out.store(vec * VEC, errors);
-    spread(in.error_planes, in.channels, place, errors);
+    const Vec8 sum = s.weighted ? reduce_splits(s.dgrad, vec) : pool_backward(s, coord);
+    const Vec8 dy = epilogue.apply(coord, sum, values);
+    epilogue.out.store(vec * VEC, dy);
+    scatter_to_planes(in.dy_planes, in.channels, coord, dy);
   });
 }
 
@@ -238,22 +242,22 @@ template <bool PRECISE>
 __device__ void backward(const SmallStage *s, bool lowest, const step_args &step) {
   if (s->weighted) {
     const int warp = threadIdx.x / 32;
-    if (!lowest) multiply<PRECISE>(s->backward, warp);
-    multiply<PRECISE>(s->gradient, SMALL_NET_WARPS - 1 - warp);
+    if (!lowest) run_gemm<PRECISE>(s->dgrad, warp);
+    run_gemm<PRECISE>(s->wgrad, SMALL_NET_WARPS - 1 - warp);
     __syncthreads();
-    add_gradient(*s);
+    accumulate_wgrad(*s);
   }
-  if (!lowest) pass_errors(*s, s[-1], step);
+  if (!lowest) backward_epilogue(*s, s[-1], step);
 }
 
 template <bool PRECISE>
-__device__ void carry(const SmallNet &net, const step_args &step, float *loss) {
+__device__ void train_row(const SmallNet &net, const step_args &step, float *loss) {
   const SmallStage *stages = word<SmallStage>(0);
   for (int i = 0; i < net.stages; i++) {
     forward<PRECISE>(stages + i, step);
     __syncthreads();
   }
-  if (threadIdx.x < 32) *loss = turn(net, stages[net.stages - 1].out, step.row_weight);
+  if (threadIdx.x < 32) *loss = loss_and_dy(net, stages[net.stages - 1].out, step.row_weight);
   for (int i = net.stages - 1; i >= 0; i--) {
     __syncthreads();
     backward<PRECISE>(stages + i, i == 0, step);
@@ -265,12 +269,13 @@ __device__ void carry(const SmallNet &net, const step_args &step, float *loss) {
 __device__ void load_row(const SmallNet &net, const SmallStep &work, int row) {
   const Tensor input = work.input.slice(row, 1);
   const float *targets = static_cast<const float *>(work.targets.slice(row, 1).data);
-  const float first_target = targets[min(int(threadIdx.x), net.loss.outputs - 1)]; /* flies with the input */
+  const float first_target =
+      targets[min(int(threadIdx.x), net.loss.outputs - 1)]; /* in flight with the input */
   for_fetched(
       net.input.vecs, [&](int vec) { return input.fetch(vec * VEC); },
       [&](int vec, const RawVec8 &raw) {
         const auto [pixel, group] = net.input.pixel_vecs.divmod(vec);
-        spread(net.input.value_planes, input.channels, {0, pixel, group * VEC}, input.decode(raw));
+        scatter_to_planes(net.input.value_planes, input.channels, {0, pixel, group * VEC}, input.decode(raw));
       });
   for_items(net.loss.outputs,
             [&](int j) { word(net.targets)[j] = j == threadIdx.x ? first_target : targets[j]; });
@@ -278,24 +283,24 @@ __device__ void load_row(const SmallNet &net, const SmallStep &work, int row) {
 
 __device__ void load_parameters(const SmallNet &net, const Weights &weights) {
   for_fetched(
-      net.parts.size / VEC, [&](int vec) { return weights.fetch(vec * VEC); },
+      net.split_k.size / VEC, [&](int vec) { return weights.fetch(vec * VEC); },
       [&](int vec, const RawVec8 &raw) {
         const Vec8 values = weights.decode(raw);
-        const int2 home = word<int2>(net.homes)[vec];
-        if (home.y == 1) return floats(home.x).store(0, values);
+        const int2 mapped = word<int2>(net.parameter_map)[vec];
+        if (mapped.y == 1) return floats(mapped.x).store(0, values);
 #pragma unroll
-        for (int i = 0; i < VEC; i++) *word(home.x + i * home.y) = values[i];
+        for (int i = 0; i < VEC; i++) *word(mapped.x + i * mapped.y) = values[i];
       });
 }
 
-/* Half a vec8 a thread, so that a warp's store fills whole sectors. */
+/* Half a Vec8 a thread, so that a warp's store fills whole sectors. */
 __device__ void store_gradients(const SmallNet &net) {
-  float4 *part = reinterpret_cast<float4 *>(net.parts.values + blockIdx.x * net.parts.size);
-  for_items(net.parts.size / 4, [&](int half) {
-    const int2 home = word<int2>(net.homes)[half / 2];
-    const float *from = word(home.x + net.to_gradient + half % 2 * 4 * home.y);
-    part[half] = home.y == 1 ? *reinterpret_cast<const float4 *>(from)
-                             : float4{from[0], from[home.y], from[2 * home.y], from[3 * home.y]};
+  float4 *partial = reinterpret_cast<float4 *>(net.split_k.values + blockIdx.x * net.split_k.size);
+  for_items(net.split_k.size / 4, [&](int half) {
+    const int2 mapped = word<int2>(net.parameter_map)[half / 2];
+    const float *from = word(mapped.x + net.to_gradient + half % 2 * 4 * mapped.y);
+    partial[half] = mapped.y == 1 ? *reinterpret_cast<const float4 *>(from)
+                                  : float4{from[0], from[mapped.y], from[2 * mapped.y], from[3 * mapped.y]};
   });
 }
 
@@ -303,7 +308,7 @@ __device__ void store_gradients(const SmallNet &net) {
  * ahead of await_previous_kernel: the constants never change, and the args, input and targets come from the
  * gather or before it, which has finished unless it is the previous kernel itself. */
 template <bool PRECISE>
-__global__ void __launch_bounds__(SMALL_NET_THREADS, 1) carry_rows(SmallNet net, SmallStep work) {
+__global__ void __launch_bounds__(SMALL_NET_THREADS, 1) small_net_kernel(SmallNet net, SmallStep work) {
   for_fetched(
       net.constant_words / VEC,
       [&](int vec) {
@@ -327,7 +332,7 @@ __global__ void __launch_bounds__(SMALL_NET_THREADS, 1) carry_rows(SmallNet net,
     step_args step = first;
     step.global_row += row;
     if (row < step.rows)
-      carry<PRECISE>(net, step, work.row_losses + row);
+      train_row<PRECISE>(net, step, work.row_losses + row);
     else
       work.row_losses[row] = 0.f;
   }
@@ -337,7 +342,7 @@ __global__ void __launch_bounds__(SMALL_NET_THREADS, 1) carry_rows(SmallNet net,
 
 } // namespace
 
-dt_status small_net_rows(const Stream &stream, const SmallNet &net, const SmallStep &step) {
-  const Grid grid = {unsigned(net.parts.count), SMALL_NET_THREADS, net.words * sizeof(float)};
-  return launch(stream, grid, net.precise ? carry_rows<true> : carry_rows<false>, net, step);
+dt_status small_net_launch(const Stream &stream, const SmallNet &net, const SmallStep &step) {
+  const Grid grid = {unsigned(net.split_k.count), SMALL_NET_THREADS, net.words * sizeof(float)};
+  return launch(stream, grid, net.precise ? small_net_kernel<true> : small_net_kernel<false>, net, step);
 }

@@ -1,3 +1,5 @@
+/* Lays out the shared memory of small_net.cuh, and builds its index tables: im2col, worked out ahead on the
+ * host. */
 #include "kernels/cuda/fused/small_net_layout.cuh"
 
 #include <algorithm>
@@ -36,10 +38,9 @@ public:
 
     for (int i = 0; i < count; i++) add_stage(i, i > 0 ? stages[i - 1].out : net.input, stages[i]);
     for (SmallStage &s : stages) { /* the sums of one stage at a time share the memory's end */
-      s.forward.sums = s.gradient.sums = words;
-      s.backward.sums = words + sum_words(s.gradient);
-      net.words =
-          std::max({net.words, words + sum_words(s.forward), s.backward.sums + sum_words(s.backward)});
+      s.forward.sums = s.wgrad.sums = words;
+      s.dgrad.sums = words + sum_words(s.wgrad);
+      net.words = std::max({net.words, words + sum_words(s.forward), s.dgrad.sums + sum_words(s.dgrad)});
     }
     std::memcpy(layout.constants.data(), stages.data(), count * sizeof(SmallStage));
     net.constant_words = int(layout.constants.size());
@@ -82,7 +83,7 @@ private:
     layout.net.to_gradient = words - nowhere;
     reserve(layout.net.to_gradient);
 
-    layout.net.homes = table(int(plan.layout.floats / VEC), [&](int vec) {
+    layout.net.parameter_map = table(int(plan.layout.floats / VEC), [&](int vec) {
       for (int i = 0; i < plan.spec.stage_count; i++) {
         const WeightLayout &place = plan.places[i];
         const int at = vec * VEC - int(place.weights), bias = vec * VEC - int(place.biases);
@@ -173,7 +174,7 @@ private:
     return {rows, terms, BYTES * n_step, m, n, steps, 0, splits, tiles, n / VEC};
   }
 
-  /* Forward and the gradient, for `pixels` windows of `count` values. Value k meets
+  /* Forward and wgrad, for `pixels` windows of `count` values. Value k meets
    * the weights' column(k). */
   void add_weighted(int index, SmallStage &small, int pixels, int count, const Operand &windows,
                     const Offsets &column) {
@@ -181,10 +182,10 @@ private:
     const int ones = table(windows.outer(pixels - 1) + 1, [](int) { return 1.f; });
     auto value = [&](int k) { return k < count ? windows.inner(k) : ones; };
     auto weight = [&](int k) { return weights[index] + (k < count ? column(k) : place.pitch); };
-    auto error = [&](int pixel) { return small.out.values + pixel * place.rows; };
+    auto dy_of = [&](int pixel) { return small.out.values + pixel * place.rows; };
     small.pitch = row_words(place);
     small.forward = gemm(pixels, place.rows, count + 1, {windows.outer, value}, weight, small.pitch);
-    small.gradient = gemm(count + 1, place.rows, pixels, {value, windows.outer}, error, 1);
+    small.wgrad = gemm(count + 1, place.rows, pixels, {value, windows.outer}, dy_of, 1);
     small.gradients = table(count + 1, [&](int k) { return weight(k) + layout.net.to_gradient; });
   }
 
@@ -193,7 +194,7 @@ private:
     auto only_row = [](int) { return 0; };
     add_weighted(index, small, 1, inputs, {only_row, [&](int k) { return in.values + k; }},
                  [](int k) { return k; });
-    small.backward = gemm(
+    small.dgrad = gemm(
         1, inputs, small.out.channels, {only_row, [&](int k) { return small.out.values + k; }},
         [&](int k) { return weights[index] + k * small.pitch; }, 1);
   }
@@ -226,30 +227,30 @@ private:
     };
     add_weighted(index, small, s.out.height * s.out.width, stage_fan_in(&s), {corner, cell},
                  [&](int k) { return k / channels * plan.places[index].channel_pitch + k % channels; });
-    if (index > 0) add_conv_backward(index, small);
+    if (index > 0) add_conv_dgrad(index, small);
   }
 
-  /* The errors lie a stride apart, with zeros between. Backward is then a convolution with the window turned
-   * round. */
-  void add_conv_backward(int index, SmallStage &small) {
+  /* A transposed convolution: dy is dilated by the stride, and dgrad is then a convolution with the filter
+   * flipped. */
+  void add_conv_dgrad(int index, SmallStage &small) {
     const stage &s = plan.stages[index];
     const window &w = s.window;
     const int channels = s.out.channels, tap_pitch = plan.places[index].channel_pitch;
     const Point border = {std::max(w.height - 1, w.pad_y), std::max(w.width - 1, w.pad_x)};
-    const PlaneShape errors = add_planes(small.out.error_planes, s.out,
-                                         {s.in.height + w.pad_y + border.y, s.in.width + w.pad_x + border.x},
-                                         {border.y - w.pad_y, border.x - w.pad_x}, {w.stride_y, w.stride_x});
+    const PlaneShape dy = add_planes(small.out.dy_planes, s.out,
+                                     {s.in.height + w.pad_y + border.y, s.in.width + w.pad_x + border.x},
+                                     {border.y - w.pad_y, border.x - w.pad_x}, {w.stride_y, w.stride_x});
     auto corner = [&](int pixel) {
-      return (pixel / s.in.width + border.y) * errors.line + pixel % s.in.width + border.x;
+      return (pixel / s.in.width + border.y) * dy.line + pixel % s.in.width + border.x;
     };
     auto cell = [&](int k) {
       const int tap = k / channels;
-      return errors.first + k % channels * errors.plane - tap / w.width * errors.line - tap % w.width;
+      return dy.first + k % channels * dy.plane - tap / w.width * dy.line - tap % w.width;
     };
     auto weight = [&](int k) {
       return weights[index] + k % channels * small.pitch + k / channels * tap_pitch;
     };
-    small.backward =
+    small.dgrad =
         gemm(s.in.height * s.in.width, tap_pitch, channels * w.height * w.width, {corner, cell}, weight, 1);
   }
 };

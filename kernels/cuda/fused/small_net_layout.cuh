@@ -5,9 +5,9 @@
 #include "kernels/cuda/plan.cuh"
 
 struct SmallLayout {
-  SmallNet net; /* without its pointers and parts */
+  SmallNet net; /* without its pointers and partials */
   std::vector<int> constants;
-  size_t tile_steps; /* over a row's products: a measure of its work */
+  size_t tile_steps; /* over a row's GEMMs: a measure of its work */
 };
 
 /* For a plan that small_net.cu supports. */

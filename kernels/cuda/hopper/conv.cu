@@ -20,8 +20,8 @@ public:
     if (s.kind != STAGE_CONV || plan.spec.precision == PRECISION_FP32) return false;
     const WeightLayout &place = plan.places[index];
     const WindowGeometry geometry = gemm_geometry(s, place);
-    const Tensor x = has_few_channels(place) ? columns_of(s, place, plan.type, plan.most_rows())
-                                             : shaped(s.in, plan.most_rows(), plan.type);
+    const Tensor x = has_few_channels(place) ? columns_of(s, place, plan.type, plan.max_rows())
+                                             : shaped(s.in, plan.max_rows(), plan.type);
     if (has_few_channels(place) && x.size() * type_bytes(plan.type) > MAX_IM2COL_BYTES) return false;
     return implicit_fits(*plan.device, geometry, x.rows) && implicit_wgrad_fits(*plan.device, geometry, x);
   }
@@ -36,7 +36,7 @@ public:
       : index(index), place(plan.places[index]), geometry(gemm_geometry(plan.stages[index], place)) {
     plan.note(has_few_channels(place) ? "conv-thin" : "conv-implicit");
     if (has_few_channels(place)) {
-      im2col_buffer = columns_of(plan.stages[index], place, plan.type, plan.most_rows());
+      im2col_buffer = columns_of(plan.stages[index], place, plan.type, plan.max_rows());
       im2col_buffer.data = plan.allocate_bytes(im2col_buffer.size() * type_bytes(plan.type));
     }
     if (!plan_trains(&plan.spec)) return;

@@ -46,7 +46,7 @@ struct HopperDense : Dense {
 };
 
 bool supports(const Plan &plan, int stage) {
-  const bool grid_holds_rows = plan.most_rows() <= 65534 * MediumTiles::TILE_M;
+  const bool grid_holds_rows = plan.max_rows() <= 65534 * MediumTiles::TILE_M;
   return plan.stages[stage].kind == STAGE_DENSE && plan.device->has_warpgroup_mma &&
          plan.spec.precision != PRECISION_FP32 && grid_holds_rows;
 }

@@ -86,8 +86,8 @@ struct WgradOp {
   int pitch;
   int partial_size; /* the stride between split-K partials */
 
-  __device__ void select_partial(size_t part) {
-    weights += part * partial_size, epilogue.biases += part * partial_size;
+  __device__ void select_partial(size_t split) {
+    weights += split * partial_size, epilogue.biases += split * partial_size;
   }
 
   __device__ size_t index(int row, int column) const { return weights + size_t(row) * pitch + column; }

@@ -1,4 +1,4 @@
-/* The sum of two stages, where a skip connection ends. */
+/* A residual add, where a skip connection ends: y = x0 + x1, and dx0 = dx1 = dy. */
 #include "kernels/cuda/layers/layers.cuh"
 
 namespace {

@@ -1,4 +1,6 @@
-/* A convolution as im2col and a cuBLASLt GEMM, a batch of rows at a time. */
+/* A convolution as explicit im2col and a cuBLASLt GEMM, in batches of rows that bound the im2col matrix:
+ *
+ *   forward  z = im2col(x) w'      dgrad  dx = col2im(dy w)      wgrad  dw = dy' im2col(x) */
 #include "kernels/cuda/core/cublas.cuh"
 #include "kernels/cuda/epilogue/split_k.cuh"
 #include "kernels/cuda/layers/layers.cuh"
@@ -14,23 +16,23 @@ public:
   Im2colConv(Plan &plan, int index) : index(index), geometry(plan.stages[index]), place(plan.places[index]) {
     columns = columns_of(plan.stages[index], place, plan.type, 1);
     const size_t row_bytes = size_t(columns.pixels) * place.pitch * type_bytes(plan.type);
-    columns.rows = int(std::clamp<size_t>(BATCH_BYTES / row_bytes, 1, plan.most_rows()));
+    columns.rows = int(std::clamp<size_t>(BATCH_BYTES / row_bytes, 1, plan.max_rows()));
     columns.data = plan.allocate_bytes(columns.rows * row_bytes);
     if (!plan.trains(index)) return;
-    gradient_columns = columns;
-    gradient_columns.data = plan.allocate_bytes(columns.rows * row_bytes);
-    parts = plan.allocate<float>(2 * size_t(place.rows) * place.pitch);
+    wgrad_columns = columns;
+    wgrad_columns.data = plan.allocate_bytes(columns.rows * row_bytes);
+    partials = plan.allocate<float>(2 * size_t(place.rows) * place.pitch);
     bias_scratch = plan.allocate<float>(bias_scratch_floats(plan.training.dy[index]));
   }
 
   dt_status forward(const Context &context) override {
     const ForwardEpilogue epilogue = context.forward_epilogue(index);
     for (int first = 0; first < epilogue.out.rows; first += columns.rows) {
-      const Tensor sums = batch_of(epilogue.out, first);
-      DT_TRY(unfold(context, first, columns));
+      const Tensor z = batch_of(epilogue.out, first);
+      DT_TRY(im2col_batch(context, first, columns));
       const Gemm gemm = {
-          sums.rows * sums.pixels, place.rows, place.pitch, {columns, place.pitch}, weights(context, true)};
-      DT_TRY(cublas_gemm(context.stream, context.plan.spec.precision, gemm, {sums, place.rows}));
+          z.rows * z.pixels, place.rows, place.pitch, {columns, place.pitch}, weights(context, true)};
+      DT_TRY(cublas_gemm(context.stream, context.plan.spec.precision, gemm, {z, place.rows}));
     }
     return pointwise(context.stream, epilogue.out, {}, epilogue);
   }
@@ -38,41 +40,36 @@ public:
   dt_status dgrad(const Context &context) override {
     const BackwardEpilogue epilogue = context.dgrad_epilogue(index);
     for (int first = 0; first < epilogue.out.rows; first += columns.rows) {
-      const Tensor errors = batch_of(context.dy(index), first);
-      const Gemm gemm = {errors.rows * errors.pixels,
-                         place.pitch,
-                         place.rows,
-                         {errors, place.rows},
-                         weights(context, false)};
+      const Tensor dy = batch_of(context.dy(index), first);
+      const Gemm gemm = {
+          dy.rows * dy.pixels, place.pitch, place.rows, {dy, place.rows}, weights(context, false)};
       DT_TRY(cublas_gemm(context.stream, context.plan.spec.precision, gemm, {columns, place.pitch}));
-      DT_TRY(col2im(context.stream, geometry, columns.slice(0, errors.rows), first, epilogue));
+      DT_TRY(col2im(context.stream, geometry, columns.slice(0, dy.rows), first, epilogue));
     }
     return DT_OK;
   }
 
-  /* The first part holds the sum over the batches so far, and the second takes each later batch. */
+  /* Serial split-K over the batches: the first partial holds the sum so far, and the second takes each later
+   * batch. */
   dt_status wgrad(const Context &context) override {
-    const Tensor &all_errors = context.dy(index);
-    const UpdateEpilogue epilogue = context.wgrad_epilogue(index), first_part = {{parts, DT_F32}};
+    const Tensor &all_dy = context.dy(index);
+    const UpdateEpilogue epilogue = context.wgrad_epilogue(index), into_first_partial = {{partials, DT_F32}};
     const int size = place.rows * place.pitch;
-    for (int first = 0; first < all_errors.rows; first += columns.rows) {
-      const Tensor errors = batch_of(all_errors, first);
+    for (int first = 0; first < all_dy.rows; first += columns.rows) {
+      const Tensor dy = batch_of(all_dy, first);
       const int count = first == 0 ? 1 : 2;
-      DT_TRY(unfold(context, first, gradient_columns));
-      const Gemm gemm = {place.rows,
-                         place.pitch,
-                         errors.rows * errors.pixels,
-                         {errors, place.rows, true},
-                         {gradient_columns, place.pitch}};
+      DT_TRY(im2col_batch(context, first, wgrad_columns));
+      const Gemm gemm = {
+          place.rows, place.pitch, dy.rows * dy.pixels, {dy, place.rows, true}, {wgrad_columns, place.pitch}};
       DT_TRY(cublas_gemm(context.stream, context.plan.spec.precision, gemm,
-                         {{parts + (count - 1) * size, DT_F32}, place.pitch}));
-      if (first + errors.rows == all_errors.rows)
-        DT_TRY(split_k_reduce(context.stream, {parts, count, size, place.weights}, epilogue));
+                         {{partials + (count - 1) * size, DT_F32}, place.pitch}));
+      if (first + dy.rows == all_dy.rows)
+        DT_TRY(split_k_reduce(context.stream, {partials, count, size, place.weights}, epilogue));
       else if (count == 2)
-        DT_TRY(split_k_reduce(context.stream, {parts, count, size, 0}, first_part));
+        DT_TRY(split_k_reduce(context.stream, {partials, count, size, 0}, into_first_partial));
     }
     return stage_has_bias(&context.plan.stages[index])
-               ? bias_gradient(context.stream, all_errors, bias_scratch, epilogue)
+               ? bias_gradient(context.stream, all_dy, bias_scratch, epilogue)
                : DT_OK;
   }
 
@@ -87,7 +84,7 @@ private:
     return {context.plan.weights.operand.from(place.weights), place.pitch, transposed};
   }
 
-  dt_status unfold(const Context &context, int first, const Tensor &into) const {
+  dt_status im2col_batch(const Context &context, int first, const Tensor &into) const {
     const Tensor images = batch_of(context.x(index), first);
     return im2col(context.stream, geometry, place.channel_pitch, images, into.slice(0, images.rows));
   }
@@ -95,24 +92,24 @@ private:
   int index;
   WindowGeometry geometry;
   WeightLayout place;
-  Tensor columns, gradient_columns = {};
-  float *parts = nullptr, *bias_scratch = nullptr;
+  Tensor columns, wgrad_columns = {};
+  float *partials = nullptr, *bias_scratch = nullptr;
 };
 
 } // namespace
 
 dt_status conv_check_size(const stage &s) {
-  const double MOST_VALUES = 1 << 30; /* one row's columns, and the weights, are indexed by an int */
+  const double MAX_VALUES = 1 << 30; /* one row's im2col matrix, and the weights, are indexed by an int */
   const double window = double(s.window.height) * s.window.width * padded_channels(s.in);
   const double lines = std::max(double(s.out.height) * s.out.width, double(padded_channels(s.out)));
-  if (window * lines < MOST_VALUES) return DT_OK;
+  if (window * lines < MAX_VALUES) return DT_OK;
   return DT_FAIL(
       DT_BAD_INPUT,
       "the convolution with a %dx%d window on %dx%dx%d values is too large for a GPU: it needs a matrix of "
       "%.0f "
       "values, and the limit is %.0f. Use a smaller window, image or channel count, a larger stride, or "
       "device=cpu.",
-      s.window.height, s.window.width, s.in.channels, s.in.height, s.in.width, window * lines, MOST_VALUES);
+      s.window.height, s.window.width, s.in.channels, s.in.height, s.in.width, window * lines, MAX_VALUES);
 }
 
 std::unique_ptr<Layer> make_conv(Plan &plan, int stage) {

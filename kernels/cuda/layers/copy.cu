@@ -5,28 +5,28 @@
 static __global__ void __launch_bounds__(BLOCK_THREADS) flatten(Tensor image, ForwardEpilogue epilogue) {
   await_previous_kernel();
   if (item_index() >= epilogue.out.size() / VEC) return;
-  const Coord place = epilogue.out.coord(item_index());
+  const Coord coord = epilogue.out.coord(item_index());
   Vec8 v = {};
 #pragma unroll
   for (int i = 0; i < VEC; i++) {
-    const int unit = place.channel + i;
+    const int unit = coord.channel + i;
     if (unit < epilogue.out.channels)
-      v[i] = image.load_one(image.index({place.row, unit % image.pixels, unit / image.pixels}));
+      v[i] = image.load_one(image.index({coord.row, unit % image.pixels, unit / image.pixels}));
   }
-  epilogue.store(place, v);
+  epilogue.store(coord, v);
 }
 
 static __global__ void __launch_bounds__(BLOCK_THREADS) unflatten(Tensor flat, BackwardEpilogue epilogue) {
   await_previous_kernel();
   if (item_index() >= epilogue.out.size() / VEC) return;
-  const Coord place = epilogue.out.coord(item_index());
+  const Coord coord = epilogue.out.coord(item_index());
   Vec8 v = {};
 #pragma unroll
   for (int i = 0; i < VEC; i++)
-    if (place.channel + i < epilogue.out.channels)
+    if (coord.channel + i < epilogue.out.channels)
       v[i] =
-          flat.load_one(flat.index({place.row, 0, (place.channel + i) * epilogue.out.pixels + place.pixel}));
-  epilogue.store(place, v);
+          flat.load_one(flat.index({coord.row, 0, (coord.channel + i) * epilogue.out.pixels + coord.pixel}));
+  epilogue.store(coord, v);
 }
 
 namespace {

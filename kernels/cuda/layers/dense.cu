@@ -1,3 +1,4 @@
+/* A dense layer's general path (dense.cuh): three cuBLASLt GEMMs, each followed by an unfused epilogue. */
 #include "kernels/cuda/layers/dense.cuh"
 
 #include "kernels/cuda/layers/layers.cuh"
@@ -13,7 +14,7 @@ CublasDense::CublasDense(Plan &plan, int index, const char *wgrad_name) : Dense(
         bias_scratch_floats(shaped(plan.stages[stage].out, plan.wgrad_rows(stage), plan.type)));
   }
   if (plan.type == DT_F32) return;
-  const size_t forward = size_t(plan.most_rows()) * place.rows;
+  const size_t forward = size_t(plan.max_rows()) * place.rows;
   accumulators = plan.allocate<float>(
       std::max(forward, plan.needs_dgrad(stage) ? size_t(plan.training.rows) * place.pitch : 0));
 }

@@ -1,5 +1,6 @@
-/* Pooling layers. Forward records the cell that each window chose. Backward has a thread for each input
- * vec, which gathers from the windows that hold it, so overlapping windows need no atomics. */
+/* Max, average and stochastic pooling (ops/pool.cuh). Forward saves the argmax: the tap that each window
+ * chose. Backward is a gather, with a thread for each input Vec8 that sums dy over the windows that hold it,
+ * so overlapping windows need no atomics. */
 #include "kernels/cuda/core/window.cuh"
 #include "kernels/cuda/epilogue/specialize.cuh"
 #include "kernels/cuda/layers/layers.cuh"
@@ -9,12 +10,12 @@
 
 namespace {
 
-/* These kernels are bound by their instructions, and knowing the values' TYPE saves many. A pool is NARROW if
+/* These kernels are instruction-bound, and knowing the values' TYPE saves many. A pool is NARROW if
  * a choice fits a byte. */
 template <bool NARROW>
 using Chosen = Choices<NARROW ? 8 : 32>;
 
-/* Backward takes the same vec of several rows, which share all its index arithmetic. */
+/* Backward takes the same Vec8 of several rows, which share all its index arithmetic. */
 template <dt_type TYPE, bool NARROW>
 constexpr int BACKWARD_ROWS = (TYPE == DT_BF16 && NARROW) ? 4 : 2;
 
@@ -25,7 +26,7 @@ struct Pooling {
   float floor; /* see pool_maximum */
 };
 
-/* pool_maximum on undecoded bf16, two channels to an instruction. */
+/* pool_maximum on undecoded bf16, two channels to an instruction (bf16x2). */
 template <class RawCells>
 __device__ Vec8 pool_maximum_of_pairs(RawCells cells, float floor, Chosen<true> &chosen) {
   uint32_t best[VEC / 2], taps[VEC / 2];
@@ -46,17 +47,17 @@ __device__ Vec8 pool_maximum_of_pairs(RawCells cells, float floor, Chosen<true> 
 }
 
 template <dt_type TYPE, bool NARROW>
-__device__ Vec8 pool_window(const Pooling &pooling, const Tensor &in, ImageCoord spot,
+__device__ Vec8 pool_window(const Pooling &pooling, const Tensor &in, ImageCoord coord,
                             const PhiloxDraws &draws, Chosen<NARROW> &chosen) {
   const WindowGeometry &geometry = pooling.geometry;
-  const Array image = in.from(in.index({spot.row, 0, spot.channel}));
+  const Array image = in.from(in.index({coord.row, 0, coord.channel}));
   auto raw_cells = [&](auto use) {
     for_points<3>(
-        geometry.y.cells(spot.point.y), geometry.x.cells(spot.point.x),
+        geometry.y.cells(coord.point.y), geometry.x.cells(coord.point.x),
         [&](Point cell) {
           return image.fetch(unsigned((cell.y * geometry.x.in + cell.x) * in.channel_pitch));
         },
-        [&](Point cell, const RawVec8 &raw) { use(geometry.tap(spot.point, cell), raw); });
+        [&](Point cell, const RawVec8 &raw) { use(geometry.tap(coord.point, cell), raw); });
   };
   auto cells = [&](auto use) {
     raw_cells([&](int tap, const RawVec8 &raw) { use(tap, image.decode(raw)); });
@@ -66,79 +67,78 @@ __device__ Vec8 pool_window(const Pooling &pooling, const Tensor &in, ImageCoord
   if (pooling.kind == STAGE_STOCHPOOL && !draws.step) return pool_expectation(cells);
   if constexpr (TYPE == DT_BF16 && NARROW)
     if (pooling.kind == STAGE_MAXPOOL) return pool_maximum_of_pairs(raw_cells, pooling.floor, chosen);
-  const Pooled pooled = pooling.kind == STAGE_MAXPOOL
-                            ? pool_maximum(cells, pooling.floor)
-                            : pool_by_lot(cells, draws.of(spot.row, spot.pixel * in.channels + spot.channel));
+  const Pooled pooled =
+      pooling.kind == STAGE_MAXPOOL
+          ? pool_maximum(cells, pooling.floor)
+          : pool_stochastic(cells, draws.of(coord.row, coord.pixel * in.channels + coord.channel));
   chosen = Chosen<NARROW>::of(pooled);
   return pooled.value;
 }
 
-/* `choices` has an entry for each vec of the output. It is NULL for an average, and in evaluation. */
+/* `choices` has an entry for each Vec8 of the output. It is NULL for an average, and in evaluation. */
 template <dt_type TYPE, bool NARROW>
 __global__ void __launch_bounds__(BLOCK_THREADS, TYPE == DT_BF16 && NARROW ? 4 : 3)
-    pool_forward(Pooling pooling, Tensor in, ImageIndexer raster, PhiloxDraws draws, Chosen<NARROW> *choices,
+    pool_forward(Pooling pooling, Tensor in, ImageIndexer indexer, PhiloxDraws draws, Chosen<NARROW> *choices,
                  ForwardEpilogue epilogue) {
   in.type = TYPE;
   epilogue.weights = {};
-  const ImageCoord spot = raster.spot(item_index());
+  const ImageCoord coord = indexer.coord(item_index());
   await_previous_kernel();
-  if (spot.row >= epilogue.out.rows || spot.channel >= in.channels) return;
+  if (coord.row >= epilogue.out.rows || coord.channel >= in.channels) return;
   Chosen<NARROW> chosen = {};
-  epilogue.store(spot, pool_window<TYPE, NARROW>(pooling, in, spot, draws, chosen));
+  epilogue.store(coord, pool_window<TYPE, NARROW>(pooling, in, coord, draws, chosen));
   if (choices) choices[item_index()] = chosen;
 }
 
 template <dt_type TYPE, bool NARROW>
 __global__ void __launch_bounds__(BLOCK_THREADS, 3)
-    pool_backward(Pooling pooling, Tensor errors, ImageIndexer raster, const Chosen<NARROW> *choices,
+    pool_backward(Pooling pooling, Tensor dy, ImageIndexer indexer, const Chosen<NARROW> *choices,
                   BackwardEpilogue epilogue) {
   constexpr int ROWS = BACKWARD_ROWS<TYPE, NARROW>;
-  errors.type = epilogue.kept.type = epilogue.out.type = TYPE;
-  const ImageCoord spot = raster.spot(item_index());
-  const int first_row = spot.row * ROWS, rows = errors.rows - first_row;
+  dy.type = epilogue.kept.type = epilogue.out.type = TYPE;
+  const ImageCoord coord = indexer.coord(item_index());
+  const int first_row = coord.row * ROWS, rows = dy.rows - first_row;
   await_previous_kernel();
-  if (rows <= 0 || spot.channel >= errors.channels) return;
+  if (rows <= 0 || coord.channel >= dy.channels) return;
 
   struct Windows {
-    RawVec8 errors[ROWS];
+    RawVec8 dy[ROWS];
     Chosen<NARROW> chosen[ROWS];
   };
   const WindowGeometry &geometry = pooling.geometry;
-  const size_t image = errors.index({first_row, 0, spot.channel}) / VEC;
-  Vec8 sums[ROWS] = {};
+  const size_t image = dy.index({first_row, 0, coord.channel}) / VEC;
+  Vec8 dx[ROWS] = {};
   for_points<1>(
-      geometry.y.windows(spot.point.y), geometry.x.windows(spot.point.x),
+      geometry.y.windows(coord.point.y), geometry.x.windows(coord.point.x),
       [&](Point output) {
-        const unsigned within = (output.y * geometry.x.out + output.x) * errors.channel_pitch;
+        const unsigned within = (output.y * geometry.x.out + output.x) * dy.channel_pitch;
         Windows windows = {};
 #pragma unroll
         for (int i = 0; i < ROWS; i++) {
-          const size_t vec = image + (within / VEC + min(i, rows - 1) * (unsigned(errors.pitch()) / VEC));
-          windows.errors[i] = errors.fetch(vec * VEC);
+          const size_t vec = image + (within / VEC + min(i, rows - 1) * (unsigned(dy.pitch()) / VEC));
+          windows.dy[i] = dy.fetch(vec * VEC);
           if (choices) windows.chosen[i] = choices[vec];
         }
         return windows;
       },
       [&](Point output, const Windows &windows) {
         const int tap =
-            choices ? geometry.tap(output, spot.point) : 0; /* in an average every channel "chose" 0 */
+            choices ? geometry.tap(output, coord.point) : 0; /* in an average every channel "chose" 0 */
 #pragma unroll
-        for (int i = 0; i < ROWS; i++)
-          windows.chosen[i].route(tap, errors.decode(windows.errors[i]), sums[i]);
+        for (int i = 0; i < ROWS; i++) windows.chosen[i].route(tap, dy.decode(windows.dy[i]), dx[i]);
       });
 
   with_specialized<TYPE>(epilogue, [&](const BackwardEpilogue &plain) {
     RawVec8 fetched[ROWS];
 #pragma unroll
     for (int i = 0; i < ROWS; i++)
-      fetched[i] = plain.fetch({first_row + min(i, rows - 1), spot.pixel, spot.channel});
+      fetched[i] = plain.fetch({first_row + min(i, rows - 1), coord.pixel, coord.channel});
 #pragma unroll
     for (int i = 0; i < ROWS; i++) {
 #pragma unroll
-      for (int j = 0; j < VEC; j++) sums[i][j] *= pooling.share;
-      const Coord place = {first_row + i, spot.pixel, spot.channel};
-      if (i < rows)
-        plain.out.store_full_sectors(plain.out.index(place), plain.apply(place, sums[i], fetched[i]));
+      for (int j = 0; j < VEC; j++) dx[i][j] *= pooling.share;
+      const Coord at = {first_row + i, coord.pixel, coord.channel};
+      if (i < rows) plain.out.store_full_sectors(plain.out.index(at), plain.apply(at, dx[i], fetched[i]));
     }
   });
 }

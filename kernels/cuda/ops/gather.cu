@@ -1,3 +1,6 @@
+/* Assembles a minibatch on the GPU: input[row][j] = dropout((frames[first + frame[j]][column[j]] - mean[j]) *
+ * scale[j]), with the frame clamped to its sentence. Loads are coalesced and software-pipelined, and shared
+ * memory transposes them into Vec8s. */
 #include "kernels/cuda/ops/gather.cuh"
 
 #include <vector>
@@ -43,10 +46,10 @@ dt_status gather_prepare(Device &device, const gather_spec &spec, const Tensor &
 }
 
 /* ---- The kernel. A warp makes a strip of columns for a run of rows, and so reads the tables once for them
- * all. Frames are not aligned, so its lanes read neighbouring values, and trade them for vecs in shared
- * memory. ---- */
+ * all. Frames are not aligned, so its lanes read neighbouring values, and exchange them for Vec8s through
+ * shared memory. ---- */
 
-enum { STRIP = 32 * VEC, WARPS = BLOCK_THREADS / 32, RESIDENT_BLOCKS = 3, LONGEST_RUN = 16 };
+enum { STRIP = 32 * VEC, WARPS = BLOCK_THREADS / 32, BLOCKS_PER_SM = 3, LONGEST_RUN = 16 };
 
 /* The live rows of one warp. */
 struct Rows {
@@ -71,13 +74,13 @@ static __device__ float noise_estimate(const Value *sentence, int width, int fra
   return __fdividef(sum, float(count));
 }
 
-/* The next row's values and the descriptor after it are on their way while a row is finished. */
+/* The next row's values and the descriptor after it are prefetched while a row is finished. */
 template <class Value>
 static __device__ void gather_inputs(const GatherTables &tables, const Value *frames, Rows rows, int strip,
-                                     const Dropout &dropout, const Tensor &input, float *traded) {
+                                     const Dropout &dropout, const Tensor &input, float *staging) {
   const int width = tables.frame_width, lane = threadIdx.x % 32, at = strip + lane * VEC;
   int frame[VEC], column[VEC];
-  Vec8 mean, scale, ahead = {};
+  Vec8 mean, scale, prefetched = {};
   bool has_estimate = false;
 #pragma unroll
   for (int i = 0; i < VEC; i++) {
@@ -87,22 +90,22 @@ static __device__ void gather_inputs(const GatherTables &tables, const Value *fr
     has_estimate |= frame[i] == GatherTables::NOISE_ESTIMATE;
   }
 
-  Coord place = input.coord(rows.first - 1, at); /* the first turn only reads */
+  Coord coord = input.coord(rows.first - 1, at); /* the first iteration only reads */
   row_descriptor next = rows.describe(rows.first);
 #pragma unroll 1
-  for (; place.row < rows.end; place.row++) {
+  for (; coord.row < rows.end; coord.row++) {
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < VEC; i++)
-      traded[32 * i + lane] = frame[i] == GatherTables::PADDING ? 0.f : (ahead[i] - mean[i]) * scale[i];
+      staging[32 * i + lane] = frame[i] == GatherTables::PADDING ? 0.f : (prefetched[i] - mean[i]) * scale[i];
     __syncwarp();
 
-    if (place.row + 1 < rows.end) {
+    if (coord.row + 1 < rows.end) {
       const Value *sentence = frames + size_t(next.low) * width,
                   *window = frames + int64_t(next.first) * width;
 #pragma unroll
       for (int i = 0; i < VEC; i++)
-        ahead[i] = float(
+        prefetched[i] = float(
             window[min(max(frame[i], next.low - next.first), next.high - next.first) * width + column[i]]);
 #pragma unroll 1
       for (int i = 0; has_estimate && i < VEC; i++) {
@@ -110,15 +113,15 @@ static __device__ void gather_inputs(const GatherTables &tables, const Value *fr
         if (tables.frame[c] != GatherTables::NOISE_ESTIMATE) continue;
         const float estimate = noise_estimate(sentence + tables.column[c], width, next.high - next.low + 1);
 #pragma unroll
-        for (int j = 0; j < VEC; j++) ahead[j] = j == i ? estimate : ahead[j];
+        for (int j = 0; j < VEC; j++) prefetched[j] = j == i ? estimate : prefetched[j];
       }
-      next = rows.describe(place.row + 2);
+      next = rows.describe(coord.row + 2);
     }
 
-    if (place.row < rows.first || at >= input.pitch()) continue;
-    Vec8 v = Array{traded, DT_F32}.load(lane * VEC);
-    dropout.apply(input, place, v);
-    input.store(input.index(place), v);
+    if (coord.row < rows.first || at >= input.pitch()) continue;
+    Vec8 v = Array{staging, DT_F32}.load(lane * VEC);
+    dropout.apply(input, coord, v);
+    input.store(input.index(coord), v);
   }
 }
 
@@ -154,10 +157,10 @@ static __host__ __device__ unsigned strips_of(const Tensor &tensor) {
 
 /* blockIdx.y is the step. Along x, warps run over the input's strips and then the targets', for each run of
  * rows. */
-static __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
-    gather_rows(GatherTables tables, const LaunchArgs *args, int first_step, int run, Dropout dropout,
-                Tensor input, int input_stride, Tensor targets, int32_t *labels) {
-  __shared__ alignas(16) float traded[WARPS][STRIP];
+static __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_SM)
+    gather_kernel(GatherTables tables, const LaunchArgs *args, int first_step, int run, Dropout dropout,
+                  Tensor input, int input_stride, Tensor targets, int32_t *labels) {
+  __shared__ alignas(16) float staging[WARPS][STRIP];
   await_previous_kernel();
   const unsigned warp = uniform_warp();
   const unsigned item = blockIdx.x * WARPS + warp, strips = strips_of(input) + strips_of(targets);
@@ -166,7 +169,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
   const bool is_input = item % strips < strips_of(input);
   const int strip = (item % strips - (is_input ? 0 : strips_of(input))) * STRIP,
             at = strip + threadIdx.x % 32 * VEC;
-  const Tensor made =
+  const Tensor out =
       (is_input ? input : targets).slice(is_input ? blockIdx.y * input_stride : skipped, input.rows);
 
   const slab data = args->data;
@@ -174,17 +177,17 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS)
   const Rows rows = {first, min(step.rows, end), data.rows + step.first_row};
   dropout.draws.step = &step;
 #pragma unroll 1
-  for (int row = max(first, rows.end); row < end && at < made.pitch(); row++)
-    made.store(size_t(row) * made.pitch() + at, {});
+  for (int row = max(first, rows.end); row < end && at < out.pitch(); row++)
+    out.store(size_t(row) * out.pitch() + at, {});
   if (first >= rows.end) return;
 
   if (!is_input) {
-    if (data.targets) gather_targets(tables, data, rows, strip, made, labels + skipped);
+    if (data.targets) gather_targets(tables, data, rows, strip, out, labels + skipped);
   } else if (data.frame_type == DT_U8) {
-    gather_inputs(tables, static_cast<const uint8_t *>(data.frames), rows, strip, dropout, made,
-                  traded[warp]);
+    gather_inputs(tables, static_cast<const uint8_t *>(data.frames), rows, strip, dropout, out,
+                  staging[warp]);
   } else {
-    gather_inputs(tables, static_cast<const float *>(data.frames), rows, strip, dropout, made, traded[warp]);
+    gather_inputs(tables, static_cast<const float *>(data.frames), rows, strip, dropout, out, staging[warp]);
   }
 }
 
@@ -193,10 +196,10 @@ dt_status gather(const Stream &stream, const GatherTables &tables, const LaunchA
                  const Tensor &targets, int32_t *labels) {
   /* Runs are as long as still fills the GPU, in whole waves with a little to spare. */
   const size_t strips = strips_of(input) + strips_of(targets),
-               wave = size_t(stream.device->sm_count) * RESIDENT_BLOCKS * WARPS * 15 / 16;
+               wave = size_t(stream.device->sm_count) * BLOCKS_PER_SM * WARPS * 15 / 16;
   const size_t all = strips * input.rows * count, waves = divide_up(all, wave * LONGEST_RUN);
   const int run = int(divide_up(all, wave * waves));
   const dim3 blocks(unsigned(divide_up<size_t>(divide_up(input.rows, run) * strips, WARPS)), count);
-  return launch(stream, {blocks, BLOCK_THREADS}, gather_rows, tables, args, first_step, run, dropout, input,
+  return launch(stream, {blocks, BLOCK_THREADS}, gather_kernel, tables, args, first_step, run, dropout, input,
                 input_stride, targets, labels);
 }

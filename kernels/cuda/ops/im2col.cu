@@ -1,18 +1,20 @@
+/* columns[row][output pixel][tap, channel] = x[row][origin(output pixel) + tap][channel], or zero in the
+ * padding. col2im is written as a gather, a thread for each Vec8 of dx, and so needs no atomics. */
 #include "kernels/cuda/ops/im2col.cuh"
 
-/* A thread takes the same vec of this many rows, which share its index arithmetic. */
-enum { UNFOLD_ROWS = 4 };
+/* A thread takes the same Vec8 of this many rows, which share its index arithmetic. */
+enum { ROWS_PER_THREAD = 4 };
 
 static __global__ void __launch_bounds__(BLOCK_THREADS)
-    unfold(WindowGeometry geometry, FastDivmod tap_pitch, FastDivmod window_width, Tensor images,
-           ImageIndexer raster, Tensor columns) {
-  const ImageCoord spot = raster.spot(item_index());
-  const int first_row = spot.row * UNFOLD_ROWS, rows = columns.rows - first_row;
+    im2col_kernel(WindowGeometry geometry, FastDivmod tap_pitch, FastDivmod window_width, Tensor images,
+                  ImageIndexer indexer, Tensor columns) {
+  const ImageCoord coord = indexer.coord(item_index());
+  const int first_row = coord.row * ROWS_PER_THREAD, rows = columns.rows - first_row;
   await_previous_kernel();
   if (rows <= 0) return;
 
   auto image = [&](int i) { return images.from(images.index({first_row + min(i, rows - 1), 0, 0})); };
-  const Point origin = {geometry.y.origin(spot.point.y), geometry.x.origin(spot.point.x)};
+  const Point origin = {geometry.y.origin(coord.point.y), geometry.x.origin(coord.point.x)};
   /* Where the value of a column lies in the image; negative in the padding of either. */
   auto source_of = [&](int column) {
     const auto [tap, channel] = tap_pitch.divmod(column);
@@ -22,58 +24,58 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
     return inside ? int(y * geometry.x.in + x) * images.channel_pitch + channel : -1;
   };
 
-  Vec8 values[UNFOLD_ROWS] = {};
+  Vec8 values[ROWS_PER_THREAD] = {};
   if (tap_pitch.value % VEC == 0) {
-    const int at = source_of(spot.channel);
+    const int at = source_of(coord.channel);
 #pragma unroll
-    for (int i = 0; i < UNFOLD_ROWS; i++)
+    for (int i = 0; i < ROWS_PER_THREAD; i++)
       if (at >= 0) values[i] = image(i).load(at);
   } else {
     /* A thin image's last channel is padding. Reading zeros from there needs no branch between the loads. */
     unsigned at[VEC];
 #pragma unroll
     for (int j = 0; j < VEC; j++)
-      at[j] = source_of(spot.channel + j) < 0 ? VEC - 1 : source_of(spot.channel + j);
+      at[j] = source_of(coord.channel + j) < 0 ? VEC - 1 : source_of(coord.channel + j);
     auto load_all = [&](dt_type type) {
 #pragma unroll
-      for (int i = 0; i < UNFOLD_ROWS; i++)
+      for (int i = 0; i < ROWS_PER_THREAD; i++)
 #pragma unroll
         for (int j = 0; j < VEC; j++) values[i][j] = Array{image(i).data, type}.load_one(at[j]);
     };
     images.type == DT_BF16 ? load_all(DT_BF16) : load_all(DT_F32);
   }
 #pragma unroll
-  for (int i = 0; i < UNFOLD_ROWS; i++)
+  for (int i = 0; i < ROWS_PER_THREAD; i++)
     if (i < rows)
-      columns.store_full_sectors(columns.index({first_row + i, spot.pixel, spot.channel}), values[i]);
+      columns.store_full_sectors(columns.index({first_row + i, coord.pixel, coord.channel}), values[i]);
 }
 
 static __global__ void __launch_bounds__(BLOCK_THREADS)
-    fold(WindowGeometry geometry, Tensor columns, int first_row, ImageIndexer raster,
-         BackwardEpilogue epilogue) {
-  const ImageCoord spot = raster.spot(item_index());
+    col2im_kernel(WindowGeometry geometry, Tensor columns, int first_row, ImageIndexer indexer,
+                  BackwardEpilogue epilogue) {
+  const ImageCoord coord = indexer.coord(item_index());
   await_previous_kernel();
-  if (spot.row >= columns.rows) return;
+  if (coord.row >= columns.rows) return;
 
   auto fetch = [&](Point output) {
-    const size_t pixel = size_t(spot.row) * columns.pixels + (output.y * geometry.x.out + output.x);
+    const size_t pixel = size_t(coord.row) * columns.pixels + (output.y * geometry.x.out + output.x);
     return columns.fetch(pixel * columns.channel_pitch +
-                         geometry.tap(output, spot.point) * epilogue.out.channel_pitch + spot.channel);
+                         geometry.tap(output, coord.point) * epilogue.out.channel_pitch + coord.channel);
   };
   Vec8 sum = {};
-  for_points<3>(geometry.y.windows(spot.point.y), geometry.x.windows(spot.point.x), fetch,
-                [&](Point, const RawVec8 &error) { sum += columns.decode(error); });
-  epilogue.store({first_row + spot.row, spot.pixel, spot.channel}, sum);
+  for_points<3>(geometry.y.windows(coord.point.y), geometry.x.windows(coord.point.x), fetch,
+                [&](Point, const RawVec8 &raw) { sum += columns.decode(raw); });
+  epilogue.store({first_row + coord.row, coord.pixel, coord.channel}, sum);
 }
 
 dt_status im2col(const Stream &stream, const WindowGeometry &geometry, int tap_pitch, const Tensor &images,
                  const Tensor &columns) {
-  return launch(stream, grid_over_rows(columns, UNFOLD_ROWS), unfold, geometry, tap_pitch, geometry.x.size,
-                images, ImageIndexer(columns, geometry.x.out), columns);
+  return launch(stream, grid_over_rows(columns, ROWS_PER_THREAD), im2col_kernel, geometry, tap_pitch,
+                geometry.x.size, images, ImageIndexer(columns, geometry.x.out), columns);
 }
 
 dt_status col2im(const Stream &stream, const WindowGeometry &geometry, const Tensor &columns, int first_row,
                  const BackwardEpilogue &epilogue) {
-  return launch(stream, grid_over(epilogue.out.slice(first_row, columns.rows).size() / VEC), fold, geometry,
-                columns, first_row, ImageIndexer(epilogue.out, geometry.x.in), epilogue);
+  return launch(stream, grid_over(epilogue.out.slice(first_row, columns.rows).size() / VEC), col2im_kernel,
+                geometry, columns, first_row, ImageIndexer(epilogue.out, geometry.x.in), epilogue);
 }

@@ -1,54 +1,56 @@
+/* The loss kernels (formulas in kernels/loss.h): loss and gradient in one pass for training, loss and argmax
+ * for evaluation. Both reduce by warp shuffles, in a fixed order. */
 #include "kernels/cuda/ops/loss.cuh"
 
 #include <algorithm>
 
-enum { ROWS_IN_BLOCK = 4, MOST_WARPS = 16 };
+enum { ROWS_PER_BLOCK = 4, MAX_WARPS = 16 };
 
-static Grid warp_a_row(int rows) {
-  return {unsigned(divide_up<int>(rows, ROWS_IN_BLOCK)), 32 * ROWS_IN_BLOCK};
+static Grid warp_per_row(int rows) {
+  return {unsigned(divide_up<int>(rows, ROWS_PER_BLOCK)), 32 * ROWS_PER_BLOCK};
 }
 
-static __device__ int row_of_warp() { return blockIdx.x * ROWS_IN_BLOCK + threadIdx.x / 32; }
+static __device__ int row_of_warp() { return blockIdx.x * ROWS_PER_BLOCK + threadIdx.x / 32; }
 
 static __device__ float *floats_of(const Tensor &tensor, int row) {
   return static_cast<float *>(tensor.data) + size_t(row) * tensor.pitch();
 }
 
 /* blockDim.x threads for each of blockDim.y rows. */
-static __global__ void start_backward(Loss loss, Tensor z, Tensor targets, const step_args *step,
-                                      Tensor errors, float *row_losses) {
-  __shared__ float parts[MOST_WARPS];
+static __global__ void loss_backward_kernel(Loss loss, Tensor z, Tensor targets, const step_args *step,
+                                            Tensor dy, float *row_losses) {
+  __shared__ float partials[MAX_WARPS];
   const int row = blockIdx.x * blockDim.y + threadIdx.y, warp = threadIdx.x / 32, warps = blockDim.x / 32;
   if (threadIdx.x == 0 && row < z.rows)
     prefetch_to_l2(floats_of(targets, row), targets.pitch() * sizeof(float));
   await_previous_kernel();
   const bool live = row < step->rows;
   const float weight = step->row_weight;
-  auto emit = [&](int j, float error) {
-    errors.store_one(errors.index({row, 0, j}), live ? error * weight : 0.f);
-  };
-  const float part =
+  auto emit = [&](int j, float dz) { dy.store_one(dy.index({row, 0, j}), live ? dz * weight : 0.f); };
+  const float partial =
       row < z.rows ? loss.of_row(floats_of(z, row), floats_of(targets, row), emit, warp, warps) : 0.f;
-  float *of_row = parts + threadIdx.y * warps;
-  if (threadIdx.x % 32 == 0) of_row[warp] = part;
+  float *of_row = partials + threadIdx.y * warps;
+  if (threadIdx.x % 32 == 0) of_row[warp] = partial;
   __syncthreads();
   if (warp > 0 || row >= z.rows) return;
   const float value = warp_sum(int(threadIdx.x) < warps ? of_row[threadIdx.x] : 0.f);
   if (threadIdx.x == 0) row_losses[row] = live ? value : 0.f;
 }
 
-/* Few rows get a thread for each output, as they wait on latency. Many fill the GPU with fewer, and share
- * blocks, whose starts would take longer than their work. */
+/* Few rows get a thread for each output, as they are latency-bound. Many fill the GPU with fewer, and share
+ * blocks, whose scheduling would take longer than their work. */
 dt_status loss_backward(const Stream &stream, const Loss &loss, const Tensor &z, const Tensor &targets,
-                        const step_args *step, const Tensor &errors, float *row_losses) {
-  const int room = stream.device->sm_count;
-  const int warps = std::min({divide_up(loss.outputs, 32), std::max(1, 64 * room / z.rows), int(MOST_WARPS)});
-  const int rows = std::max(1, std::min(z.rows / (4 * room), MOST_WARPS / 2 / warps));
-  return launch(stream, {unsigned(divide_up(z.rows, rows)), dim3(32 * warps, rows)}, start_backward, loss, z,
-                targets, step, errors, row_losses);
+                        const step_args *step, const Tensor &dy, float *row_losses) {
+  const int sm_count = stream.device->sm_count;
+  const int warps =
+      std::min({divide_up(loss.outputs, 32), std::max(1, 64 * sm_count / z.rows), int(MAX_WARPS)});
+  const int rows = std::max(1, std::min(z.rows / (4 * sm_count), MAX_WARPS / 2 / warps));
+  return launch(stream, {unsigned(divide_up(z.rows, rows)), dim3(32 * warps, rows)}, loss_backward_kernel,
+                loss, z, targets, step, dy, row_losses);
 }
 
-static __global__ void judge_rows(Loss loss, Tensor z, Tensor targets, float *row_losses, int32_t *guesses) {
+static __global__ void loss_evaluate_kernel(Loss loss, Tensor z, Tensor targets, float *row_losses,
+                                            int32_t *guesses) {
   await_previous_kernel();
   const int row = row_of_warp(), lane = threadIdx.x % 32;
   if (row >= z.rows) return;
@@ -88,6 +90,6 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
 
 dt_status loss_evaluate(const Stream &stream, const Loss &loss, const Tensor &z, const Tensor &targets,
                         const int32_t *labels, float *row_losses, int32_t *guesses, Tally *tally) {
-  DT_TRY(launch(stream, warp_a_row(z.rows), judge_rows, loss, z, targets, row_losses, guesses));
+  DT_TRY(launch(stream, warp_per_row(z.rows), loss_evaluate_kernel, loss, z, targets, row_losses, guesses));
   return launch(stream, {1, BLOCK_THREADS}, add_to_tally, z.rows, row_losses, guesses, labels, tally);
 }

@@ -1,4 +1,5 @@
-/* The loss of a row and the error that starts backward, by one warp. */
+/* A row's loss and its gradient at the logits z, by one warp. Softmax is fused with cross-entropy, by
+ * log-sum-exp. */
 #pragma once
 
 #include "kernels/cuda/epilogue/activation.cuh"
@@ -13,8 +14,8 @@ struct Loss {
   int outputs;
 
   /* z is a row before the last activation, t its targets. Calls emit(j, d loss / d z[j]) for each output, on
-   * lane j % 32, and gives every lane the row's loss. Where `warps` share the row, each gets its part of the
-   * loss. */
+   * lane j % 32, and gives every lane the row's loss. Where `warps` share the row, each gets a partial sum of
+   * the loss. */
   template <class Emit>
   __device__ float of_row(const float *z, const float *t, Emit emit, int warp = 0, int warps = 1) const {
     loss_row row = {1.f / float(outputs), exponent};
@@ -48,9 +49,9 @@ private:
   }
 };
 
-/* Writes each row's loss, and its error times step->row_weight. Both are zero for rows past step->rows. */
+/* Writes each row's loss, and its dy times step->row_weight. Both are zero for rows past step->rows. */
 dt_status loss_backward(const Stream &stream, const Loss &loss, const Tensor &z, const Tensor &targets,
-                        const step_args *step, const Tensor &errors, float *row_losses);
+                        const step_args *step, const Tensor &dy, float *row_losses);
 
 /* What evaluation adds up on the device. */
 struct Tally {

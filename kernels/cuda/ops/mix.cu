@@ -1,5 +1,6 @@
-/* A block for each mixture and a thread for each bin. A thread works out its taps once and then runs down the
- * frames, so that a warp reads and writes neighbouring cells. */
+/* Mixes speech and noise spectra (kernels/mix.h). A block for each mixture and a thread for each frequency
+ * bin. A thread works out its interpolation taps once and then loops over the frames, so that a warp's
+ * accesses are coalesced. */
 #include "kernels/cuda/ops/mix.cuh"
 
 #include "kernels/cuda/core/tensor.cuh"
@@ -9,8 +10,8 @@ namespace {
 
 constexpr int MIX_THREADS = round_up<int>(MIX_MAX_BINS, 32);
 
-/* This thread's tap, scaled so that the voice has its power over the whole block. */
-__device__ mix_tap tune(const mix_job &job, const mix_voice &voice, int frames, int bin) {
+/* This thread's tap, scaled so that the voice has its power over the whole mixture. */
+__device__ mix_tap scaled_tap(const mix_job &job, const mix_voice &voice, int frames, int bin) {
   mix_tap tap = {};
   float energy = 0;
   if (bin < job.bins) {
@@ -34,7 +35,7 @@ __global__ void __launch_bounds__(MIX_THREADS) mix_kernel(mix_job job) {
   mix_tap taps[MIX_MAX_VOICES] = {};
 #pragma unroll
   for (int v = 0; v < MIX_MAX_VOICES; v++)
-    if (v < m.voice_count) taps[v] = tune(job, m.voices[v], m.frames, bin);
+    if (v < m.voice_count) taps[v] = scaled_tap(job, m.voices[v], m.frames, bin);
   if (bin >= job.bins) return;
 
   for (int t = 0; t < m.frames; t++) {

@@ -1,4 +1,4 @@
-/* The three poolings of kernels/stage.h, a vec8 at a time. */
+/* The three poolings of kernels/stage.h, a Vec8 at a time. */
 #pragma once
 
 #include "kernels/cuda/epilogue/activation.cuh"
@@ -7,7 +7,7 @@ enum { NO_TAP = -1 };
 
 struct Pooled {
   Vec8 value;
-  int tap[VEC]; /* the cell that gets the error, or NO_TAP */
+  int tap[VEC]; /* the cell that gets the gradient, or NO_TAP */
 };
 
 /* Each of these takes `cells`, which calls its argument with (tap, values) for every cell inside the image,
@@ -23,7 +23,7 @@ __device__ Vec8 pool_average(Cells cells, float share) {
   return mean;
 }
 
-/* A window with no cell above `floor` gives that, and passes no error. */
+/* A window with no cell above `floor` gives that, and passes no gradient. */
 template <class Cells>
 __device__ Pooled pool_maximum(Cells cells, float floor) {
   Pooled pooled;
@@ -37,32 +37,34 @@ __device__ Pooled pool_maximum(Cells cells, float floor) {
   return pooled;
 }
 
-/* Stochastic pooling in training. */
+/* Stochastic pooling (Zeiler and Fergus, 2013) in training: samples cell i with probability a[i] / sum(a),
+ * where a = max(x, 0), by inverse CDF. */
 template <class Cells>
-__device__ Pooled pool_by_lot(Cells cells, uint4 drawn) {
-  float mark[VEC] = {}, running[VEC] = {};
+__device__ Pooled pool_stochastic(Cells cells, uint4 drawn) {
+  float threshold[VEC] = {}, running[VEC] = {};
   cells([&](int, const Vec8 &cell) {
 #pragma unroll
-    for (int i = 0; i < VEC; i++) mark[i] += math_positive_part(cell[i]);
+    for (int i = 0; i < VEC; i++) threshold[i] += math_positive_part(cell[i]);
   });
   Pooled pooled;
 #pragma unroll
   for (int i = 0; i < VEC; i++) {
-    mark[i] *= (float(PhiloxDraws::pick(drawn, i)) + 0.5f) / 65536.f;
-    pooled.value[i] = mark[i]; /* it stays only if no cell is picked: zero, or not finite */
+    threshold[i] *= (float(PhiloxDraws::pick(drawn, i)) + 0.5f) / 65536.f;
+    pooled.value[i] = threshold[i]; /* it stays only if no cell is picked: zero, or not finite */
     pooled.tap[i] = NO_TAP;
   }
   cells([&](int tap, const Vec8 &cell) {
 #pragma unroll
     for (int i = 0; i < VEC; i++) {
       running[i] += math_positive_part(cell[i]);
-      if (pooled.tap[i] == NO_TAP && running[i] > mark[i]) pooled.value[i] = cell[i], pooled.tap[i] = tap;
+      if (pooled.tap[i] == NO_TAP && running[i] > threshold[i])
+        pooled.value[i] = cell[i], pooled.tap[i] = tap;
     }
   });
   return pooled;
 }
 
-/* Stochastic pooling in evaluation: what the lot gives on average. */
+/* Stochastic pooling in evaluation: the expected value, sum(a^2) / sum(a). */
 template <class Cells>
 __device__ Vec8 pool_expectation(Cells cells) {
   Vec8 mean = {};
@@ -89,7 +91,7 @@ inline PhiloxDraws pool_draws(const stage &s, uint64_t seed, const step_args *st
   return {{uint32_t(seed), uint32_t(seed >> 32)}, RANDOM_TAG(RANDOM_POOL, s.layer), step};
 }
 
-/* A vec8's chosen taps, of BITS each. NO_TAP becomes the largest value. */
+/* A Vec8's argmax: its chosen taps, of BITS each. NO_TAP becomes the largest value. */
 template <int BITS>
 struct alignas(BITS) Choices {
   static constexpr int PER_WORD = 32 / BITS;
@@ -103,11 +105,11 @@ struct alignas(BITS) Choices {
     return choices;
   }
 
-  /* Adds the errors of the channels that chose `tap`. */
-  __device__ void route(uint32_t tap, const Vec8 &errors, Vec8 &sum) const {
+  /* Adds dy for the channels that chose `tap`. */
+  __device__ void route(uint32_t tap, const Vec8 &dy, Vec8 &sum) const {
     const uint32_t everywhere = tap * (~0u / MASK);
 #pragma unroll
     for (int i = 0; i < VEC; i++)
-      if (((word[i / PER_WORD] ^ everywhere) & MASK << i % PER_WORD * BITS) == 0) sum[i] += errors[i];
+      if (((word[i / PER_WORD] ^ everywhere) & MASK << i % PER_WORD * BITS) == 0) sum[i] += dy[i];
   }
 };

@@ -63,19 +63,19 @@ static Tensor allocated(Plan &plan, Tensor tensor, bool is_factor = false, int c
 
 static void allocate_forward(Plan &plan, Pass &pass, int rows, bool trains) {
   const size_t GATHERED_BYTES = 16 << 20; /* stays in L2 until its steps come */
-  const int count = plan.spec.stage_count, most_steps = trains ? LAUNCH_MAX_STEPS : 1;
+  const int count = plan.spec.stage_count, max_steps = trains ? LAUNCH_MAX_STEPS : 1;
   auto is_factor = [&](int stage) { return trains && output_is_factor(&plan.spec, &plan.schedule, stage); };
   const Tensor input = shaped(plan.stages[0].in, rows, plan.type),
                targets = shaped(plan.stages[count - 1].out, rows, DT_F32);
   const size_t step_bytes = input.size() * type_bytes(plan.type) + targets.size() * sizeof(float);
   pass.rows = rows;
   if (rows == 0) return;
-  pass.steps_gathered = int(std::clamp<size_t>(GATHERED_BYTES / step_bytes, 1, most_steps));
+  pass.steps_gathered = int(std::clamp<size_t>(GATHERED_BYTES / step_bytes, 1, max_steps));
   pass.input = allocated(plan, input, is_factor(NET_INPUT), pass.steps_gathered);
   pass.input_stride = is_factor(NET_INPUT) ? rows * plan.spec.ranks->size : rows;
   pass.targets = allocated(plan, targets, false, pass.steps_gathered);
   pass.labels = plan.allocate<int32_t>(size_t(rows) * pass.steps_gathered);
-  pass.row_losses = plan.allocate<float>(size_t(rows) * most_steps);
+  pass.row_losses = plan.allocate<float>(size_t(rows) * max_steps);
   for (int i = 0; i < count; i++) {
     const int reuses = trains ? -1 : plan.layout.links[i].reuses;
     const Tensor y = shaped(plan.stages[i].out, rows, i == count - 1 ? DT_F32 : plan.type);
@@ -111,7 +111,7 @@ static void allocate_backward(Plan &plan, Pass &pass) {
 
 /* ---- The whole ---- */
 
-static dt_status create_queues(Plan &plan) {
+static dt_status create_streams(Plan &plan) {
   auto create_event = [](cudaEvent_t *event) {
     return cudaEventCreateWithFlags(event, cudaEventDisableTiming);
   };
@@ -121,10 +121,10 @@ static dt_status create_queues(Plan &plan) {
   for (auto &snapshot : plan.snapshots) CUDA_TRY(create_event(&snapshot.taken));
   for (cudaEvent_t &event : plan.launch_ended) CUDA_TRY(create_event(&event));
   CUDA_TRY(cudaMallocHost(&plan.collected, LAUNCH_MAX_PENDING * sizeof(launch_record)));
-  return exchange_create_queues(plan);
+  return exchange_create_streams(plan);
 }
 
-static dt_status report_shortage(const Plan &plan, size_t available) {
+static dt_status report_out_of_memory(const Plan &plan, size_t available) {
   if (plan.allocation_error != cudaErrorMemoryAllocation)
     return cuda_status(plan.allocation_error, "cudaMalloc");
   cudaGetLastError();
@@ -159,17 +159,17 @@ static dt_status lay_out(Plan &plan) {
   plan.side = {plan.device, nullptr, trains ? plan.allocate_bytes(plan.workspace_bytes) : nullptr,
                !spec.general_path};
   plan.args = plan.allocate<LaunchArgs>(1);
-  plan.stamps = plan.allocate<Stamps>(LAUNCH_MAX_STEPS);
+  plan.timestamps = plan.allocate<Timestamps>(LAUNCH_MAX_STEPS);
   plan.record = plan.allocate<launch_record>(1);
   plan.tally = plan.allocate<Tally>(1);
   plan.guesses = plan.allocate<int32_t>(spec.eval_rows);
-  if (plan.allocation_error != cudaSuccess) return report_shortage(plan, available);
+  if (plan.allocation_error != cudaSuccess) return report_out_of_memory(plan, available);
 
   CUDA_TRY(
       cudaStreamSynchronize(plan.device->steps)); /* the memory is ready from here on, for every stream */
   DT_TRY(
       gather_prepare(*plan.device, spec.gather, either.input, either.targets, tables, &plan.gather_tables));
-  return create_queues(plan);
+  return create_streams(plan);
 }
 
 dt_status cuda_create(backend_device *device, const plan_layout *layout, Plan **created) {
@@ -191,7 +191,7 @@ void cuda_destroy(Plan *plan) {
     if (graph) cudaGraphExecDestroy(graph);
   for (cudaStream_t stream : {plan->capture, plan->side.handle, plan->exports})
     if (stream) cudaStreamDestroy(stream);
-  exchange_destroy_queues(*plan);
+  exchange_destroy_streams(*plan);
   destroy_event(plan->handover);
   for (const auto &snapshot : plan->snapshots) destroy_event(snapshot.taken);
   for (cudaEvent_t event : plan->launch_ended) destroy_event(event);

@@ -1,11 +1,11 @@
-/* Collectives run on streams of their own, beside backward. A bucket that has arrived is applied on the side
- * stream, and the last one on the main stream. */
+/* Overlaps communication with backward: collectives run on streams of their own. A bucket that has arrived is
+ * applied on the side stream, and the last one on the main stream. */
 #include "kernels/cuda/runtime/exchange.cuh"
 
 #include <algorithm>
 #include <utility>
 
-/* ---- Memory and queues ---- */
+/* ---- Memory and streams ---- */
 
 static void list_low_halves(Plan &plan) {
   std::vector<uint32_t> vecs;
@@ -36,21 +36,22 @@ void exchange_allocate(Plan &plan) {
 }
 
 /* NCCL's collectives share one stream, which keeps them in order. MPI's progress thread waits for a stream to
- * drain, so there each has its own. They are urgent, or backward's blocks would keep NCCL's waiting. */
-dt_status exchange_create_queues(Plan &plan) {
-  int least_urgent = 0, most_urgent = 0;
-  CUDA_TRY(cudaDeviceGetStreamPriorityRange(&least_urgent, &most_urgent));
+ * drain, so there each has its own. They have high priority, or backward's thread blocks would keep NCCL's
+ * waiting. */
+dt_status exchange_create_streams(Plan &plan) {
+  int least_priority = 0, greatest_priority = 0;
+  CUDA_TRY(cudaDeviceGetStreamPriorityRange(&least_priority, &greatest_priority));
   plan.in_flight.resize(plan.schedule.transfer_count);
   for (Plan::InFlight &each : plan.in_flight) {
     if (plan.spec.ranks->capturable) each.stream = plan.in_flight[0].stream;
     if (!each.stream)
-      CUDA_TRY(cudaStreamCreateWithPriority(&each.stream, cudaStreamNonBlocking, most_urgent));
+      CUDA_TRY(cudaStreamCreateWithPriority(&each.stream, cudaStreamNonBlocking, greatest_priority));
     CUDA_TRY(cudaEventCreateWithFlags(&each.ended, cudaEventDisableTiming));
   }
   return DT_OK;
 }
 
-void exchange_destroy_queues(Plan &plan) {
+void exchange_destroy_streams(Plan &plan) {
   cudaStream_t previous = nullptr;
   for (const Plan::InFlight &each : plan.in_flight) {
     if (each.stream && std::exchange(previous, each.stream) != each.stream) cudaStreamDestroy(each.stream);
@@ -70,13 +71,13 @@ dt_status join_side_stream(Plan &plan, const Stream &main) {
   return std::exchange(plan.side_is_busy, false) ? stream_after(plan, main.handle, plan.side.handle) : DT_OK;
 }
 
-static __global__ void write_time(unsigned long long *stamp) {
+static __global__ void timestamp_kernel(unsigned long long *stamp) {
   await_previous_kernel();
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(*stamp));
 }
 
-dt_status stamp_time(const Stream &stream, unsigned long long *stamp) {
-  return launch(stream, {1, 1}, write_time, stamp);
+dt_status record_timestamp(const Stream &stream, unsigned long long *stamp) {
+  return launch(stream, {1, 1}, timestamp_kernel, stamp);
 }
 
 static backend_stream *opaque(cudaStream_t stream) { return reinterpret_cast<backend_stream *>(stream); }
@@ -132,7 +133,7 @@ dt_status Exchange::send(int index) {
   const Stream stream = {plan.device, flight.stream, nullptr, false};
   DT_TRY(stream_after(plan, stream.handle, step.stream.handle));
   if (transfer_is_gradient(&t) && !std::exchange(has_sent_gradient, true))
-    DT_TRY(stamp_time(stream, &stamps->first_bucket));
+    DT_TRY(record_timestamp(stream, &timestamps->first_bucket));
   if (t.what == PAYLOAD_LOW_HALVES) DT_TRY(over_low_halves(plan, stream, pack_low_halves));
 
   collective call = t.call;

@@ -5,8 +5,8 @@
 
 /* Takes the exchange's memory, and then its streams and events. */
 void exchange_allocate(Plan &plan);
-dt_status exchange_create_queues(Plan &plan);
-void exchange_destroy_queues(Plan &plan);
+dt_status exchange_create_streams(Plan &plan);
+void exchange_destroy_streams(Plan &plan);
 
 /* Holds later work on `stream` until the work now on `before` is done. */
 dt_status stream_after(Plan &plan, cudaStream_t stream, cudaStream_t before);
@@ -14,8 +14,8 @@ dt_status stream_after(Plan &plan, cudaStream_t stream, cudaStream_t before);
 /* Holds later work on `main` until the side stream is done. */
 dt_status join_side_stream(Plan &plan, const Stream &main);
 
-/* Queues a kernel that writes the GPU's clock. */
-dt_status stamp_time(const Stream &stream, unsigned long long *stamp);
+/* Queues a kernel that writes %globaltimer. */
+dt_status record_timestamp(const Stream &stream, unsigned long long *stamp);
 
 /* Runs a collective on floats, on the plan's main stream. With one rank it does nothing. Collective. */
 dt_status run_collective(Plan &plan, collective_kind kind, void *floats, size_t count);
@@ -24,16 +24,16 @@ dt_status run_collective(Plan &plan, collective_kind kind, void *floats, size_t 
 class Exchange {
 public:
   /* The first step of a launch has the weights already. */
-  Exchange(const Context &context, Stamps *stamps, bool has_weights)
-      : step(context), plan(context.plan), stamps(stamps), has_weights(has_weights) {}
+  Exchange(const Context &context, Timestamps *timestamps, bool has_weights)
+      : step(context), plan(context.plan), timestamps(timestamps), has_weights(has_weights) {}
 
   /* Queues the tasks up to those of `time`. */
   dt_status run_until(int time);
   /* Queues those that share the weights, and no others. */
   dt_status share_weights();
 
-  /* For the next kernels on the main stream. After a wait for a collective they do not start early, as they
-   * would hold a multiprocessor meanwhile. */
+  /* For the next kernels on the main stream. After a wait for a collective they are launched without PDL, as
+   * they would hold an SM meanwhile. */
   Context next();
 
 private:
@@ -46,7 +46,7 @@ private:
 
   const Context &step;
   Plan &plan;
-  Stamps *stamps;
+  Timestamps *timestamps;
   bool has_weights;
   int next_task = 0;
   bool has_sent_gradient = false, main_has_waited = false;

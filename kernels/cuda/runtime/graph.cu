@@ -10,8 +10,8 @@ struct Votes {
 
 /* They travel as a kernel's argument, which needs no pinned buffer and no copy engine. */
 static __global__ void __launch_bounds__(LAUNCH_MAX_STEPS)
-    receive(const __grid_constant__ LaunchArgs sent, const __grid_constant__ Votes votes, LaunchArgs *args,
-            launch_record *record) {
+    upload_args_kernel(const __grid_constant__ LaunchArgs sent, const __grid_constant__ Votes votes,
+                       LaunchArgs *args, launch_record *record) {
   await_previous_kernel();
   const int k = threadIdx.x;
   args->steps[k] = sent.steps[k];
@@ -22,11 +22,11 @@ static __global__ void __launch_bounds__(LAUNCH_MAX_STEPS)
   record->compute_seconds = record->exposed_seconds = record->overlap_seconds = 0.f;
 }
 
-dt_status post_args(Plan &plan, const LaunchArgs &args, const float *votes) {
+dt_status upload_args(Plan &plan, const LaunchArgs &args, const float *votes) {
   Votes copied = {};
   if (votes) std::copy_n(votes, LAUNCH_VOTES, copied.value);
-  return launch(plan.main.without_overlap(), {1, LAUNCH_MAX_STEPS}, receive, args, copied, plan.args,
-                plan.record);
+  return launch(plan.main.without_overlap(), {1, LAUNCH_MAX_STEPS}, upload_args_kernel, args, copied,
+                plan.args, plan.record);
 }
 
 static __device__ float seconds_between(unsigned long long from, unsigned long long to) {
@@ -35,16 +35,17 @@ static __device__ float seconds_between(unsigned long long from, unsigned long l
 
 /* A block for each step sums its rows' losses, so that no step waits for that sum. */
 static __global__ void __launch_bounds__(BLOCK_THREADS)
-    fill_record(const float *row_losses, int rows, const Stamps *stamps, launch_record *record) {
+    fill_record_kernel(const float *row_losses, int rows, const Timestamps *timestamps,
+                       launch_record *record) {
   await_previous_kernel();
   float loss = 0.f;
   for (int row = threadIdx.x; row < rows; row += BLOCK_THREADS)
     loss += row_losses[size_t(blockIdx.x) * rows + row];
   loss = block_sum(loss);
   if (threadIdx.x == 0) record->loss[blockIdx.x] = loss;
-  if (blockIdx.x > 0 || !stamps) return;
+  if (blockIdx.x > 0 || !timestamps) return;
 
-  const Stamps at = threadIdx.x < gridDim.x ? stamps[threadIdx.x] : Stamps{};
+  const Timestamps at = threadIdx.x < gridDim.x ? timestamps[threadIdx.x] : Timestamps{};
   const float compute = block_sum(seconds_between(at.start, at.backward_end));
   const float exposed = block_sum(seconds_between(at.backward_end, at.end));
   const float overlap = block_sum(seconds_between(at.first_bucket, at.backward_end));
@@ -55,8 +56,8 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
 static dt_status enqueue_launch(Plan &plan, const Stream &stream, int count) {
   DT_TRY(enqueue_steps(plan, stream, count));
   return launch(plan.exchanges() ? stream.without_overlap() : stream, {unsigned(count), BLOCK_THREADS},
-                fill_record, plan.training.row_losses, plan.training.rows,
-                plan.exchanges() ? plan.stamps : nullptr, plan.record);
+                fill_record_kernel, plan.training.row_losses, plan.training.rows,
+                plan.exchanges() ? plan.timestamps : nullptr, plan.record);
 }
 
 /* Capture has a stream of its own, as other threads wait on events of the stream of steps meanwhile. */
@@ -79,7 +80,7 @@ dt_status cuda_launch(Plan *plan, int slot, const slab *data, const step_args *s
                       const float votes[LAUNCH_VOTES]) {
   LaunchArgs args = {*data, {}};
   std::copy_n(steps, count, args.steps);
-  DT_TRY(post_args(*plan, args, votes));
+  DT_TRY(upload_args(*plan, args, votes));
 
   const cudaStream_t stream = plan->main.handle;
   if (count > 0 && (!plan->exchanges() || plan->spec.ranks->capturable)) {

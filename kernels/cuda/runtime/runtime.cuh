@@ -10,7 +10,7 @@ dt_status choose_kernels(Plan &plan);
 dt_status enqueue_steps(Plan &plan, const Stream &stream, int count);
 
 /* graph.cu: queues the copy of a launch's arguments to the device, and starts its record with the votes. */
-dt_status post_args(Plan &plan, const LaunchArgs &args, const float *votes);
+dt_status upload_args(Plan &plan, const LaunchArgs &args, const float *votes);
 
 /* See kernels/backend.h. */
 placement_rule cuda_place;

@@ -82,7 +82,7 @@ dt_status cuda_snapshot_export(Plan *plan, snapshot_slot slot, state_part part, 
   return DT_OK;
 }
 
-/* ---- Block momentum ---- */
+/* ---- Block momentum (BMUF; see plan.h). A block here is a run of steps between two averages. ---- */
 
 static __global__ void __launch_bounds__(BLOCK_THREADS)
     look_ahead(Weights weights, Array delta, Array start, size_t count, float momentum) {

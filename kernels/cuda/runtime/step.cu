@@ -15,15 +15,15 @@ static void nvtxRangePop() {}
 
 namespace {
 /* Names a phase for profilers while it is in scope. */
-struct Phase {
-  explicit Phase(const char *name) { nvtxRangePushA(name); }
-  ~Phase() { nvtxRangePop(); }
+struct NvtxRange {
+  explicit NvtxRange(const char *name) { nvtxRangePushA(name); }
+  ~NvtxRange() { nvtxRangePop(); }
 };
 } // namespace
 
 /* Ends with the last stage's dy, or where the head is fused with that stage's dgrad. */
 static dt_status forward_and_loss(const Context &context, Exchange &exchange) {
-  Phase phase("forward");
+  NvtxRange range("forward");
   const Plan &plan = context.plan;
   const int last = plan.spec.stage_count - 1;
   for (int i = 0; i <= last; i++) {
@@ -53,9 +53,9 @@ static dt_status sum_readers(const Context &context, int stage) {
 }
 
 /* A wgrad that stays on this rank is needed by nothing below it, so it runs on the side stream beside the
- * dgrads: it is bound by memory, and they by latency or arithmetic. The side stream is left running, and the
- * next gather takes the rest of the GPU. So a wgrad that reads the gathered rows stays on the main stream, as
- * does the lowest, which has nothing left to hide behind. */
+ * dgrads: it is memory-bound, and they are latency- or compute-bound. The side stream is left running, and
+ * the next gather takes the rest of the GPU. So a wgrad that reads the gathered rows stays on the main
+ * stream, as does the lowest, which has nothing left to hide behind. */
 static dt_status wgrad(const Context &context, int stage) {
   Plan &plan = context.plan;
   const bucket_route route = stage_route(&plan.schedule, stage);
@@ -67,7 +67,7 @@ static dt_status wgrad(const Context &context, int stage) {
 }
 
 static dt_status backward(const Context &context, Exchange &exchange) {
-  Phase phase("backward");
+  NvtxRange range("backward");
   const Plan &plan = context.plan;
   const int last = plan.spec.stage_count - 1;
   for (int i = last; i >= 0; i--) {
@@ -80,11 +80,11 @@ static dt_status backward(const Context &context, Exchange &exchange) {
   return DT_OK;
 }
 
-static dt_status enqueue_step(const Context &context, Stamps *stamps, bool is_first) {
+static dt_status enqueue_step(const Context &context, Timestamps *timestamps, bool is_first) {
   Plan &plan = context.plan;
-  Exchange exchange(context, stamps, is_first);
+  Exchange exchange(context, timestamps, is_first);
   DT_TRY(join_side_stream(plan, context.stream));
-  if (plan.exchanges()) DT_TRY(stamp_time(context.stream, &stamps->start));
+  if (plan.exchanges()) DT_TRY(record_timestamp(context.stream, &timestamps->start));
 
   if (plan.whole_step) {
     DT_TRY(exchange.run_until(time_before_forward(plan.spec.stage_count - 1)));
@@ -94,13 +94,13 @@ static dt_status enqueue_step(const Context &context, Stamps *stamps, bool is_fi
     DT_TRY(forward_and_loss(context, exchange));
     DT_TRY(backward(context, exchange));
   }
-  if (plan.exchanges()) DT_TRY(stamp_time(context.stream, &stamps->backward_end));
+  if (plan.exchanges()) DT_TRY(record_timestamp(context.stream, &timestamps->backward_end));
 
-  Phase phase("update");
+  NvtxRange range("update");
   DT_TRY(exchange.run_until(time_of_step_end(&plan.spec)));
   if (!plan.exchanges()) return DT_OK;
   DT_TRY(join_side_stream(plan, context.stream));
-  return stamp_time(context.stream.without_overlap(), &stamps->end);
+  return record_timestamp(context.stream.without_overlap(), &timestamps->end);
 }
 
 dt_status enqueue_steps(Plan &plan, const Stream &stream, int count) {
@@ -109,7 +109,7 @@ dt_status enqueue_steps(Plan &plan, const Stream &stream, int count) {
     const step_args *step = &plan.args->steps[k];
     const int gathered = k % pass.steps_gathered;
     if (gathered == 0) {
-      Phase phase("gather");
+      NvtxRange range("gather");
       DT_TRY(gather(stream, plan.gather_tables, plan.args, k, std::min(pass.steps_gathered, count - k),
                     dropout_for(plan.spec.gather.dropout, plan.spec.seed, step), pass.input,
                     pass.input_stride, pass.targets, pass.labels));
@@ -122,7 +122,7 @@ dt_status enqueue_steps(Plan &plan, const Stream &stream, int count) {
                              step,
                              pass.row_losses + size_t(k) * pass.rows,
                              &plan.record->faults[k]};
-    DT_TRY(enqueue_step(context, &plan.stamps[k], k == 0));
+    DT_TRY(enqueue_step(context, &plan.timestamps[k], k == 0));
     if (k == count - 1) DT_TRY(Exchange(context, nullptr, false).share_weights());
   }
   return join_side_stream(plan, stream);
