@@ -4,9 +4,10 @@ As a script it does what `dtrain predict` does: load_model.py MODEL IN.npy OUT.n
 """
 
 import json
+import math
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,11 +23,15 @@ NOISE_ESTIMATE_FRAMES = 6
 
 @dataclass
 class Layer:
-    """One word of the net, such as `conv:6,k=5,pad=2`."""
+    """One word of the net, such as `conv:6,k=5,pad=2`, or a whole `residual( BODY | SHORTCUT )`."""
 
     kind: str
     argument: str
     options: dict[str, str]
+    weight: Any = None
+    bias: Any = None
+    body: list["Layer"] = field(default_factory=list)
+    shortcut: list["Layer"] = field(default_factory=list)
 
     @classmethod
     def parse(cls, word: str) -> "Layer":
@@ -49,6 +54,20 @@ class Layer:
         return 1 - float(self.argument) if self.options.get("scale") == "test" else 1
 
 
+def read_layers(words: Iterator[str], tensors: dict[str, Array], prefix: str = "") -> tuple[list[Layer], str]:
+    """The layers up to the end of their branch, with their tensors, and the word that ended it."""
+    layers: list[Layer] = []
+    while (word := next(words, ")")) not in ("|", ")"):
+        layer, name = Layer.parse(word.removesuffix("(")), f"{prefix}{len(layers)}"
+        layer.weight, layer.bias = tensors.get(f"{name}.weight"), tensors.get(f"{name}.bias")
+        if word.endswith("("):
+            layer.body, end = read_layers(words, tensors, f"{name}.body.")
+            if end == "|":
+                layer.shortcut, _ = read_layers(words, tensors, f"{name}.shortcut.")
+        layers.append(layer)
+    return layers, word
+
+
 class Model:
     def __init__(self, path: str | Path) -> None:
         with safe_open(str(path), framework="np") as file:
@@ -57,7 +76,7 @@ class Model:
             self.tensors: dict[str, Array] = {name: file.get_tensor(name) for name in names}
         if (self.metadata.get("format"), self.metadata.get("format_version")) != ("dtrain", "1"):
             raise ValueError(f"{path} is not a dtrain model of format version 1")
-        self.layers = [Layer.parse(word) for word in self.metadata["net"].split()]
+        self.layers, _ = read_layers(iter(self.metadata["net"].split()), self.tensors)
 
     def _statistics(self, side: str) -> tuple[Array, Array]:
         mean, inverse_std = self.metadata.get(f"{side}_mean", "0"), self.metadata.get(f"{side}_inverse_std", "1")
@@ -92,9 +111,7 @@ class Model:
 
     def forward(self, x: Array) -> Array:
         """The net, in NumPy."""
-        for position, layer in enumerate(self.layers):
-            x = apply_layer(layer, x, self.tensors.get(f"{position}.weight"), self.tensors.get(f"{position}.bias"))
-        return x
+        return apply_layers(self.layers, x)
 
     def restore(self, outputs: Array) -> Array:
         """Turns the net's outputs into the targets' own units."""
@@ -109,8 +126,7 @@ class Model:
         """The net as a torch.nn.Sequential in evaluation mode. It goes between `prepare` and `restore`."""
         import torch
 
-        modules = [torch_layer(layer, self.tensors.get(f"{i}.weight")) for i, layer in enumerate(self.layers)]
-        net = torch.nn.Sequential(*modules)
+        net = torch.nn.Sequential(*map(torch_layer, self.layers))
         net.load_state_dict({name: torch.tensor(values) for name, values in self.tensors.items()})
         return net.eval()
 
@@ -123,13 +139,24 @@ def windows(layer: Layer, x: Array, fill: float = 0) -> Array:
     return slide(padded, size, axis=(2, 3))[:, :, :: stride[0], :: stride[1]]
 
 
-def apply_layer(layer: Layer, x: Array, weight: Any, bias: Any) -> Array:
+def sigmoid(x: Array) -> Array:
+    result: Array = np.exp(-np.logaddexp(0, -x))
+    return result
+
+
+def apply_layers(layers: list[Layer], x: Array) -> Array:
+    for layer in layers:
+        x = apply_layer(layer, x)
+    return x
+
+
+def apply_layer(layer: Layer, x: Array) -> Array:
     result: Array
     match layer.kind:
         case "dense":
-            result = x.reshape(len(x), -1) @ weight.T + bias
+            result = x.reshape(len(x), -1) @ layer.weight.T
         case "conv":
-            result = np.einsum("ncyxij,ocij->noyx", windows(layer, x), weight, optimize=True) + bias[:, None, None]
+            result = np.einsum("ncyxij,ocij->noyx", windows(layer, x), layer.weight, optimize=True)
         case "avgpool":
             result = windows(layer, x).mean(axis=(4, 5))
         case "maxpool":
@@ -140,19 +167,29 @@ def apply_layer(layer: Layer, x: Array, weight: Any, bias: Any) -> Array:
         case "dropout":
             result = x * layer.evaluation_scale()
         case "sigmoid":
-            result = np.exp(-np.logaddexp(0, -x))
+            result = sigmoid(x)
         case "tanh":
             result = np.tanh(x)
         case "relu":
             result = np.maximum(x, 0)
+        case "leakyrelu":
+            result = np.where(x < 0, float(layer.argument or 0.01) * x, x)
+        case "gelu":
+            result = x * (1 + np.vectorize(math.erf, [x.dtype])(x / math.sqrt(2))) / 2
+        case "silu":
+            result = x * sigmoid(x)
+        case "residual":
+            result = apply_layers(layer.body, x) + apply_layers(layer.shortcut, x)
         case "flatten":
             result = x.reshape(len(x), -1)
         case _:
             raise ValueError(f"unknown layer {layer.kind}")
+    if layer.bias is not None:
+        result = result + layer.bias.reshape(-1, *[1] * (result.ndim - 2))
     return result
 
 
-def torch_layer(layer: Layer, weight: Any) -> Any:
+def torch_layer(layer: Layer) -> Any:
     """Stochastic pooling and dropout with scale=test are given as they evaluate."""
     from torch import nn
 
@@ -160,11 +197,12 @@ def torch_layer(layer: Layer, weight: Any) -> Any:
         module.register_forward_pre_hook(lambda _, inputs: function(inputs[0]))
         return module
 
+    weight, has_bias = layer.weight, layer.bias is not None
     match layer.kind:
         case "dense":
-            return preceded(nn.Linear(weight.shape[1], weight.shape[0]), lambda x: x.flatten(1))
+            return preceded(nn.Linear(weight.shape[1], weight.shape[0], has_bias), lambda x: x.flatten(1))
         case "conv":
-            return nn.Conv2d(weight.shape[1], weight.shape[0], *layer.window())
+            return nn.Conv2d(weight.shape[1], weight.shape[0], *layer.window(), bias=has_bias)
         case "avgpool":
             return nn.AvgPool2d(*layer.window())
         case "maxpool":
@@ -177,8 +215,17 @@ def torch_layer(layer: Layer, weight: Any) -> Any:
             return nn.Dropout(float(layer.argument))
         case "dropout":
             return preceded(nn.Identity(), lambda x: x * layer.evaluation_scale())
+        case "leakyrelu":
+            return nn.LeakyReLU(float(layer.argument or 0.01))
+        case "residual":
+            block = nn.Module()
+            block.body = nn.Sequential(*map(torch_layer, layer.body))
+            block.shortcut = nn.Sequential(*map(torch_layer, layer.shortcut))
+            block.forward = lambda x: block.body(x) + block.shortcut(x)
+            return block
         case _:
-            return {"sigmoid": nn.Sigmoid, "tanh": nn.Tanh, "relu": nn.ReLU, "flatten": nn.Flatten}[layer.kind]()
+            activations = {"sigmoid": nn.Sigmoid, "tanh": nn.Tanh, "relu": nn.ReLU, "gelu": nn.GELU, "silu": nn.SiLU}
+            return {**activations, "flatten": nn.Flatten}[layer.kind]()
 
 
 if __name__ == "__main__":

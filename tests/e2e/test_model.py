@@ -209,7 +209,12 @@ def test_inspect_checks_a_checkpoint(dtrain, tmp_path):
 # ---- From Python ----
 
 IMAGE_NET = "conv:4,k=3x2,pad=1,stride=1x2 maxpool:3,stride=1,pad=1 stochpool:2 tanh avgpool:2,pad=1 dense:3 sigmoid"
+RESIDUAL_NET = (
+    "residual( conv:3,k=3,pad=1,bias=false gelu residual( conv:3,k=1 silu ) | conv:3,k=1 ) leakyrelu:0.2 "
+    "dense:5,bias=false leakyrelu residual( dense:5 ) dense:3"
+)
 CASES = {
+    "residual": (normal(30, 2, 4, 5), {"net": RESIDUAL_NET}),
     "hwc": (normal(30, 8, 9, 3), {"net": IMAGE_NET, "layout": "hwc", "normalize": "inputs"}),
     "bytes": ((np.abs(normal(30, 8, 9)) * 60).astype(np.uint8), {"net": "conv:2,k=3 relu flatten dropout:0.2 dense:3"}),
     "window": (normal(30, 4) + 3, {"net": "dropout:0.2,scale=test dense:3", "context": 5, "noise_aware": True}),
