@@ -15,6 +15,7 @@ import pytest
 from files import read_metrics, write_idx, write_npy, write_pfile
 from launcher import PROGRAM, ROOT
 from pages import PAGES, Shell, blocks
+from test_layout import FOLDERS
 
 MOST_WORDS = 14_000  # of the hand-written pages, as `wc -w` counts
 
@@ -130,6 +131,12 @@ def test_the_paths_and_names_that_the_pages_give_exist():
     named = [(name, place) for *names, place in places for name in names if name and (ROOT / place).is_file()]
     assert named
     assert [(name, place) for name, place in named if name not in (ROOT / place).read_text()] == []
+
+
+def test_the_layout_table_is_the_order_that_includes_keep():
+    table = (ROOT / "docs/architecture.md").read_text().split("## Layout")[1].split("\n## ")[0]
+    first_column = "".join(re.findall(r"^\| (.*?) \|", table, re.M))
+    assert re.findall(r"`([\w/]+)/`", first_column) == FOLDERS
 
 
 def test_quoted_code_is_the_source_s():
