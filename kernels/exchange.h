@@ -6,8 +6,8 @@
  *   route      before its forward   after its backward         at the step's end
  *   local      -                    -                          the update, unless wgrad has made it
  *   allreduce  -                    allreduce of the gradient  the update
- *   factors    allgather of x       allgather of dy            wgrad over the whole bunch, fused with the
- * update sharded    the weights arrive   reduce-scatter             the update of this rank's shard
+ *   factors    allgather of x       allgather of dy            the whole bunch's wgrad and update, fused
+ *   sharded    the weights arrive   reduce-scatter             the update of this rank's shard
  *
  * Factors are sufficient factor broadcasting (Xie et al., 2015): a dense stage's gradient is dy' x. Sharded
  * is ZeRO's first stage: the shards' weights are allgathered beside the next forward. Every rank updates from
@@ -45,7 +45,7 @@ typedef enum {
 typedef struct {
   payload what;
   int bucket;
-  collective call; /* without its values. */
+  collective call; /* without its values */
 } exchange_transfer;
 
 typedef enum {

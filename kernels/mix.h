@@ -23,7 +23,7 @@ typedef struct {
 
 /* One recording as it is heard in a mixture. */
 typedef struct {
-  int64_t first;  /* its first frame in the bank */
+  int64_t first;  /* its first frame in the job's spectra */
   int32_t frames; /* its length: it loops */
   int32_t start;  /* the frame that is heard first */
   float power;    /* it is scaled to this mean power a cell, over the mixture; silence stays silent */
@@ -41,7 +41,7 @@ typedef struct {
 
 /* The arrays are device memory. */
 typedef struct mix_job {
-  const phasor *bank; /* [frames][bins] */
+  const phasor *spectra; /* [frames][bins] */
   const mixture *mixtures;
   int count, bins; /* at least one mixture */
   bool mask;       /* targets are ideal ratio masks, and else the speech's features */
@@ -76,17 +76,17 @@ PORTABLE mix_tap mix_tap_of(const mix_voice *voice, int bin, int bins) {
 
   float place = top - fabsf(top - (float)bin * voice->stretch); /* folded back at the top bin */
   int below = (int)fminf(place, top - 1);
-  float part = place - (float)below;
+  float fraction = place - (float)below;
   /* A window that is centred in its frame turns the phase by half a circle from each bin to the next. The
    * signs take that turn out to interpolate, and put back the one of `bin`. */
   if ((below + bin) % 2) gain = -gain;
-  mix_tap tap = {below, gain * (1 - part), -gain * part};
+  mix_tap tap = {below, gain * (1 - fraction), -gain * fraction};
   return tap;
 }
 
 /* The stored frame that a voice plays in frame `t` of its mixture. */
 PORTABLE const phasor *mix_frame(const mix_job *job, const mix_voice *voice, int t) {
-  return job->bank + (voice->first + (voice->start + t) % voice->frames) * job->bins;
+  return job->spectra + (voice->first + (voice->start + t) % voice->frames) * job->bins;
 }
 
 PORTABLE float mix_swell(const mix_voice *voice, int t) {

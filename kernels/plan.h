@@ -135,8 +135,8 @@ dt_status plan_collect(backend_plan *plan, launch_record *record);
 dt_status plan_evaluate(backend_plan *plan, const slab *data, int64_t first_row, int64_t rows,
                         evaluation *result);
 
-/* Block momentum (Chen and Huo, 2016) in its Nesterov form, with a block rate of 1. Between an end and the
- * next begin, every rank holds the same state.
+/* Block momentum (BMUF; Chen and Huo, 2016) in its Nesterov form, with a block rate of 1. Between an end and
+ * the next begin, every rank holds the same state.
  *
  *   weights += momentum * delta
  *   start = weights */

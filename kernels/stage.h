@@ -74,7 +74,7 @@ static inline bool stage_has_weights(const stage *s) {
 
 static inline bool stage_has_bias(const stage *s) { return stage_has_weights(s) && s->parameter_count > 1; }
 
-/* The weights that feed one output channel. */
+/* The weights of one output channel. */
 static inline int stage_fan_in(const stage *s) {
   return s->kind == STAGE_CONV ? s->in.channels * s->window.height * s->window.width : shape_units(s->in);
 }

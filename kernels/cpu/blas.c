@@ -15,7 +15,7 @@
 void *blas_memory_alloc(int position);
 void blas_memory_free(void *buffer);
 
-enum { BUFFER_BYTES = 129 << 20, MOST_BUFFERS = 64 }; /* x86-64's 128 MB and a margin */
+enum { BUFFER_BYTES = 129 << 20, MAX_BUFFERS = 64 }; /* x86-64's 128 MB and a margin */
 
 static pthread_mutex_t reserving = PTHREAD_MUTEX_INITIALIZER;
 static atomic_int buffers;
@@ -43,15 +43,16 @@ __attribute__((section(".preinit_array"),
                                                             char **) = restart_without_blas_threads;
 
 static dt_status add_buffers(int callers) {
-  int64_t room = memory_address_room();
-  if (buffers == 0 && room < BUFFER_BYTES) return memory_fail(BUFFER_BYTES, "BLAS's work space");
+  int64_t free_bytes = memory_address_room();
+  if (buffers == 0 && free_bytes < BUFFER_BYTES) return memory_fail(BUFFER_BYTES, "BLAS's work space");
   int had = buffers, count = had > 0 ? had : 1;
-  while (count < callers && count < MOST_BUFFERS && (int64_t)(count + 1) * BUFFER_BYTES <= room / 3) count++;
+  while (count < callers && count < MAX_BUFFERS && (int64_t)(count + 1) * BUFFER_BYTES <= free_bytes / 3)
+    count++;
   if (count == had) return DT_OK;
 
   if (had == 0) sem_init(&free_buffers, 0, 0);
   for (int i = 0; i < had; i++) blas_enter();
-  void *held[MOST_BUFFERS];
+  void *held[MAX_BUFFERS];
   for (int i = 0; i < count; i++) held[i] = blas_memory_alloc(0);
   for (int i = 0; i < count; i++) {
     blas_memory_free(held[i]);

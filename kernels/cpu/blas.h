@@ -8,7 +8,8 @@
 
 #include "base/error.h"
 
-/* Maps buffers for up to `callers` threads: at least one, and more while they leave most of the room free. */
+/* Maps buffers for up to `callers` threads: at least one, and more while they leave most of the address space
+ * free. */
 dt_status blas_reserve(int callers);
 
 /* Around every call of BLAS, after blas_reserve. */

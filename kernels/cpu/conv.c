@@ -1,7 +1,7 @@
 /* Convolutions as GEMMs, by im2col. A *position* is an output pixel of some row, and its *patch* is the input
  * under its window, in the weights' own (y, x, channel) order. Then
  *
- *   z[positions][maps] = patches[positions][fan in] weights[maps][fan in]' + biases.
+ *   z[positions][out channels] = patches[positions][fan in] weights[out channels][fan in]' + biases.
  *
  * Each task takes whole rows, and makes their patches a panel at a time so that they stay in cache. */
 #include "kernels/cpu/executor.h"
@@ -27,7 +27,7 @@ static size_t scratch(const node *n) {
   return gradient_floats(n) + panel_positions(n) * (size_t)n->matrix.pitch;
 }
 
-/* The window of one position, and the way on to the next. */
+/* An iterator over positions. */
 typedef struct {
   size_t row;
   int y, x;
@@ -91,7 +91,7 @@ VECTORIZED static void im2col(const node *restrict n, span positions, float *res
   }
 }
 
-/* The reverse: adds the patches' gradients to those of the pixels that they came from. */
+/* The adjoint: adds the patches' gradients to those of the pixels that they came from. */
 VECTORIZED static void col2im(const node *n, span positions, const float *restrict patch) {
   int image_line = n->stage.in.width * n->stage.in.channels;
   int patch_line = n->stage.window.width * n->stage.in.channels;
@@ -121,20 +121,20 @@ static void forward_task(const void *context, task self) {
   const stage_job *job = context;
   const node *n = job->node;
   const float *parameters = job->pass->plan->state[PART_WEIGHTS];
-  size_t maps = (size_t)n->matrix.rows, fan_in = (size_t)n->matrix.pitch, pixels = output_pixels(n);
+  size_t out_channels = (size_t)n->matrix.rows, fan_in = (size_t)n->matrix.pitch, pixels = output_pixels(n);
   float *patches = job->pass->plan->workspaces[self.index].scratch;
   gemm outputs = {{patches, fan_in, false}, {parameters + n->matrix.offset, fan_in, true}, fan_in};
   span rows = pass_share(job->pass, self), positions = {rows.first * pixels, rows.count * pixels};
   size_t row = rows.first;
   bool has_bias = stage_has_bias(&n->stage);
   SPAN_EACH(panel, positions, panel_positions(n)) {
-    float *output = n->output + panel.first * maps;
+    float *output = n->output + panel.first * out_channels;
     if (has_bias) {
-      memcpy(output, parameters + n->biases, maps * sizeof *output);
-      repeat(output, maps, panel.count * maps);
+      memcpy(output, parameters + n->biases, out_channels * sizeof *output);
+      repeat(output, out_channels, panel.count * out_channels);
     }
     im2col(n, panel, patches);
-    gemm_tile(&outputs, (tile){{0, panel.count}, {0, maps}}, output, maps, has_bias);
+    gemm_tile(&outputs, (tile){{0, panel.count}, {0, out_channels}}, output, out_channels, has_bias);
     for (; row < span_end(panel) / pixels; row++)
       cpu_forward_epilogue(job->pass, n, row, (span){0, n->units});
   }
@@ -145,9 +145,9 @@ static void forward(const pass *p, const node *n) {
 }
 
 static void dgrad(const pass *p, const node *n, span rows, float *patches) {
-  size_t maps = (size_t)n->matrix.rows, fan_in = (size_t)n->matrix.pitch, pixels = output_pixels(n);
+  size_t out_channels = (size_t)n->matrix.rows, fan_in = (size_t)n->matrix.pitch, pixels = output_pixels(n);
   const float *weights = p->plan->state[PART_WEIGHTS] + n->matrix.offset;
-  gemm dx = {{n->dy, maps, false}, {weights, fan_in, false}, maps};
+  gemm dx = {{n->dy, out_channels, false}, {weights, fan_in, false}, out_channels};
   memset(n->below[0]->dy + rows.first * n->inputs, 0, rows.count * n->inputs * sizeof(float));
   span positions = {rows.first * pixels, rows.count * pixels};
   size_t row = rows.first;
@@ -163,7 +163,7 @@ static void dgrad(const pass *p, const node *n, span rows, float *patches) {
 static void backward_task(const void *context, task self) {
   const stage_job *job = context;
   const node *n = job->node;
-  size_t maps = (size_t)n->matrix.rows, fan_in = (size_t)n->matrix.pitch, pixels = output_pixels(n);
+  size_t out_channels = (size_t)n->matrix.rows, fan_in = (size_t)n->matrix.pitch, pixels = output_pixels(n);
   float *gradient = job->pass->plan->workspaces[self.index].scratch;
   float *patches = gradient + gradient_floats(n);
   span rows = pass_share(job->pass, self), positions = {rows.first * pixels, rows.count * pixels};
@@ -171,23 +171,23 @@ static void backward_task(const void *context, task self) {
   if (!n->links.is_trained) return;
   memset(gradient, 0, gradient_floats(n) * sizeof *gradient);
   SPAN_EACH(panel, positions, panel_positions(n)) {
-    float *dy = n->dy + panel.first * maps;
+    float *dy = n->dy + panel.first * out_channels;
     im2col(n, panel, patches);
-    gemm weights = {{dy, maps, true}, {patches, fan_in, false}, panel.count};
-    gemm_tile(&weights, (tile){{0, maps}, {0, fan_in}}, gradient, fan_in, true);
-    sum_rows(dy, panel.count, maps);
-    cpu_add(gradient + maps * fan_in, dy, maps);
+    gemm weights = {{dy, out_channels, true}, {patches, fan_in, false}, panel.count};
+    gemm_tile(&weights, (tile){{0, out_channels}, {0, fan_in}}, gradient, fan_in, true);
+    sum_rows(dy, panel.count, out_channels);
+    cpu_add(gradient + out_channels * fan_in, dy, out_channels);
   }
 }
 
 typedef struct {
   cpu_plan *plan;
   span parameters;
-  int shares; /* the tasks that left a gradient */
-} total_job;
+  int shares; /* the tasks that left a partial gradient: wgrad is split-K over the rows */
+} reduce_job;
 
-static void total_task(const void *context, task self) {
-  const total_job *job = context;
+static void reduce_task(const void *context, task self) {
+  const reduce_job *job = context;
   span mine = span_share((span){0, job->parameters.count}, self.index, self.count, 16);
   float *sums = job->plan->gradient + job->parameters.first + mine.first;
   memset(sums, 0, mine.count * sizeof *sums);
@@ -200,8 +200,8 @@ static void backward(const pass *p, const node *n) {
   span values = {n->matrix.offset, stage_has_bias(&n->stage) ? gradient_floats(n) : n->matrix.size};
   int shares = pass_run(p, n->units * (size_t)n->matrix.pitch, backward_task, &(stage_job){p, n});
   if (!n->links.is_trained) return;
-  team_run(threads, team_tasks(threads, values.count * (size_t)shares), total_task,
-           &(total_job){p->plan, values, shares});
+  team_run(threads, team_tasks(threads, values.count * (size_t)shares), reduce_task,
+           &(reduce_job){p->plan, values, shares});
   if (n->update_is_fused) cpu_update(p, values, values.first, 1.0f);
 }
 

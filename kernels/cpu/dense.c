@@ -10,7 +10,7 @@ enum { WGRAD_UNITS = 192, WGRAD_INPUTS = 512 };
 typedef struct {
   const pass *pass;
   const node *node;
-  gemm dw; /* its depth is the rows */
+  gemm dw; /* its k is the rows */
 } wgrad_job;
 
 static size_t scratch(const node *n) {
@@ -59,7 +59,7 @@ static void bias_gradient(const wgrad_job *job, task self) {
   span biases = {n->biases + units.first, units.count};
   float *sums = job->pass->plan->gradient + biases.first;
   memset(sums, 0, units.count * sizeof *sums);
-  for (size_t row = 0; row < job->dw.depth; row++)
+  for (size_t row = 0; row < job->dw.k; row++)
     cpu_add(sums, job->dw.a.values + row * n->units + units.first, units.count);
   if (n->update_is_fused) cpu_update_now(job->pass, self, biases, sums, PARAMETER_VECTOR);
 }

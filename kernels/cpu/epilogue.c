@@ -1,4 +1,5 @@
-/* What follows an operation, while its result is in cache: activation and dropout, and the way back. */
+/* Epilogues, run while an operation's result is in cache: y = dropout(activation(z)), and its backward pass.
+ */
 #include "base/random.h"
 #include "kernels/cpu/executor.h"
 #include "kernels/cpu/vector.h"

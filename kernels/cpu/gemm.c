@@ -1,3 +1,4 @@
+/* Tiles a GEMM over the tasks, and runs each tile as one cblas_sgemm. */
 #include "kernels/cpu/gemm.h"
 
 #include "kernels/cpu/blas.h"
@@ -33,7 +34,7 @@ tile tile_share(tile whole, task self) {
 
 void gemm_tile(const gemm *p, tile t, float *corner, size_t pitch, bool add) {
   if (t.rows.count == 0 || t.columns.count == 0) return;
-  if (p->depth == 0) {
+  if (p->k == 0) {
     for (size_t row = 0; row < t.rows.count && !add; row++)
       memset(corner + row * pitch, 0, t.columns.count * sizeof *corner);
     return;
@@ -43,8 +44,8 @@ void gemm_tile(const gemm *p, tile t, float *corner, size_t pitch, bool add) {
   blas_enter();
   cblas_sgemm(CblasRowMajor, p->a.transposed ? CblasTrans : CblasNoTrans,
               p->b.transposed ? CblasTrans : CblasNoTrans, (blasint)t.rows.count, (blasint)t.columns.count,
-              (blasint)p->depth, 1.0f, a, (blasint)p->a.pitch, b, (blasint)p->b.pitch, add ? 1.0f : 0.0f,
-              corner, (blasint)pitch);
+              (blasint)p->k, 1.0f, a, (blasint)p->a.pitch, b, (blasint)p->b.pitch, add ? 1.0f : 0.0f, corner,
+              (blasint)pitch);
   blas_leave();
 }
 

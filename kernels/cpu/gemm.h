@@ -11,10 +11,10 @@ typedef struct {
   bool transposed;
 } operand;
 
-/* a[m][depth] b[depth][n] */
+/* a[m][k] b[k][n] */
 typedef struct {
   operand a, b;
-  size_t depth;
+  size_t k;
 } gemm;
 
 typedef struct {

@@ -20,8 +20,8 @@ int team_tasks(int threads, size_t operations) {
   return tasks < (size_t)threads ? (int)tasks : threads;
 }
 
-/* Velocities and saturated errors decay into denormals, where x86 arithmetic is up to a hundred
- * times slower. */
+/* Velocities and the gradients of saturated units decay into denormals, where x86 arithmetic is up to a
+ * hundred times slower. */
 static void run_without_denormals(task_function *function, const void *job, task self) {
 #ifdef __SSE2__
   unsigned int mode = _mm_getcsr();

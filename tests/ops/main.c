@@ -61,7 +61,7 @@ static void add_in_mode(suite *s, const char *family, CMUnitTestFunction test, s
 }
 
 static void add_case(suite *s, subject of) {
-  /* BPtrain's error is not its loss's gradient, and at a tie there is no gradient. */
+  /* BPtrain's dy is not its loss's gradient, and at a tie there is no gradient. */
   if (of.device->is_host && of.net->loss != LOSS_BPTRAIN && !of.net->exact)
     add_in_mode(s, "differences", test_finite_differences, of, "gradient");
   if (!of.device->is_host) add_in_mode(s, "kernels", test_kernels, of, "gradient");

@@ -138,35 +138,35 @@ static double slope_at(activation a, double z, double margin) {
   abort();
 }
 
-/* One row's loss. Sets `errors` to its gradient at the outputs y. */
-static double row_loss(const reference *r, const double *y, const double *t, double *errors) {
+/* One row's loss. Sets `dy` to its gradient at the outputs y. */
+static double row_loss(const reference *r, const double *y, const double *t, double *dy) {
   int n = outputs_of(r);
   double loss = 0, exponentials = 0, mass = 0;
   for (int j = 0; j < n && r->spec.loss == LOSS_XENT; j++) exponentials += exp(y[j]), mass += t[j];
   for (int j = 0; j < n; j++) {
     double miss = y[j] - t[j], sign = (miss > 0) - (miss < 0);
     switch (r->spec.loss) {
-    case LOSS_MSE: loss += miss * miss / n, errors[j] = 2 * miss / n; break;
-    case LOSS_SSE: loss += miss * miss / 2, errors[j] = miss; break;
-    case LOSS_BPTRAIN: loss += miss * miss, errors[j] = miss; break;
+    case LOSS_MSE: loss += miss * miss / n, dy[j] = 2 * miss / n; break;
+    case LOSS_SSE: loss += miss * miss / 2, dy[j] = miss; break;
+    case LOSS_BPTRAIN: loss += miss * miss, dy[j] = miss; break;
     case LOSS_HUBER:
       loss += (fabs(miss) < 1 ? miss * miss / 2 : fabs(miss) - 0.5) / n;
-      errors[j] = fmax(-1, fmin(miss, 1)) / n;
+      dy[j] = fmax(-1, fmin(miss, 1)) / n;
       break;
     case LOSS_POWER:
       loss += pow(fabs(miss), r->spec.loss_exponent);
-      errors[j] = miss == 0 ? 0 : r->spec.loss_exponent * sign * pow(fabs(miss), r->spec.loss_exponent - 1);
+      dy[j] = miss == 0 ? 0 : r->spec.loss_exponent * sign * pow(fabs(miss), r->spec.loss_exponent - 1);
       break;
     case LOSS_MAE:
-      loss += fabs(miss) / n, errors[j] = (fabs(miss) < r->arithmetic.doubt ? -sign : sign) / n;
+      loss += fabs(miss) / n, dy[j] = (fabs(miss) < r->arithmetic.doubt ? -sign : sign) / n;
       break;
     case LOSS_BCE:
       loss -= (t[j] * log(y[j]) + (1 - t[j]) * log(1 - y[j])) / n;
-      errors[j] = ((1 - t[j]) / (1 - y[j]) - t[j] / y[j]) / n;
+      dy[j] = ((1 - t[j]) / (1 - y[j]) - t[j] / y[j]) / n;
       break;
     case LOSS_XENT:
       loss -= t[j] * log(exp(y[j]) / exponentials);
-      errors[j] = mass * exp(y[j]) / exponentials - t[j];
+      dy[j] = mass * exp(y[j]) / exponentials - t[j];
       break;
     }
   }

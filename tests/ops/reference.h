@@ -19,7 +19,7 @@ typedef struct {
   double *outputs; /* after activation and dropout */
   double *dy;      /* the loss's gradient at `outputs`, and later at `sums` */
   double *kept;    /* what dropout multiplied by */
-  int *choices;    /* pools and copies: the input unit that gets the error, or -1 */
+  int *choices;    /* pools and copies: the input unit that gets the gradient, or -1 */
 } reference_stage;
 
 typedef struct {

@@ -64,14 +64,14 @@ static void multiply(int m, int n, int k, const double *a, bool a_transposed, co
 
 static size_t row_patch_floats(const stage *s) { return (size_t)output_pixels(s) * (size_t)stage_fan_in(s); }
 
-/* Patches are made for a block of rows at a time, to bound their memory. */
-static int block_rows(const stage *s, int rows) {
+/* Patches are made for a batch of rows at a time, to bound their memory. */
+static int batch_rows(const stage *s, int rows) {
   size_t most = (1u << 22) / row_patch_floats(s) + 1;
   return (size_t)rows < most ? rows : (int)most;
 }
 
 size_t reference_patch_floats(const stage *s, int rows) {
-  return stage_has_weights(s) ? (size_t)block_rows(s, rows) * row_patch_floats(s) : 0;
+  return stage_has_weights(s) ? (size_t)batch_rows(s, rows) * row_patch_floats(s) : 0;
 }
 
 static void make_patches(reference *r, int i, const double *inputs, int rows) {
@@ -103,7 +103,7 @@ static void weigh(reference *r, int i, const double *inputs) {
     for (size_t map = 0; map < (size_t)maps; map++)
       at->sums[position * (size_t)maps + map] =
           stage_has_bias(s) ? r->state[PART_WEIGHTS][weight[1].offset + map] : 0;
-  for (ptrdiff_t first = 0, rows; (rows = block_rows(s, r->rows - (int)first)) > 0; first += rows) {
+  for (ptrdiff_t first = 0, rows; (rows = batch_rows(s, r->rows - (int)first)) > 0; first += rows) {
     make_patches(r, i, inputs + first * shape_units(s->in), (int)rows);
     multiply((int)rows * output_pixels(s), maps, fan_in, r->patches, false, r->operands + weight->offset,
              true, 1, at->sums + first * shape_units(s->out));
@@ -119,13 +119,13 @@ static void weigh_back(reference *r, int i, const double *inputs, double *dx) {
   for (ptrdiff_t position = 0; stage_has_bias(s) && position < (ptrdiff_t)r->rows * output_pixels(s);
        position++)
     for (int map = 0; map < maps; map++) biases[map] += at->dy[position * maps + map];
-  for (ptrdiff_t first = 0, rows; (rows = block_rows(s, r->rows - (int)first)) > 0; first += rows) {
-    const double *errors = at->dy + first * shape_units(s->out);
+  for (ptrdiff_t first = 0, rows; (rows = batch_rows(s, r->rows - (int)first)) > 0; first += rows) {
+    const double *dy = at->dy + first * shape_units(s->out);
     int positions = (int)rows * output_pixels(s);
     make_patches(r, i, inputs + first * shape_units(s->in), (int)rows);
-    multiply(maps, fan_in, positions, errors, true, r->patches, false, 1, weights);
+    multiply(maps, fan_in, positions, dy, true, r->patches, false, 1, weights);
     if (!dx) continue;
-    multiply(positions, fan_in, maps, errors, false, r->operands + weight->offset, false, 0, r->patches);
+    multiply(positions, fan_in, maps, dy, false, r->operands + weight->offset, false, 0, r->patches);
     add_patches(r, i, dx + first * shape_units(s->in), (int)rows);
   }
 }
@@ -224,14 +224,14 @@ void reference_operate(reference *r, int i, const double *inputs) {
 static void pool_unit_back(const reference *r, int i, int row, int unit, double *dx) {
   const stage *s = &r->spec.stages[i];
   ptrdiff_t at = (ptrdiff_t)row * shape_units(s->out) + unit;
-  double error = r->stages[i].dy[at];
+  double dy = r->stages[i].dy[at];
   if (s->kind != STAGE_AVGPOOL) {
-    if (r->stages[i].choices[at] >= 0) dx[r->stages[i].choices[at]] += error;
+    if (r->stages[i].choices[at] >= 0) dx[r->stages[i].choices[at]] += dy;
     return;
   }
   pool_window w = window_under(r, i, NULL, unit);
   for (int k = 0; k < w.count; k++)
-    if (w.cells[k] >= 0) dx[w.cells[k]] += error / w.count;
+    if (w.cells[k] >= 0) dx[w.cells[k]] += dy / w.count;
 }
 
 void reference_operate_back(reference *r, int i, const double *inputs, double *dx) {

@@ -1,4 +1,4 @@
-/* A device's single operations: matrix products and copies. */
+/* A device's single operations: GEMMs and copies. */
 #include "base/bf16.h"
 #include "tests/ops/harness.h"
 
@@ -59,7 +59,7 @@ static float *matrix_download(backend_device *device, matrix *m) {
   return values;
 }
 
-static bool check_product(backend_device *device, matmul_job job) {
+static bool check_gemm(backend_device *device, matmul_job job) {
   dt_type type = job.precision == PRECISION_BF16 ? DT_BF16 : DT_F32;
   uint32_t draws = 0;
   matrix a =
@@ -96,9 +96,9 @@ void test_matmul(void **state) {
   bool well = true;
   for (size_t i = 0; i < COUNT_OF(sizes); i++)
     for (int turned = 0; turned < 4; turned++)
-      well &= check_product(of->device,
-                            (matmul_job){sizes[i][0], sizes[i][1], sizes[i][2], .a_transposed = turned & 1,
-                                         .b_transposed = turned & 2, .precision = of->precision});
+      well &= check_gemm(of->device,
+                         (matmul_job){sizes[i][0], sizes[i][1], sizes[i][2], .a_transposed = turned & 1,
+                                      .b_transposed = turned & 2, .precision = of->precision});
   assert_true(well);
 }
 

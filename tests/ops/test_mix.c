@@ -6,29 +6,30 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { BANK_FRAMES = 96, SILENT_FROM = 90, GUARD = 0xFF };
+enum { STORED_FRAMES = 96, SILENT_FROM = 90, GUARD = 0xFF };
 
-static double complex stored(const phasor *bank, int bins, const mix_voice *voice, int t, int bin) {
-  phasor cell = bank[(voice->first + (voice->start + t) % voice->frames) * bins + bin];
+static double complex stored(const phasor *spectra, int bins, const mix_voice *voice, int t, int bin) {
+  phasor cell = spectra[(voice->first + (voice->start + t) % voice->frames) * bins + bin];
   return (cell.real + I * cell.imaginary) * (bin % 2 ? -1 : 1);
 }
 
-static double complex varied(const phasor *bank, int bins, const mix_voice *voice, int t, int bin) {
+static double complex varied(const phasor *spectra, int bins, const mix_voice *voice, int t, int bin) {
   double top = bins - 1, place = bin * (double)voice->stretch, knot_place = (MIX_KNOTS - 1) * sqrt(bin / top);
   if (place > top) place = 2 * top - place;
   double log_gain = voice->swell * sin((double)voice->swell_rate * t + voice->swell_phase);
   for (int k = 0; k < MIX_KNOTS; k++) log_gain += voice->knots[k] * fmax(0, 1 - fabs(knot_place - k));
   double complex sum = 0;
   for (int k = (int)floor(place); k <= (int)ceil(place); k++)
-    sum += stored(bank, bins, voice, t, k) * (1 - fabs(place - k));
+    sum += stored(spectra, bins, voice, t, k) * (1 - fabs(place - k));
   return sum * exp(log_gain) * (bin % 2 ? -1 : 1);
 }
 
-static void add_voice(const phasor *bank, int bins, const mix_voice *voice, int cells, double complex *sums) {
+static void add_voice(const phasor *spectra, int bins, const mix_voice *voice, int cells,
+                      double complex *sums) {
   double energy = 0;
-  for (int i = 0; i < cells; i++) energy += pow(cabs(varied(bank, bins, voice, i / bins, i % bins)), 2);
+  for (int i = 0; i < cells; i++) energy += pow(cabs(varied(spectra, bins, voice, i / bins, i % bins)), 2);
   for (int i = 0; i < cells && energy > 0; i++)
-    sums[i] += sqrt(voice->power * (double)cells / energy) * varied(bank, bins, voice, i / bins, i % bins);
+    sums[i] += sqrt(voice->power * (double)cells / energy) * varied(spectra, bins, voice, i / bins, i % bins);
 }
 
 static void assert_near(const char *what, int cell, double got, double want, double tolerance) {
@@ -48,7 +49,7 @@ static void check_mixture(const mix_job *host, const mixture *m) {
   double complex *speech = test_zeroed(2 * (size_t)cells, sizeof *speech), *noise = speech + cells;
   double power = 0;
   for (int v = 0; v < m->voice_count; v++) {
-    add_voice(host->bank, host->bins, &m->voices[v], cells, v ? noise : speech);
+    add_voice(host->spectra, host->bins, &m->voices[v], cells, v ? noise : speech);
     power += m->voices[v].power;
   }
   for (int i = 0; i < cells; i++) {
@@ -78,7 +79,7 @@ enum { MIXTURES = 6, FRAMES = 1 + 70 + 33 + 1 + 5 + 4 + 3 + 1 }; /* the first an
 
 static void make_mixtures(uint32_t *draws, mixture mixtures[MIXTURES]) {
   mix_voice plain = {0, 70, .power = 3e6f, .stretch = 1}, loop = {70, 7, 5, .power = 1e6f, .stretch = 1};
-  mix_voice silent = {SILENT_FROM, BANK_FRAMES - SILENT_FROM, .power = 1e6f, .stretch = 1};
+  mix_voice silent = {SILENT_FROM, STORED_FRAMES - SILENT_FROM, .power = 1e6f, .stretch = 1};
   mixtures[0] = (mixture){1, 70, 2, {plain, loop}};
   mixtures[1] = (mixture){71, 33, 4, {{0}}};
   const float stretches[] = {0.87f, 2, 0.5f, 1.37f};
@@ -92,32 +93,32 @@ static void make_mixtures(uint32_t *draws, mixture mixtures[MIXTURES]) {
 
 static void check_job(backend_device *device, backend_stream *stream, int bins, bool mask) {
   uint32_t draws = 0;
-  size_t bank_cells = (size_t)BANK_FRAMES * bins, cells = (size_t)FRAMES * bins,
+  size_t stored_cells = (size_t)STORED_FRAMES * bins, cells = (size_t)FRAMES * bins,
          bytes = 2 * cells * sizeof(float);
-  phasor *bank = test_zeroed(bank_cells, sizeof *bank);
+  phasor *spectra = test_zeroed(stored_cells, sizeof *spectra);
   for (int i = 0; i < SILENT_FROM * bins; i++) {
-    bank[i].real = 3000 * test_random(&draws);
-    bank[i].imaginary = 3000 * test_random(&draws);
+    spectra[i].real = 3000 * test_random(&draws);
+    spectra[i].imaginary = 3000 * test_random(&draws);
   }
   mixture mixtures[MIXTURES];
   make_mixtures(&draws, mixtures);
   float *got = memset(test_zeroed(bytes, 1), GUARD, bytes), *outputs = test_upload(device, got, bytes);
-  void *device_bank = test_upload(device, bank, bank_cells * sizeof *bank);
+  void *device_spectra = test_upload(device, spectra, stored_cells * sizeof *spectra);
   void *device_mixtures = test_upload(device, mixtures, sizeof mixtures);
 
-  mix_job job = {device_bank, device_mixtures, MIXTURES, bins, mask, outputs, outputs + cells};
+  mix_job job = {device_spectra, device_mixtures, MIXTURES, bins, mask, outputs, outputs + cells};
   CHECK(device->ops->mix(device, &job, stream));
   CHECK(device->ops->copy(device, got, outputs, bytes, NULL));
-  mix_job host = {bank, mixtures, MIXTURES, bins, mask, got, got + cells};
+  mix_job host = {spectra, mixtures, MIXTURES, bins, mask, got, got + cells};
   for (int i = 0; i < MIXTURES; i++) check_mixture(&host, &mixtures[i]);
   for (size_t i = 0; i < 2 * cells; i++)
     if (i % cells < (size_t)bins || i % cells >= cells - bins) assert_true(isnan(got[i]));
 
   device->ops->release(device, outputs);
-  device->ops->release(device, device_bank);
+  device->ops->release(device, device_spectra);
   device->ops->release(device, device_mixtures);
   free(got);
-  free(bank);
+  free(spectra);
 }
 
 void test_mix(void **state) {

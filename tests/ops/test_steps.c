@@ -211,16 +211,16 @@ static void check_guesses(const trial *t, const evaluation *got, int first_row, 
   assert_int_equal(got->wrong, wrong);
 }
 
-/* Ranks share validation block by block, and must come to one rank's figures. */
-static void check_blocks_alone(trial *t, const evaluation *whole, int first_row, int rows) {
+/* Ranks share validation batch by batch, and must come to one rank's figures. */
+static void check_batches_alone(trial *t, const evaluation *whole, int first_row, int rows) {
   double loss = 0;
-  for (int done = 0, block = t->spec.eval_rows; done < rows; done += block) {
+  for (int done = 0, batch = t->spec.eval_rows; done < rows; done += batch) {
     evaluation part = {0};
     CHECK(
-        plan_evaluate(t->plan, &t->data, first_row + done, rows - done < block ? rows - done : block, &part));
+        plan_evaluate(t->plan, &t->data, first_row + done, rows - done < batch ? rows - done : batch, &part));
     loss += part.loss;
   }
-  if (loss != whole->loss) fail_msg("the blocks' losses add up to %.17g, not %.17g", loss, whole->loss);
+  if (loss != whole->loss) fail_msg("the batches' losses add up to %.17g, not %.17g", loss, whole->loss);
 }
 
 static void check_without_targets(trial *t, const evaluation *whole, int first_row, int rows) {
@@ -247,15 +247,15 @@ static void check_evaluation(trial *t) {
     fail();
   }
   check_guesses(t, &got, first_row, rows);
-  check_blocks_alone(t, &got, first_row, rows);
+  check_batches_alone(t, &got, first_row, rows);
   check_without_targets(t, &got, first_row, rows);
   evaluation_free(&got);
 }
 
 void test_evaluation(void **state) { trial_on_each_path(*state, check_evaluation); }
 
-/* Operands that are cut to tf32, and not rounded, shrink a product by 7e-4. That is within the other tests'
- * tolerance, but it does not average out over the outputs as rounding does. */
+/* Operands that are cut to tf32, and not rounded, shrink a GEMM's result by 7e-4. That is within the other
+ * tests' tolerance, but it does not average out over the outputs as rounding does. */
 static void check_rounding(trial *t) {
   trial_plan(t);
   evaluation got = evaluate(t, &t->data, 0, t->row_count);

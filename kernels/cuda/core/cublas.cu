@@ -37,12 +37,12 @@ dt_status cublas_gemm(const Stream &stream, precision precision, const Gemm &gem
   BLAS_TRY(cublasLtMatmulDescInit(
       &operation, precision == PRECISION_TF32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
       CUDA_R_32F));
-  const int32_t turn_first = gemm.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
-                turn_second = gemm.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-  BLAS_TRY(cublasLtMatmulDescSetAttribute(&operation, CUBLASLT_MATMUL_DESC_TRANSA, &turn_first,
-                                          sizeof turn_first));
-  BLAS_TRY(cublasLtMatmulDescSetAttribute(&operation, CUBLASLT_MATMUL_DESC_TRANSB, &turn_second,
-                                          sizeof turn_second));
+  const int32_t transpose_first = gemm.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
+                transpose_second = gemm.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+  BLAS_TRY(cublasLtMatmulDescSetAttribute(&operation, CUBLASLT_MATMUL_DESC_TRANSA, &transpose_first,
+                                          sizeof transpose_first));
+  BLAS_TRY(cublasLtMatmulDescSetAttribute(&operation, CUBLASLT_MATMUL_DESC_TRANSB, &transpose_second,
+                                          sizeof transpose_second));
 
   cublasLtMatrixLayoutOpaque_t first, second, result;
   DT_TRY(lay_out(&first, gemm.b, gemm.k, gemm.n));

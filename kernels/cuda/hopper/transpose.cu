@@ -1,3 +1,4 @@
+/* to[column][row] = from[row][column], through registers and without shared memory. */
 #include "kernels/cuda/hopper/transpose.cuh"
 
 #include "kernels/cuda/hopper/ptx.cuh"

@@ -123,7 +123,7 @@ static dt_status mix_slab(mixer *m, const slab_job *job, int64_t *rows) {
   backend_device *device = m->corpus->device;
   int64_t first = m->first_row + job->index * m->slab_rows;
   *rows = min64(m->slab_rows, m->end_row - first);
-  mix_job work = {.bank = m->staging ? m->staging : m->corpus->spectra.resident,
+  mix_job work = {.spectra = m->staging ? m->staging : m->corpus->spectra.resident,
                   .mixtures = m->on_device,
                   .count = draw_mixtures(m, job->epoch, first, first + *rows),
                   .bins = m->corpus->bins,
