@@ -1,6 +1,8 @@
-/* Assembles a minibatch on the GPU: input[row][j] = dropout((frames[first + frame[j]][column[j]] - mean[j]) *
- * scale[j]), with the frame clamped to its sentence. Loads are coalesced and software-pipelined, and shared
- * memory transposes them into Vec8s. */
+/* Assembles a minibatch on the GPU. With each frame clamped to its sentence,
+ *
+ *   input[row][j] = dropout((frames[first + frame[j]][column[j]] - mean[j]) * scale[j])
+ *
+ * Loads are coalesced and software-pipelined, and shared memory transposes them into Vec8s. */
 #include "kernels/cuda/ops/gather.cuh"
 
 #include <vector>
