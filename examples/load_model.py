@@ -20,6 +20,14 @@ Array = NDArray[Any]
 Pair = tuple[int, int]
 NOISE_ESTIMATE_FRAMES = 6
 
+# The layers that this file computes, each with its options. A model with any other is refused.
+KNOWN_OPTIONS: dict[str, set[str]] = {
+    **{kind: set() for kind in ("dense", "flatten", "sigmoid", "tanh", "relu")},
+    **{kind: {"stride", "pad"} for kind in ("avgpool", "maxpool", "stochpool")},
+    "conv": {"k", "stride", "pad"},
+    "dropout": {"scale"},
+}
+
 
 @dataclass
 class Layer:
@@ -35,8 +43,10 @@ class Layer:
 
     @classmethod
     def parse(cls, word: str) -> "Layer":
-        kind, _, rest = word.partition(":")
-        argument, *options = rest.split(",")
+        head, *options = word.split(",")
+        kind, _, argument = head.partition(":")
+        if kind not in KNOWN_OPTIONS or any(option.partition("=")[0] not in KNOWN_OPTIONS[kind] for option in options):
+            raise ValueError(f"load_model.py does not know the layer {word!r}: use dtrain predict")
         return cls(kind, argument, dict(option.split("=") for option in options))
 
     def window(self) -> tuple[Pair, Pair, Pair]:

@@ -235,6 +235,13 @@ def test_the_loader_gives_what_predict_gives(dtrain, load_model, case, library):
     assert_allclose(outputs, predict(dtrain, path, "x.npy"), atol=1e-4)
 
 
+@pytest.mark.parametrize("layer", ["gelu", "leakyrelu:0.2", "dense:3,bias=false", "residual( tanh )"])
+def test_the_loader_refuses_a_layer_that_it_does_not_know(dtrain, load_model, layer):
+    path = train(dtrain, normal(30, 4), normal(30, 3), net=f"dense:3 {layer}")
+    with pytest.raises(ValueError, match="does not know the layer"):
+        load_model(path)
+
+
 def test_the_loader_takes_a_sentence_at_a_time(dtrain, load_model):
     write_pfile("in.pfile", np.split(normal(12, 3), [2, 9]))
     model = load_model(VERSION_1)
