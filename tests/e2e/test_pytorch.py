@@ -9,10 +9,12 @@ torch = pytest.importorskip("torch")
 nn, functional = torch.nn, torch.nn.functional
 torch.set_num_threads(1)
 
-ACTIVATIONS = {"sigmoid": nn.Sigmoid, "tanh": nn.Tanh, "relu": nn.ReLU}
+from torch_nets import build, output_shape  # noqa: E402
+
 LOSSES = {
     "mse": functional.mse_loss,
     "mae": functional.l1_loss,
+    "huber": functional.huber_loss,
     "bce": functional.binary_cross_entropy,
     "xent": functional.cross_entropy,
     "sse": lambda outputs, targets: (outputs - targets).square().sum() / 2 / len(outputs),
@@ -78,21 +80,22 @@ def assert_same_outputs(dtrain, device, model, saved, inputs):
     assert distance({"y": np.load(dtrain.folder / "outputs.npy")}, {"y": want}) < 1e-5
 
 
-def dense_problem(loss):
-    """75 rows: four bunches of 16 and a short one, so that four epochs are 20 steps."""
+def problem(loss, net, shape):
+    """75 rows: four bunches of 16 and a short one, so that four epochs are 20 steps. The net has 7 outputs."""
     torch.manual_seed(1)
     random = np.random.default_rng(1)
-    net = "dense:33 tanh dense:17 relu dense:7"
-    layers = [nn.Linear(21, 33), nn.Tanh(), nn.Linear(33, 17), nn.ReLU(), nn.Linear(17, 7)]
-    if loss in ("bce", "sse"):
-        net, layers = f"{net} sigmoid", [*layers, nn.Sigmoid()]
-    inputs = random.standard_normal((75, 21), np.float32)
+    inputs = random.standard_normal((75, *shape), np.float32)
     targets = random.integers(7, size=75) if loss == "xent" else random.random((75, 7), np.float32)
-    return net, nn.Sequential(*layers).double(), inputs, targets
+    if loss == "huber":
+        targets = 4 * targets - 2  # about half of the errors lie beyond delta, on either side
+    return build(net, shape).double(), inputs, targets
 
 
-def assert_same_run(dtrain, device, loss, **keys):
-    net, model, inputs, targets = dense_problem(loss)
+def assert_same_run(dtrain, device, loss, net="dense:33 tanh dense:17 relu dense:7", shape=(21,), **keys):
+    """Returns the PyTorch model, the saved model's path and the inputs."""
+    if loss in ("bce", "sse"):
+        net += " sigmoid"
+    model, inputs, targets = problem(loss, net, shape)
     keys |= {"loss": loss, "bunch": 16, "epochs": 4}
     start = weights_of(model)
     saved = train(dtrain, device, model, inputs, targets, net=net, log_every=1, **keys)
@@ -102,6 +105,7 @@ def assert_same_run(dtrain, device, loss, **keys):
     assert distance(saved, weights_of(model)) < 1e-4
     steps = read_metrics(saved.parent, "step")
     np.testing.assert_allclose([step["train_loss"] for step in steps], losses, rtol=1e-4)
+    return model, saved, inputs
 
 
 @pytest.mark.parametrize("loss", LOSSES)
@@ -116,61 +120,100 @@ def test_twenty_clipped_steps(dtrain, device, optimizer):
 
 
 def test_saved_model_loads_into_sequential(dtrain, device):
-    _, _, inputs, targets = dense_problem("xent")
-    model = nn.Sequential(nn.Dropout(0.1), nn.Linear(21, 33), nn.ReLU(), nn.Dropout(0.5), nn.Linear(33, 7)).double()
     net = "dropout:0.1 dense:33 relu dropout:0.5 dense:7"
+    _, inputs, targets = problem("xent", net, (21,))
+    model = nn.Sequential(nn.Dropout(0.1), nn.Linear(21, 33), nn.ReLU(), nn.Dropout(0.5), nn.Linear(33, 7)).double()
     saved = train(dtrain, device, model, inputs, targets, net=net, bunch=16, epochs=4, lr=0.1)
     assert_same_outputs(dtrain, device, model, saved, inputs)
 
 
-def random_window(random, image, is_pool):
-    """A window that fits the image and never lies wholly in its padding, as dtrain's options and as PyTorch's."""
-    size = [int(random.integers(1, min(side, 5) + 1)) for side in image]
-    stride = [int(random.choice([1, 1, 2, 3])) for _ in image]
-    pad = [int(random.integers(k // 2 + 1 if is_pool else k)) for k in size]
-    return "{}x{},stride={}x{},pad={}x{}".format(*size, *stride, *pad), (size, stride, pad)
+# ---- Gradients ----
 
 
-def random_net(random, shape):
-    """One to three rounds of convolution, activation and pool, the last two each left out at times."""
-    words, layers = [], []
-
-    def image():
-        return nn.Sequential(*layers)(torch.zeros(1, *shape)).shape[1:]
-
-    for _ in range(random.integers(1, 4)):
-        maps = int(random.choice([1, 3, 6, 8, 13, 32, 64]))
-        text, window = random_window(random, image()[1:], is_pool=False)
-        words.append(f"conv:{maps},k={text}")
-        layers.append(nn.Conv2d(image()[0], maps, *window))
-        if name := random.choice(["", *ACTIVATIONS]):
-            words.append(name)
-            layers.append(ACTIVATIONS[name]())
-        if name := random.choice(["", "avgpool", "maxpool"]):
-            text, window = random_window(random, image()[1:], is_pool=True)
-            words.append(f"{name}:{text}")
-            layers.append({"avgpool": nn.AvgPool2d, "maxpool": nn.MaxPool2d}[name](*window))
-    return " ".join([*words, "flatten dense:5"]), nn.Sequential(*layers, nn.Flatten(), nn.Linear(image().numel(), 5))
-
-
-@pytest.mark.parametrize("seed", range(24))
-def test_convolutional_sweep(dtrain, device, seed):
-    torch.manual_seed(seed)
-    random = np.random.default_rng(seed)
-    rows, shape = int(random.integers(1, 12)), (int(random.choice([1, 2, 3, 5])), *random.integers(9, 30, 2).tolist())
-    net, model = random_net(random, shape)
-    inputs, targets = random.standard_normal((rows, *shape), np.float32), random.random((rows, 5), np.float32)
-    start = weights_of(model.double())
+def assert_same_gradients(dtrain, device, net, model, inputs, targets):
+    """Tensor by tensor, so that a small one cannot hide behind a large one; and then the same outputs."""
+    start = weights_of(model)
 
     # One step this long leaves the gradient in the weights' change, clear of their own rounding.
     rate = 1024
-    saved = train(dtrain, device, model, inputs, targets, net=net, loss="sse", bunch=rows, epochs=1, lr=rate)
+    saved = train(dtrain, device, model, inputs, targets, net=net, loss="sse", bunch=len(inputs), epochs=1, lr=rate)
     LOSSES["sse"](model(as_tensor(inputs)), as_tensor(targets)).backward()
     stepped = read_safetensors(saved)
     for name, parameter in model.named_parameters():
         gradient = (start[name] - stepped[name]) / rate
-        assert distance({name: gradient}, {name: parameter.grad.numpy()}) < 1e-4, f"{name} of {net} on {shape}"
+        assert distance({name: gradient}, {name: parameter.grad.numpy()}) < 1e-4, f"{name} of {net} on {inputs.shape}"
 
     # That step saturates the net, so outputs are compared at the start.
     write_safetensors(saved, weights_of(model, np.float32), read_metadata(saved))
     assert_same_outputs(dtrain, device, model, saved, inputs)
+
+
+def random_window(random, image, is_pool):
+    """A window that fits the image and never lies wholly in its padding."""
+    size = [int(random.integers(1, min(side, 5) + 1)) for side in image]
+    stride = [int(random.choice([1, 1, 2, 3])) for _ in image]
+    pad = [int(random.integers(k // 2 + 1 if is_pool else k)) for k in size]
+    return "{}x{},stride={}x{},pad={}x{}".format(*size, *stride, *pad)
+
+
+def random_net(random, shape):
+    """One to three rounds of convolution, activation and pool, the last two each left out at times."""
+    words = []
+
+    def window(is_pool):
+        return random_window(random, output_shape(build(" ".join(words), shape), shape)[1:], is_pool)
+
+    for _ in range(random.integers(1, 4)):
+        words.append(f"conv:{random.choice([1, 3, 6, 8, 13, 32, 64])},k={window(is_pool=False)}")
+        if name := random.choice(["", "sigmoid", "tanh", "relu"]):
+            words.append(name)
+        if name := random.choice(["", "avgpool", "maxpool"]):
+            words.append(f"{name}:{window(is_pool=True)}")
+    return " ".join([*words, "flatten dense:5"])
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_convolutional_sweep(dtrain, device, seed):
+    random = np.random.default_rng(seed)
+    rows, shape = int(random.integers(1, 12)), (int(random.choice([1, 2, 3, 5])), *random.integers(9, 30, 2).tolist())
+    net = random_net(random, shape)
+    inputs, targets = random.standard_normal((rows, *shape), np.float32), random.random((rows, 5), np.float32)
+    torch.manual_seed(seed)
+    assert_same_gradients(dtrain, device, net, build(net, shape).double(), inputs, targets)
+
+
+# ---- Layers: a row of NETS for each way in which one can stand ----
+
+FLAT, IMAGE = (21,), (3, 9, 8)
+ACTIVATIONS = ["gelu", "silu", "leakyrelu", "leakyrelu:0.3"]
+NETS = {
+    **{f"{name}-dense": (FLAT, f"{name} dense:33 {name} {name} dense:7 {name}") for name in ACTIVATIONS},
+    **{f"{name}-image": (IMAGE, f"conv:6,k=3 {name} avgpool:2 {name} dense:7") for name in ACTIVATIONS},
+    "no-bias-dense": (FLAT, "dense:33,bias=false tanh dense:17 tanh dense:7,bias=false"),
+    "no-bias-image": (IMAGE, "conv:6,k=3,bias=false tanh conv:5,k=2 tanh dense:7,bias=false"),
+    "residual-of-the-input": (FLAT, "residual( dense:33 tanh dense:21 ) tanh dense:7"),
+    "residual-last": (FLAT, "dense:12 residual( tanh dense:7 | dense:7,bias=false )"),
+    "residual-without-weights": (FLAT, "dense:12 silu residual( tanh ) residual( gelu | sigmoid ) dense:7"),
+    "residual-nested": (
+        FLAT,
+        "dense:12 gelu residual( residual( dense:12 silu ) dense:9 | residual( dense:9 | tanh dense:9 ) ) gelu dense:7",
+    ),
+    "residual-image": (
+        IMAGE,
+        "conv:8,k=3,pad=1 relu residual( conv:8,k=3,pad=1,bias=false relu conv:8,k=3,pad=1 ) relu "
+        "residual( conv:5,k=3,stride=2,pad=1 silu residual( conv:5,k=1 ) | conv:5,k=1,stride=2 ) avgpool:2 dense:7",
+    ),
+    "residual-flattening": (IMAGE, "conv:2,k=3 residual( dense:24 tanh | maxpool:2,pad=1x0 flatten ) dense:7"),
+}
+
+
+@pytest.mark.parametrize("case", NETS)
+def test_gradients_of_layers(dtrain, device, case):
+    shape, net = NETS[case]
+    assert_same_gradients(dtrain, device, net, *problem("sse", net, shape))
+
+
+@pytest.mark.parametrize("case", NETS)
+def test_twenty_steps_of_layers(dtrain, device, case):
+    shape, net = NETS[case]
+    assert_same_outputs(dtrain, device, *assert_same_run(dtrain, device, "mse", net, shape, **OPTIMIZERS["momentum"]))

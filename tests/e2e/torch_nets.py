@@ -1,0 +1,94 @@
+"""The value of the key `net` as a torch.nn.Sequential with dtrain's tensor names.
+
+To add a layer, add a row to LAYERS.
+"""
+
+import re
+
+import torch
+from torch import nn
+
+
+class Dense(nn.Linear):
+    def forward(self, x):
+        return super().forward(x.flatten(1))
+
+
+class Residual(nn.Module):
+    def __init__(self, body, shortcut):
+        super().__init__()
+        self.body, self.shortcut = body, shortcut
+
+    def forward(self, x):
+        return self.body(x) + self.shortcut(x)
+
+
+def pair(text):
+    """(height, width) from "3" or "3x2"."""
+    height, _, width = text.partition("x")
+    return int(height), int(width or height)
+
+
+def conv(shape, maps, *, k, stride="1", pad="0", bias="true"):
+    return nn.Conv2d(shape[0], int(maps), pair(k), pair(stride), pair(pad), bias=bias == "true")
+
+
+def pool(module):
+    return lambda shape, size, *, stride=None, pad="0": module(pair(size), pair(stride or size), pair(pad))
+
+
+# `name:ARGUMENT,option=VALUE` calls name(shape, "ARGUMENT", option="VALUE"), where `shape` is that of an input row.
+# A layer with branches gets its body and its shortcut, as modules, after those. An unknown option is a TypeError.
+LAYERS = {
+    "dense": lambda shape, width, *, bias="true": Dense(shape.numel(), int(width), bias=bias == "true"),
+    "conv": conv,
+    "avgpool": pool(nn.AvgPool2d),
+    "maxpool": pool(nn.MaxPool2d),
+    "flatten": lambda shape: nn.Flatten(),
+    "dropout": lambda shape, rate: nn.Dropout(float(rate)),
+    "residual": lambda shape, body, shortcut: Residual(body, shortcut),
+    "sigmoid": lambda shape: nn.Sigmoid(),
+    "tanh": lambda shape: nn.Tanh(),
+    "relu": lambda shape: nn.ReLU(),
+    "leakyrelu": lambda shape, slope="0.01": nn.LeakyReLU(float(slope)),
+    "gelu": lambda shape: nn.GELU(),
+    "silu": lambda shape: nn.SiLU(),
+}
+
+
+def output_shape(module, shape):
+    """Of a row. Found in evaluation mode, which draws nothing and leaves running statistics alone."""
+    with torch.no_grad():
+        outputs = module.eval()(torch.zeros(1, *shape))
+    module.train()
+    return outputs.shape[1:]
+
+
+def _take(tokens, mark):
+    return bool(tokens) and tokens[0] == mark and tokens.pop(0)
+
+
+def _layer(tokens, shape):
+    head, *options = tokens.pop(0).split(",")
+    name, *arguments = head.split(":")
+    if _take(tokens, "("):
+        arguments.append(_sequence(tokens, shape))
+        arguments.append(_sequence(tokens, shape) if _take(tokens, "|") else nn.Identity())
+        assert _take(tokens, ")"), f"{name} is not closed"
+    return LAYERS[name](shape, *arguments, **dict(option.split("=") for option in options))
+
+
+def _sequence(tokens, shape):
+    layers = nn.Sequential()
+    while tokens and tokens[0] not in ("|", ")"):
+        layers.append(_layer(tokens, shape))
+        shape = output_shape(layers[-1], shape)
+    return layers
+
+
+def build(net, shape):
+    """In float32 and training mode, with PyTorch's initial weights. `shape` is that of an input row."""
+    tokens = re.findall(r"[(|)]|[^\s(|)]+", net)
+    model = _sequence(tokens, torch.Size(shape))
+    assert not tokens, f"{tokens} is left over"
+    return model
