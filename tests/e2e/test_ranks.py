@@ -40,6 +40,48 @@ def test_buckets_clipping_and_adamw_agree(train, tmp_path):
     assert distance(train(2, deferred), train(None, deferred)) < 1e-5
 
 
+# ---- tf32 and bf16, which only a GPU has ----
+
+# A rank's rows choose its kernels, so two rank counts may round at different places. Rounding every operand, output
+# and output gradient of these nets (without dropout) moves 20 steps by up to 0.4 of the format's unit roundoff from
+# fp32's result, in an emulation. Two such runs then lie within 0.8 units of each other, and the bound is 2.
+UNIT_ROUNDOFF = {"tf32": 2**-11, "bf16": 2**-8}
+ROUNDING_BOUND = {precision: 2 * unit for precision, unit in UNIT_ROUNDOFF.items()}
+
+# What changes with the rank count: whether the update is fused into the small-net kernel; whether it is fused into
+# wgrad; and, as a rank's rows fall from 2003 to 668, the GEMMs' tiles and whether the head is fused.
+ROUNDED_PROBLEMS = {
+    "tiny": {},
+    "short-bunch": {"net": "dense:256 tanh dropout:0.2 dense:256 tanh dense:5"},
+    "long-bunch": {"net": "dense:64 tanh dense:1024 tanh dense:5", "rows": 4 * 2003 + 2, "bunch": 2003, "lr": 0.02},
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ROUNDING_BOUND)
+@pytest.mark.parametrize("problem", ROUNDED_PROBLEMS)
+def test_rank_counts_agree_within_the_rounding_of_their_precision(dtrain, tmp_path, problem, precision):
+    keys = small_problem(tmp_path, **ROUNDED_PROBLEMS[problem], precision=precision, device="cuda")
+    dtrain(out="one", **keys)
+    dtrain(out="three", ranks=3, comm="nccl", **keys)
+    assert (
+        distance(tmp_path / "three/model.safetensors", tmp_path / "one/model.safetensors") < ROUNDING_BOUND[precision]
+    )
+
+
+@pytest.mark.parametrize("problem", ROUNDED_PROBLEMS)
+def test_one_lost_row_would_exceed_those_bounds(dtrain, tmp_path, problem):
+    """The row is one of the two in an epoch's last bunch, which leave a third rank with none."""
+    keys = small_problem(tmp_path, **ROUNDED_PROBLEMS[problem], shuffle=False, device="cpu", threads=1)
+    dtrain(out="all", **keys)
+    dtrain(out="lost", train_range=f"0-{4 * keys['bunch']}", **keys)
+    apart = distance(tmp_path / "lost/model.safetensors", tmp_path / "all/model.safetensors")
+    assert apart > 2 * max(ROUNDING_BOUND.values())
+
+
+# ---- Draws, other exchanges, and overlap ----
+
+
 def test_stochastic_pooling_draws_by_global_row(train, tmp_path):
     images = np.random.default_rng(2).standard_normal((ROWS, 9, 9), np.float32)
     keys = small_problem(tmp_path, net="conv:4,k=3 relu stochpool:3,stride=2 dropout:0.2 dense:5", lr=0.01)
@@ -110,8 +152,18 @@ def test_block_momentum_follows_its_formulas_and_resumes(train, train_in_halves,
 
 
 def test_the_exchange_starts_before_backward_ends(dtrain, flavour):
-    times = dtrain("bench", net=WIDE_NET, input_shape=600, bunch=64, steps=2, ranks=2, **flavour).json()
-    assert 0 < times["overlap_us"] < times["compute_us"]
+    """On the CPU the last bucket too leaves just before backward ends, so an overlap above zero says nothing.
+
+    Five of the six layers' backward follows the first bucket, which is over half of the arithmetic. Ranks that share
+    a GPU take turns on it, so there no share is certain. tests/unit/test_exchange.c checks the order with no clock.
+    """
+    net = "dense:400 tanh " * 6 + "dense:5"
+    times = dtrain("bench", net=net, input_shape=400, bunch=512, steps=2, ranks=2, **flavour).json()
+    least_share = 0.1 if flavour["device"] == "cpu" else 0
+    assert least_share < times["overlap_us"] / times["compute_us"] < 1
+
+
+# ---- Ranks that differ ----
 
 
 def refusal_of_odd_rank(dtrain, keys, **odd):

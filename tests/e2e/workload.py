@@ -13,10 +13,10 @@ FOREVER = 1_000_000  # epochs
 ROWS, BUNCH = 94, 23
 
 
-def small_problem(folder, **keys):
+def small_problem(folder, rows=ROWS, **keys):
     """Writes the data, and returns the keys of 20 steps on it."""
     random = np.random.default_rng(1)
-    x = random.standard_normal((ROWS, 19), np.float32)
+    x = random.standard_normal((rows, 19), np.float32)
     y = np.tanh(x @ random.standard_normal((19, 5), np.float32))
     return {
         "train_x": write_npy(folder / "x.npy", x),
