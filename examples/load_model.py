@@ -22,9 +22,10 @@ NOISE_ESTIMATE_FRAMES = 6
 
 # The layers that this file computes, each with its options. A model with any other is refused.
 KNOWN_OPTIONS: dict[str, set[str]] = {
-    **{kind: set() for kind in ("dense", "flatten", "sigmoid", "tanh", "relu")},
+    **{kind: set() for kind in ("flatten", "residual", "sigmoid", "tanh", "relu", "leakyrelu", "gelu", "silu")},
     **{kind: {"stride", "pad"} for kind in ("avgpool", "maxpool", "stochpool")},
-    "conv": {"k", "stride", "pad"},
+    "dense": {"bias"},
+    "conv": {"k", "stride", "pad", "bias"},
     "dropout": {"scale"},
 }
 

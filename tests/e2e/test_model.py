@@ -235,9 +235,10 @@ def test_the_loader_gives_what_predict_gives(dtrain, load_model, case, library):
     assert_allclose(outputs, predict(dtrain, path, "x.npy"), atol=1e-4)
 
 
-@pytest.mark.parametrize("layer", ["gelu", "leakyrelu:0.2", "dense:3,bias=false", "residual( tanh )"])
+@pytest.mark.parametrize("layer", ["mish", "avgpool:2,ceil=true", "residual( tanh | mish )"])
 def test_the_loader_refuses_a_layer_that_it_does_not_know(dtrain, load_model, layer):
-    path = train(dtrain, normal(30, 4), normal(30, 3), net=f"dense:3 {layer}")
+    path = train(dtrain, normal(30, 4), normal(30, 3), net="dense:3")
+    write_safetensors(path, read_safetensors(path), {**read_metadata(path), "net": f"dense:3 {layer}"})
     with pytest.raises(ValueError, match="does not know the layer"):
         load_model(path)
 

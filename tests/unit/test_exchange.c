@@ -61,14 +61,13 @@ static plan_spec *specify(const char *text, shape input, exchange_kind exchange)
 
 /* With no padding inside a parameter, so that sizes follow from the net's text. */
 static const exchange_schedule *schedule(void) {
-  exchange_schedule_free(&the.schedule);
-  the.schedule = (exchange_schedule){0};
   OK(graph_link(&the.spec, the.links));
   for (int i = 0; i < the.spec.parameter_count; i++) {
     const parameter *p = &the.spec.parameters[i];
     the.places[i] =
         (placement){.size = p->count, .rows = (int)p->dims[0], .pitch = (int)(p->count / (size_t)p->dims[0])};
   }
+  exchange_schedule_free(&the.schedule);
   OK(exchange_schedule_create(&the.spec, the.links, the.places, &the.schedule));
   return &the.schedule;
 }
