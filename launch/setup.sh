@@ -44,7 +44,15 @@ enter_conda() {
   export PATH=$prefix/bin:$PATH CMAKE_PREFIX_PATH=$prefix
 }
 
-install_build_tools() { install_packages "${build_packages[@]}" || enter_conda; }
+# Whether the build would find all that it requires, be it from packages or from a site's modules.
+has_build_tools() {
+  local libraries
+  libraries=$(sed -nE 's/^pkg_check_modules\(.* REQUIRED IMPORTED_TARGET (.*)\)$/\1/p' "$root/cmake/Dependencies.cmake")
+  # shellcheck disable=SC2086 # a word for each library
+  hash cc make cmake mpicc mpirun pkg-config 2>/dev/null && pkg-config --exists cmocka $libraries
+}
+
+install_build_tools() { has_build_tools || install_packages "${build_packages[@]}" || enter_conda; }
 
 # Exports FASHION, the folder of Fashion-MNIST. Without root its package is unpacked into build-data/.
 find_fashion() {
