@@ -56,3 +56,8 @@ add_dependencies(modules dtrain-cuda)
 install(TARGETS dtrain-cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/dtrain)
 
 include(cmake/Nccl.cmake)
+
+# A benchmark, built on request: docs/performance.md.
+add_executable(one_of_many EXCLUDE_FROM_ALL bench/one_of_many.cu)
+set_target_properties(one_of_many PROPERTIES CUDA_STANDARD 17)
+target_link_libraries(one_of_many PRIVATE dt_net dt_kernels)

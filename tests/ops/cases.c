@@ -64,7 +64,7 @@ const net_case net_cases[] = {
      .permuted = true},
     {"gather-image", "dropout:0.2 dense:6", {3, 5, 4}, .rows = 7, .normalized = true, .permuted = true},
 
-    /* Convolutions. The one below takes the error that the one under test passes down. */
+    /* Convolutions. The one below takes the gradient that the one under test passes down. */
     {"conv-alone", "conv:5,k=3 flatten", {2, 6, 5}, .rows = 5},
     {"conv-padded", "conv:3,k=1 tanh conv:7,k=3,pad=1 tanh dense:4", {2, 7, 6}, .rows = 6},
     {"conv-strided", "conv:5,k=2 conv:9,k=3x2,stride=2x3,pad=1x0 sigmoid dense:4", {3, 9, 12}, .rows = 7},
@@ -134,8 +134,8 @@ const net_case net_cases[] = {
     {"conv-layer-long-lines", BY_LAYERS "conv:8,k=1 conv:8,k=3 tanh avgpool:2x16 dense:3", {1, 4, 150}, .rows = 3,
      CONV_PATH("conv-implicit")},
     {"conv-layer-one-slot", BY_LAYERS "conv:40,k=1 conv:8,k=3 tanh avgpool:2x16 dense:3", {1, 9, 100}, .rows = 3,
-     CONV_PATH("conv-backward")},
-    /* In tf32, the transposed errors outgrow the usual workspace of both lanes. */
+     CONV_PATH("conv-implicit")},
+    /* In tf32, the transposed dy outgrows the usual workspace of both streams. */
     {"conv-layer-workspaces", "conv:136,k=1 tanh conv:152,k=1 tanh avgpool:8 dense:3", {2, 29, 27}, .rows = 85,
      CONV_PATH("conv-implicit")},
     {"conv-layer-batches", "conv:8,k=1 conv:2,k=16,pad=8 tanh avgpool:8 dense:3", {1, 63, 63}, .rows = 17,

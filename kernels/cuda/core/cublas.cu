@@ -66,9 +66,8 @@ dt_status cublas_gemm(const Stream &stream, precision precision, const Gemm &gem
   BLAS_TRY(cublasLtMatmulAlgoGetHeuristic(stream.device->blas, &operation, &first, &second, &result, &result,
                                           &preference, 1, &choice, &found));
   if (!found)
-    return DT_FAIL(DT_FAILED,
-                   "cuBLASLt has no algorithm for a %d x %d x %d product on %s. Try precision=fp32.", gemm.m,
-                   gemm.n, gemm.k, stream.device->name);
+    return DT_FAIL(DT_FAILED, "cuBLASLt has no algorithm for a %d x %d x %d GEMM on %s. Try precision=fp32.",
+                   gemm.m, gemm.n, gemm.k, stream.device->name);
 
   const float one = 1.f, zero = 0.f;
   BLAS_TRY(cublasLtMatmul(stream.device->blas, &operation, &one, gemm.b.values.data, &first,

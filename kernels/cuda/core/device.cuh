@@ -39,8 +39,14 @@ struct Stream {
   cudaStream_t handle;
   void *workspace;      /* BLAS_WORKSPACE_BYTES or more, for one GEMM at a time; NULL where none runs */
   bool overlaps = true; /* kernels are launched with PDL; see await_previous_kernel */
+  unsigned *tile_counter = nullptr; /* for a dynamic tile scheduler: zero between kernels */
+  int busy_sms = 0; /* NCCL may hold so many, and a static tile scheduler leaves them out of its grid */
 
-  Stream without_overlap() const { return {device, handle, workspace, false}; }
+  Stream without_overlap() const {
+    Stream plain = *this;
+    plain.overlaps = false;
+    return plain;
+  }
 };
 
 template <class Integer>

@@ -345,7 +345,7 @@ template <bool DGRAD, class Epilogue>
 dt_status run(const Stream &stream, const WindowGeometry &geometry, const Tensor &source,
               const Matrix &weights, const Epilogue &epilogue) {
   const Params<DGRAD> params = choose_params<DGRAD>(*stream.device, geometry, source, epilogue.out);
-  const int blocks = std::min(params.tiles, stream.device->sm_count);
+  const int blocks = std::min(params.tiles, stream.device->sm_count - stream.busy_sms);
   CUtensorMap source_map, weight_map;
   DT_TRY(make_pixel_tensor_map(&source_map, source));
   DT_TRY(make_tensor_map(&weight_map, weights, (DGRAD ? source : epilogue.out).channel_pitch,

@@ -21,21 +21,42 @@ struct SmemLayout {
   };
 };
 
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-/* The static tile scheduler: calls `each` with `tile` moved to each of this block's tiles. Clusters take
- * pairs of tiles round-robin, in row-major order. */
-template <class Mainloop, class Each>
-static __device__ void schedule_tiles(Mainloop &tile, Each each) {
-  const unsigned columns = divide_up<unsigned>(tile.params.n, Mainloop::TILE_N),
-                 cluster_tiles = divide_up<unsigned>(tile.params.m, 2 * Mainloop::TILE_M) * columns;
-#pragma unroll 1
-  for (unsigned cluster_tile = blockIdx.x; cluster_tile < cluster_tiles; cluster_tile += gridDim.x) {
-    tile.row = (cluster_tile / columns * 2 + blockIdx.y) * Mainloop::TILE_M;
-    tile.column = cluster_tile % columns * Mainloop::TILE_N;
-    each();
-  }
-}
+/* The dynamic tile scheduler. Clusters take pairs of tiles, in row-major order, from a counter in global
+ * memory, so one that cannot start while NCCL holds its SMs delays no tile. The first block's producer takes
+ * each pair and posts it to both blocks.
+ *
+ * One slot is enough: a tile has more k-tiles than the pipeline has stages, so by the time that its last load
+ * is issued, every reader has begun the tile. */
+struct TileScheduler {
+  Mbarrier posted;
+  unsigned slot;
 
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  /* Calls `each` with `tile` moved to each of this block's tiles. Only the thread that posts has `counter`.
+   */
+  template <class Mainloop, class Each>
+  __device__ __forceinline__ void for_tiles(Mainloop &tile, unsigned *counter, Each each) {
+    const unsigned columns = divide_up<unsigned>(tile.params.n, Mainloop::TILE_N),
+                   pairs = divide_up<unsigned>(tile.params.m, 2 * Mainloop::TILE_M) * columns;
+#pragma unroll 1
+    for (unsigned phase = 0;; phase ^= 1) {
+      if (counter) {
+        /* Each cluster takes one number past the last pair, and the very last wraps the counter to zero. */
+        const unsigned taken = atomicInc(counter, pairs + gridDim.x - 1);
+        dsmem_send(0, &slot, taken, posted), dsmem_send(1, &slot, taken, posted);
+      }
+      posted.wait(phase);
+      const unsigned pair = slot;
+      if (pair >= pairs) return;
+      tile.row = (pair / columns * 2 + blockIdx.y) * Mainloop::TILE_M;
+      tile.column = pair % columns * Mainloop::TILE_N;
+      each();
+    }
+  }
+#endif
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
 /* The epilogue of a warp's staged rows. A lane has a Vec8 of each row, as far as the tile is wide. */
 template <class Tiling, class Op>
 struct DeferredEpilogue {
@@ -80,14 +101,15 @@ struct DeferredEpilogue {
 };
 
 template <class Mainloop, class Op>
-static __device__ void consume_tiles(Mainloop &tile, const Op &op, int warp) {
+static __device__ __forceinline__ void consume_tiles(TileScheduler &scheduler, Mainloop &tile, const Op &op,
+                                                     int warp) {
   DeferredEpilogue<Mainloop, Op> deferred = {op, tile.smem + SmemLayout<Mainloop>::PIPE_BYTES +
                                                      warp * WARP_ROWS * SmemLayout<Mainloop>::STAGING_PITCH};
   /* Where k is long enough the warpgroups run epilogue rows on alternate k-tiles, so that one always has MMAs
    * in flight. */
   const int alternate_mask = tile.end_k_tile >= 2 * WARP_ROWS ? 1 : 0;
   PipelineState pipe;
-  schedule_tiles(tile, [&] {
+  scheduler.for_tiles(tile, nullptr, [&] {
     const int first_row = tile.row + warp * WARP_ROWS, lane = threadIdx.x % 32;
     if (lane < WARP_ROWS && first_row + lane < tile.params.m)
       op.prefetch(first_row + lane, tile.column, min(int(Mainloop::TILE_N), tile.params.n - tile.column));
@@ -105,25 +127,28 @@ static __device__ void consume_tiles(Mainloop &tile, const Op &op, int warp) {
 template <class Tiling, class Op>
 static __global__ void __launch_bounds__(THREADS, 1)
     persistent_kernel(const __grid_constant__ CUtensorMap a, const __grid_constant__ CUtensorMap b,
-                      GemmParams params, Op op) {
+                      GemmParams params, unsigned *tile_counter, Op op) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ char memory[];
   __shared__ PipelineBarriers barriers;
+  __shared__ TileScheduler scheduler;
   params.pipe_stages = SmemLayout<Tiling>::PIPE_STAGES, params.multicast = true; /* as constants */
   Mainloop<Tiling, Op> tile(params, barriers, memory);
   const int warp = uniform_warp();
-  if (warp == CONSUMER_THREADS / 32 && elect_one()) tile.init_barriers(0);
+  if (warp == CONSUMER_THREADS / 32 && elect_one()) scheduler.posted.init(1), tile.init_barriers(0);
   tile.await_barriers();
   await_previous_kernel();
 
   if (warp < CONSUMER_THREADS / 32) {
     warpgroup_reg_alloc<232>(); /* accumulators and an epilogue at once */
-    op.with_constants(op.read_step(), [&](const Op &folded) { consume_tiles(tile, folded, warp); });
+    op.with_constants(op.read_step(),
+                      [&](const Op &folded) { consume_tiles(scheduler, tile, folded, warp); });
   } else {
     warpgroup_reg_dealloc<40>();
     if (warp > CONSUMER_THREADS / 32 || !elect_one()) return;
     PipelineState pipe;
-    schedule_tiles(tile, [&] { tile.producer_mainloop(a, b, pipe); });
+    scheduler.for_tiles(tile, blockIdx.y == 0 ? tile_counter : nullptr,
+                        [&] { tile.producer_mainloop(a, b, pipe); });
     tile.producer_tail(pipe);
   }
 #endif
@@ -139,7 +164,7 @@ dt_status run_persistent(const Stream &stream, const Gemm &gemm, const Op &op) {
   DT_TRY(make_tensor_map(&a, gemm.a, gemm.m, gemm.k));
   DT_TRY(make_tensor_map(&b, gemm.b, gemm.k, gemm.n));
   return launch(stream, grid, persistent_kernel<Tiling, Op>, a, b,
-                {gemm.m, gemm.n, gemm.k, SmemLayout<Tiling>::PIPE_STAGES, 1, true}, op);
+                {gemm.m, gemm.n, gemm.k, SmemLayout<Tiling>::PIPE_STAGES, 1, true}, stream.tile_counter, op);
 }
 
 template dt_status run_persistent<BroadTiles>(const Stream &, const Gemm &, const ForwardOp<DT_BF16> &);

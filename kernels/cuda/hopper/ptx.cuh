@@ -95,6 +95,17 @@ __device__ inline void dsmem_copy(unsigned block, void *to, const void *from, un
       : "memory");
 }
 
+/* Writes one word to the shared memory of cluster rank `block`, as the only arrival that `full` there awaits.
+ */
+__device__ inline void dsmem_send(unsigned block, unsigned *to, unsigned value, Mbarrier &full) {
+  asm volatile(
+      "{ .reg .b32 to, full; mapa.shared::cluster.u32 to, %1, %0; mapa.shared::cluster.u32 full, %3, %0; "
+      "mbarrier.arrive.expect_tx.shared::cluster.b64 _, [full], 4; "
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.u32 [to], %2, [full]; }" ::"r"(block),
+      "r"(shared_address(to)), "r"(value), "r"(shared_address(&full))
+      : "memory");
+}
+
 /* ---- TMA boxes: 64 lines of 128 bytes. The 128-byte swizzle permutes 16-byte chunks over 8 lines ---- */
 
 enum { BOX = 64, LINE_BYTES = 128, BOX_BYTES = BOX * LINE_BYTES, SWIZZLE_BYTES = 1024 };

@@ -154,10 +154,12 @@ static dt_status lay_out(Plan &plan) {
 
   const Pass &either = trains ? plan.training : plan.evaluation;
   void *tables = plan.allocate<int32_t>(gather_table_words(either.input, either.targets));
-  plan.main = {plan.device, plan.device->steps, plan.allocate_bytes(plan.workspace_bytes),
-               !spec.general_path};
-  plan.side = {plan.device, nullptr, trains ? plan.allocate_bytes(plan.workspace_bytes) : nullptr,
-               !spec.general_path};
+  auto stream = [&](cudaStream_t handle) {
+    return Stream{plan.device, handle, plan.allocate_bytes(plan.workspace_bytes), !spec.general_path,
+                  plan.allocate<unsigned>(1)};
+  };
+  plan.main = stream(plan.device->steps);
+  if (trains) plan.side = stream(nullptr);
   plan.args = plan.allocate<LaunchArgs>(1);
   plan.timestamps = plan.allocate<Timestamps>(LAUNCH_MAX_STEPS);
   plan.record = plan.allocate<launch_record>(1);

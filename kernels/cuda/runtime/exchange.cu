@@ -132,6 +132,9 @@ dt_status Exchange::send(int index) {
   Plan::InFlight &flight = plan.in_flight[index];
   const Stream stream = {plan.device, flight.stream, nullptr, false};
   DT_TRY(stream_after(plan, stream.handle, step.stream.handle));
+  if (t.what == PAYLOAD_GRADIENT && plan.side_is_busy)
+    DT_TRY(stream_after(plan, stream.handle, plan.side.handle));
+  transfers_in_flight++;
   if (transfer_is_gradient(&t) && !std::exchange(has_sent_gradient, true))
     DT_TRY(record_timestamp(stream, &timestamps->first_bucket));
   if (t.what == PAYLOAD_LOW_HALVES) DT_TRY(over_low_halves(plan, stream, pack_low_halves));
@@ -147,6 +150,7 @@ dt_status Exchange::await(int index, const Stream &stream) {
   const communicator &ranks = *plan.spec.ranks;
   DT_TRY(ranks.wait(ranks.context, plan.in_flight[index].ticket));
   if (ranks.capturable) CUDA_TRY(cudaStreamWaitEvent(stream.handle, plan.in_flight[index].ended));
+  transfers_in_flight--;
   main_has_waited |= stream.handle == step.stream.handle;
   if (plan.schedule.transfers[index].what != PAYLOAD_LOW_HALVES) return DT_OK;
   return over_low_halves(plan, stream.without_overlap(), unpack_low_halves);
@@ -184,7 +188,11 @@ dt_status Exchange::update(const Context &context, const bucket &b) {
 }
 
 Context Exchange::next() {
-  return std::exchange(main_has_waited, false) ? step.on(step.stream.without_overlap()) : step;
+  const int NCCL_SMS = 16;
+  Stream stream = std::exchange(main_has_waited, false) ? step.stream.without_overlap() : step.stream;
+  if (transfers_in_flight > 0 && plan.spec.ranks->capturable)
+    stream.busy_sms = std::min(NCCL_SMS, plan.device->sm_count / 2);
+  return step.on(stream);
 }
 
 /* The side stream follows the main one through the transfers that it awaits. */

@@ -33,7 +33,7 @@ public:
   dt_status share_weights();
 
   /* For the next kernels on the main stream. After a wait for a collective they are launched without PDL, as
-   * they would hold an SM meanwhile. */
+   * they would hold an SM meanwhile. While one is in flight they leave it room. */
   Context next();
 
 private:
@@ -48,6 +48,6 @@ private:
   Plan &plan;
   Timestamps *timestamps;
   bool has_weights;
-  int next_task = 0;
+  int next_task = 0, transfers_in_flight = 0;
   bool has_sent_gradient = false, main_has_waited = false;
 };

@@ -63,8 +63,9 @@ static dt_status enqueue_launch(Plan &plan, const Stream &stream, int count) {
 /* Capture has a stream of its own, as other threads wait on events of the stream of steps meanwhile. */
 static dt_status capture(Plan &plan, int count) {
   CUDA_TRY(cudaStreamBeginCapture(plan.capture, cudaStreamCaptureModeRelaxed));
-  dt_status status =
-      enqueue_launch(plan, {plan.device, plan.capture, plan.main.workspace, plan.main.overlaps}, count);
+  Stream stream = plan.main;
+  stream.handle = plan.capture;
+  dt_status status = enqueue_launch(plan, stream, count);
   cudaGraph_t graph = nullptr;
   const cudaError_t ended = cudaStreamEndCapture(plan.capture, &graph);
   if (status == DT_OK) status = cuda_status(ended, "cudaStreamEndCapture");

@@ -52,15 +52,15 @@ static dt_status sum_readers(const Context &context, int stage) {
   return DT_OK;
 }
 
-/* A wgrad that stays on this rank is needed by nothing below it, so it runs on the side stream beside the
- * dgrads: it is memory-bound, and they are latency- or compute-bound. The side stream is left running, and
- * the next gather takes the rest of the GPU. So a wgrad that reads the gathered rows stays on the main
- * stream, as does the lowest, which has nothing left to hide behind. */
+/* No stage below needs a wgrad's result, so it runs on the side stream beside the dgrads: it is memory-bound,
+ * and they are latency- or compute-bound. On one rank the side stream is left running, and the next gather
+ * takes the rest of the GPU. So a wgrad that reads the gathered rows stays on the main stream, as does the
+ * lowest, which has nothing left to hide behind. */
 static dt_status wgrad(const Context &context, int stage) {
   Plan &plan = context.plan;
-  const bucket_route route = stage_route(&plan.schedule, stage);
-  if (route == ROUTE_FACTORS) return DT_OK; /* it waits for the other ranks' rows */
-  if (route != ROUTE_LOCAL || !plan.needs_dgrad(stage)) return plan.layers[stage]->wgrad(context);
+  if (stage_route(&plan.schedule, stage) == ROUTE_FACTORS)
+    return DT_OK; /* it waits for the other ranks' rows */
+  if (!plan.needs_dgrad(stage)) return plan.layers[stage]->wgrad(context);
   DT_TRY(stream_after(plan, plan.side.handle, context.stream.handle));
   plan.side_is_busy = true;
   return plan.layers[stage]->wgrad(context.on(plan.side));
@@ -73,7 +73,8 @@ static dt_status backward(const Context &context, Exchange &exchange) {
   for (int i = last; i >= 0; i--) {
     if (!plan.layout.links[i].needs_dy) continue;
     if (plan.layout.links[i].readers > 1) DT_TRY(sum_readers(context, i));
-    if (plan.needs_dgrad(i) && !(i == last && plan.fuses_head)) DT_TRY(plan.layers[i]->dgrad(context));
+    if (plan.needs_dgrad(i) && !(i == last && plan.fuses_head))
+      DT_TRY(plan.layers[i]->dgrad(exchange.next()));
     if (plan.trains(i)) DT_TRY(wgrad(context, i));
     DT_TRY(exchange.run_until(time_after_backward(&plan.spec, i)));
   }
