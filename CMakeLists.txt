@@ -15,10 +15,12 @@ include(cmake/Dependencies.cmake)
 
 # One library a folder. Each links the ones below it, as includes point.
 function(dtrain_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;LINKS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "EXCEPT" "FOLDERS;LINKS")
   list(TRANSFORM arg_FOLDERS APPEND "/*.c")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${arg_FOLDERS})
-  list(FILTER sources EXCLUDE REGEX "/comm/nccl/") # a module of its own
+  if(arg_EXCEPT) # subfolders that are built apart
+    list(FILTER sources EXCLUDE REGEX ${arg_EXCEPT})
+  endif()
   if(sources)
     add_library(${name} STATIC ${sources})
     target_link_libraries(${name} PUBLIC ${arg_LINKS})
@@ -30,19 +32,22 @@ endfunction()
 
 dtrain_library(dt_base FOLDERS base LINKS Threads::Threads ${CMAKE_DL_LIBS} m)
 dtrain_library(dt_kernels FOLDERS kernels LINKS dt_base PkgConfig::OPENBLAS OpenMP::OpenMP_C)
-dtrain_library(dt_comm FOLDERS comm LINKS dt_kernels MPI::MPI_C PkgConfig::XXHASH)
-dtrain_library(dt_config FOLDERS src/config LINKS dt_base)
-dtrain_library(dt_formats FOLDERS src/formats LINKS dt_base PkgConfig::JANSSON PkgConfig::ZLIB PkgConfig::XXHASH PkgConfig::PNG PkgConfig::SNDFILE
-               PkgConfig::MPG123)
+dtrain_library(dt_net FOLDERS src/net LINKS dt_kernels)
+dtrain_library(dt_model_formats FOLDERS src/formats/encoding src/formats/model LINKS dt_base PkgConfig::JANSSON PkgConfig::XXHASH)
+dtrain_library(dt_model FOLDERS src/model LINKS dt_net dt_model_formats)
+# Inference needs nothing below this line.
+dtrain_library(dt_comm FOLDERS comm EXCEPT /comm/nccl/ LINKS dt_kernels MPI::MPI_C PkgConfig::XXHASH)
+dtrain_library(dt_formats FOLDERS src/formats EXCEPT "/formats/(encoding|model)/"
+               LINKS dt_model_formats PkgConfig::ZLIB PkgConfig::PNG PkgConfig::SNDFILE PkgConfig::MPG123)
+dtrain_library(dt_weights FOLDERS src/weights LINKS dt_model dt_formats)
 dtrain_library(dt_audio FOLDERS src/audio LINKS dt_formats dt_kernels PkgConfig::SOXR)
-dtrain_library(dt_data FOLDERS src/data LINKS dt_audio dt_config dt_comm)
-dtrain_library(dt_net FOLDERS src/net LINKS dt_base)
-dtrain_library(dt_model FOLDERS src/model LINKS dt_net dt_data)
+dtrain_library(dt_data FOLDERS src/data LINKS dt_audio dt_comm)
 dtrain_library(dt_enhance FOLDERS src/enhance LINKS dt_model dt_audio)
 dtrain_library(dt_eval FOLDERS src/eval LINKS dt_model dt_data)
 dtrain_library(dt_tasks FOLDERS src/tasks LINKS dt_eval)
 dtrain_library(dt_train FOLDERS src/train LINKS dt_eval)
-dtrain_library(dt_report FOLDERS src/report LINKS dt_train)
+dtrain_library(dt_config FOLDERS src/config LINKS dt_tasks dt_train)
+dtrain_library(dt_report FOLDERS src/report LINKS dt_config)
 
 # Loops with a select or a square root vectorise only with these. Unlike -ffast-math, they change no result.
 target_compile_options(dt_kernels PRIVATE -fno-trapping-math -fno-math-errno)

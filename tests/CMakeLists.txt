@@ -5,12 +5,16 @@ file(GLOB unit_tests CONFIGURE_DEPENDS unit/test_*.c)
 foreach(source ${unit_tests})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
-  target_link_libraries(${name} PRIVATE dt_train PkgConfig::CMOCKA)
+  target_link_libraries(${name} PRIVATE dt_config dt_weights PkgConfig::CMOCKA)
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
 endforeach()
 
 add_subdirectory(fuzz)
+
+# Run by e2e/test_standalone.py. It links as a library for inference would.
+add_executable(predict_rows standalone/predict_rows.c)
+target_link_libraries(predict_rows PRIVATE dt_model)
 
 # Run under mpirun by e2e/test_comm.py.
 add_executable(drill ranks/drill.c)

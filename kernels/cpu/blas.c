@@ -6,10 +6,6 @@
 #include <semaphore.h>
 #include <stdatomic.h>
 #include <stdbool.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/auxv.h>
-#include <unistd.h>
 
 /* OpenBLAS's pool of buffers, which it exports but cblas.h does not declare. A freed one stays mapped. */
 void *blas_memory_alloc(int position);
@@ -20,27 +16,6 @@ enum { BUFFER_BYTES = 129 << 20, MAX_BUFFERS = 64 }; /* x86-64's 128 MB and a ma
 static pthread_mutex_t reserving = PTHREAD_MUTEX_INITIALIZER;
 static atomic_int buffers;
 static sem_t free_buffers;
-
-/* OpenBLAS starts a thread for each core as it is loaded. dtrain uses none of them, and only the environment
- * that the process began with can prevent them, so under a limit the program starts again with that. */
-static void restart_without_blas_threads(int argc, char **argv, char **environment) {
-  (void)argc;
-  static char setting[] = "OPENBLAS_NUM_THREADS=1";
-  if (!memory_is_limited() || (environment[0] && strcmp(environment[0], setting) == 0)) return;
-  size_t count = 0;
-  while (environment[count]) count++;
-  char **extended = (char **)calloc(count + 2, sizeof *extended);
-  if (!extended) return;
-  extended[0] = setting; /* getenv takes the first */
-  memcpy((void *)(extended + 1), (void *)environment, (count + 1) * sizeof *environment);
-  execve((const char *)getauxval(AT_EXECFN), argv, extended); /* NOLINT(performance-no-int-to-ptr) */
-  free((void *)extended);
-}
-
-/* These run before any library's constructor. */
-__attribute__((section(".preinit_array"),
-               used)) static void (*const before_libraries)(int, char **,
-                                                            char **) = restart_without_blas_threads;
 
 static dt_status add_buffers(int callers) {
   int64_t free_bytes = memory_address_room();

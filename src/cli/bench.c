@@ -2,7 +2,8 @@
 #include "base/clock.h"
 #include "base/integer.h"
 #include "src/cli/commands.h"
-#include "src/train/setup/setup.h"
+#include "src/cli/setup/options.h"
+#include "src/cli/setup/setup.h"
 
 #include <jansson.h>
 #include <math.h>
@@ -71,13 +72,13 @@ static dt_status measure(config *settings, const hardware *hw, measurement *resu
   trainer *t = NULL;
   stream_order order = {0};
   size_t free_before = 0, free_after = 0;
-  train_job job = {
-      .settings = settings, .hardware = hw, .model = &rows.model, .gradient_factor = 1, .quiet = true};
+  train_job job = {.hardware = hw, .model = &rows.model, .gradient_factor = 1, .quiet = true};
   dt_status status = DT_OK;
 
   DT_TRY_GOTO(hw->device->ops->free_bytes(hw->device, &free_before));
   DT_TRY_GOTO(setup_open(settings, hw, NULL, &rows));
   DT_TRY_GOTO(setup_fill_model(&rows));
+  job.options = options_for_training(settings);
   DT_TRY_GOTO(trainer_create(&job, &t));
   DT_TRY_GOTO(setup_attach(&rows, t, &order));
   DT_TRY_GOTO(warm_up(t, settings, hw, result));
@@ -153,9 +154,9 @@ dt_status command_bench(config *settings, comm *ranks) {
   hardware hw = {0};
   measurement result = {0};
   dt_status status = DT_OK;
-  DT_TRY_GOTO(hardware_open(settings, ranks, &hw));
+  DT_TRY_GOTO(hardware_open(options_for_hardware(settings), ranks, &hw));
   DT_TRY_GOTO(measure(settings, &hw, &result));
-  hardware_log(&hw, settings);
+  hardware_log(&hw, settings->exchange, settings->wire);
   if (hw.rank == 0) status = report(settings, &hw, &result);
 done:
   hardware_close(&hw);

@@ -4,10 +4,11 @@
 #include "base/log.h"
 #include "src/cli/bptrain_log.h"
 #include "src/cli/commands.h"
+#include "src/cli/setup/options.h"
 #include "src/eval/evaluate.h"
 #include "src/model/inference.h"
-#include "src/model/weights.h"
 #include "src/train/loop/train.h"
+#include "src/weights/weights.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -135,12 +136,13 @@ static void on_epoch(void *context, const epoch_metrics *metrics) {
 }
 
 static dt_status train_epoch(bptrain_run *run) {
-  train_job job = {.settings = run->settings,
+  train_job job = {.options = options_for_training(run->settings),
                    .hardware = &run->hardware,
                    .model = &run->inputs.model,
                    .gradient_factor = gradient_factor(&run->settings->bptrain),
                    .valid_rows = loop_validates(run) ? run->inputs.valid->rows : 0,
                    .listener = {run, on_slab, on_epoch}};
+  job.options.divergence_advice = "Lower lrate, and check that norm_file belongs to the data.";
   trainer *loop = NULL;
   dt_status status = DT_OK;
   DT_TRY_GOTO(trainer_create(&job, &loop));
@@ -161,8 +163,9 @@ static dt_status measure_error(const bptrain_run *run, loss_kind loss, double *m
   iterator *rows = NULL;
   eval_score score = {0};
   dt_status status = DT_OK;
-  DT_TRY_GOTO(inference_open(
-      &scored, device, (inference_options){run->hardware.precision, run->hardware.general_path}, &engine));
+  DT_TRY_GOTO(inference_open(&scored, device,
+                             (inference_options){run->hardware.precision, run->hardware.asked.general_path},
+                             &engine));
   DT_TRY_GOTO(open_validation(
       run,
       (iterator_options){
@@ -202,9 +205,9 @@ static dt_status run_epoch(bptrain_run *run, comm *ranks) {
   DT_TRY(compare_keys(&settings->bptrain, ranks));
   translate_keys(run);
   announce(run, comm_size(ranks));
-  DT_TRY(hardware_open(settings, ranks, &run->hardware));
+  DT_TRY(hardware_open(options_for_hardware(settings), ranks, &run->hardware));
   DT_TRY(move_to_named_gpu(settings, &run->hardware));
-  hardware_log(&run->hardware, settings);
+  hardware_log(&run->hardware, settings->exchange, settings->wire);
   if (writes && settings->bptrain.log_file) DT_TRY(bptrain_log_open(settings, &run->inputs, &run->log));
   DT_TRY(train_epoch(run));
   return writes ? publish(run, started) : DT_OK;

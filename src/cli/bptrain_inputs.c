@@ -2,9 +2,9 @@
 
 #include "base/integer.h"
 #include "base/log.h"
+#include "src/cli/bptrain_model.h"
 #include "src/data/statistics/statistics.h"
-#include "src/model/weights.h"
-#include "src/tasks/bptrain_model.h"
+#include "src/weights/weights.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,6 +1,7 @@
 /* What BPtrain's keys name, checked and ready to train: the model with its starting weights, and the rows. */
 #pragma once
 
+#include "src/config/config.h"
 #include "src/data/sources/chunks.h"
 #include "src/model/model.h"
 

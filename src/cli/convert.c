@@ -1,7 +1,7 @@
 #include "base/file.h"
 #include "src/cli/commands.h"
+#include "src/cli/convert_weights.h"
 #include "src/tasks/convert_data.h"
-#include "src/tasks/convert_weights.h"
 
 dt_status command_convert(config *settings, comm *ranks) {
   (void)ranks;
@@ -20,5 +20,10 @@ dt_status command_convert(config *settings, comm *ranks) {
   if (!format->has_byte_order) settings->unmet |= NEEDS_HTK_OUTPUT;
   if (format_holds_weights(format)) return convert_weights(in, out, format, settings);
   config_warn_of_idle_keys(settings);
-  return is_folder ? convert_data_to_folder(in, out, settings) : convert_data(in, out, format, settings);
+  convert_options options = {.range = settings->range,
+                             .columns_chosen = CONFIG_GIVEN(settings, columns),
+                             .takes_labels = settings->columns == COLUMNS_LABELS,
+                             .little_endian = settings->byte_order == BYTE_ORDER_LITTLE,
+                             .overwrite = settings->overwrite};
+  return is_folder ? convert_data_to_folder(in, out, &options) : convert_data(in, out, format, &options);
 }

@@ -7,8 +7,9 @@
 #include "base/memory.h"
 #include "src/audio/folder.h"
 #include "src/cli/commands.h"
+#include "src/cli/setup/options.h"
 #include "src/formats/media/sound.h"
-#include "src/model/model_file.h"
+#include "src/weights/detect.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -89,14 +90,15 @@ dt_status command_enhance(config *settings, comm *ranks) {
   model m = {0};
   backend_device *device = NULL;
   enhancer engine = {0};
+  model_audio asked = {0};
+  options_describe_audio(settings, &asked);
   dt_status status;
-  DT_TRY_GOTO(model_read(operands[0], &m));
-  DT_TRY_GOTO(enhancer_settle_model(&m, settings, operands[0]));
+  DT_TRY_GOTO(detect_and_read_model(operands[0], &m));
+  DT_TRY_GOTO(enhancer_settle_model(&m, asked, operands[0]));
   DT_TRY_GOTO(folder_search(operands[1], &b.inputs));
   DT_TRY_GOTO(plan_outputs(&b, operands[1], operands[2]));
   DT_TRY_GOTO(comm_open_device(ranks, settings->device, settings->threads, &device));
-  DT_TRY_GOTO(
-      enhancer_open(&m, device, (inference_options){settings->precision, !settings->fast_paths}, &engine));
+  DT_TRY_GOTO(enhancer_open(&m, device, options_for_inference(settings), &engine));
   status = enhance_all(&b, &engine);
 done:
   enhancer_close(&engine);

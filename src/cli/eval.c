@@ -1,7 +1,8 @@
 #include "base/text.h"
 #include "src/cli/commands.h"
-#include "src/model/model_file.h"
+#include "src/cli/setup/options.h"
 #include "src/tasks/apply.h"
+#include "src/weights/detect.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -33,10 +34,17 @@ dt_status command_eval(config *settings, comm *ranks) {
                    settings->x ? "y, the targets" : "x, the inputs");
   model m;
   eval_score score = {0};
-  dt_status status = model_read(settings->operands[0], &m);
-  if (status == DT_OK) status = apply_evaluate(&m, settings, &score);
+  dt_status status = detect_and_read_model(settings->operands[0], &m);
+  dataset *data = NULL;
+  apply_options options = options_for_apply(settings);
+  if (status == DT_OK)
+    status = options_open_dataset(settings, (named_files){"x", settings->x}, (named_files){"y", settings->y},
+                                  &data);
+  if (status == DT_OK)
+    status = apply_evaluate(&m, data, &options, settings->labels, options_loss(settings), &score);
   if (status == DT_OK) print_score(&m, &score);
   free(score.confusion);
+  dataset_release(data);
   model_free(&m);
   return status;
 }

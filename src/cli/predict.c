@@ -1,7 +1,8 @@
 #include "src/cli/commands.h"
+#include "src/cli/setup/options.h"
 #include "src/formats/tables/csv.h"
-#include "src/model/model_file.h"
 #include "src/tasks/apply.h"
+#include "src/weights/detect.h"
 
 dt_status command_predict(config *settings, comm *ranks) {
   (void)ranks;
@@ -11,8 +12,13 @@ dt_status command_predict(config *settings, comm *ranks) {
                                "a .npy or .csv file; dtrain convert makes other formats of a .npy file"));
   DT_TRY(file_check_output(out, settings->overwrite));
   model m;
-  dt_status status = model_read(settings->operands[0], &m);
-  if (status == DT_OK) status = apply_predict(&m, settings, inputs, out);
+  dt_status status = detect_and_read_model(settings->operands[0], &m);
+  dataset *data = NULL;
+  apply_options options = options_for_apply(settings);
+  if (status == DT_OK)
+    status = options_open_dataset(settings, (named_files){"IN", inputs}, (named_files){0}, &data);
+  if (status == DT_OK) status = apply_predict(&m, data, &options, settings->output, out);
+  dataset_release(data);
   model_free(&m);
   return status;
 }

@@ -12,5 +12,13 @@ dt_status command_prepare(config *settings, comm *ranks) {
                         : !settings->out   ? "out"
                                            : NULL;
   if (missing) return DT_FAIL(DT_BAD_INPUT, "prepare needs `%s`. Give clean=DIR noise=DIR out=DIR.", missing);
-  return prepare_mixtures(settings, omp_get_max_threads());
+  prepare_options options = {.clean = settings->clean,
+                             .noise = settings->noise,
+                             .out = settings->out,
+                             .overwrite = settings->overwrite,
+                             .snr = settings->snr,
+                             .rate = settings->rate,
+                             .mixtures = settings->mixtures,
+                             .seed = (uint64_t)settings->seed};
+  return prepare_mixtures(&options, omp_get_max_threads());
 }

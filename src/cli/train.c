@@ -3,13 +3,13 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "src/cli/commands.h"
+#include "src/cli/setup/input_stamps.h"
+#include "src/cli/setup/options.h"
+#include "src/cli/setup/resume.h"
+#include "src/cli/setup/setup.h"
 #include "src/report/report.h"
 #include "src/report/run.h"
-#include "src/train/checkpoint/advice.h"
-#include "src/train/checkpoint/input_stamps.h"
-#include "src/train/checkpoint/resume.h"
 #include "src/train/loop/summary.h"
-#include "src/train/setup/setup.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -17,6 +17,7 @@
 typedef struct {
   hardware hardware;
   run_folder folder;
+  resumption resumption;
   setup setup;
   trainer *trainer;
   input_stamps stamps; /* rank 0's, from before anything was read */
@@ -24,15 +25,15 @@ typedef struct {
 
 /* Everything that can be refused is refused here, before the folder is changed. */
 static dt_status prepare(run *r, config *settings, comm *ranks) {
-  DT_TRY(hardware_open(settings, ranks, &r->hardware));
-  DT_TRY(folder_open(settings, &r->hardware, &r->folder));
-  if (r->folder.has_earlier) DT_TRY(config_inherit(settings, &r->folder.earlier));
+  DT_TRY(hardware_open(options_for_hardware(settings), ranks, &r->hardware));
+  DT_TRY(folder_open(options_for_folder(settings), &r->hardware, &r->folder));
+  DT_TRY(resume_open(&r->folder, settings, &r->resumption));
   if (r->hardware.rank == 0) r->stamps = input_stamps_take(settings);
   DT_TRY(setup_open(settings, &r->hardware, r->folder.resumes ? &r->folder.resumed.model : NULL, &r->setup));
-  DT_TRY(resume_check_settings(&r->folder, &r->setup.model));
+  DT_TRY(resume_check_settings(&r->resumption, &r->setup.model));
   DT_TRY(setup_fill_model(&r->setup));
 
-  train_job job = {.settings = settings,
+  train_job job = {.options = options_for_training(settings),
                    .hardware = &r->hardware,
                    .model = &r->setup.model,
                    .gradient_factor = 1,
@@ -44,18 +45,18 @@ static dt_status prepare(run *r, config *settings, comm *ranks) {
                    error_message());
   DT_TRY(status);
   DT_TRY(setup_attach(&r->setup, r->trainer, &r->folder.inputs.order));
-  return comm_agree(ranks, resume_check_inputs(&r->folder, trainer_source(r->trainer), r->setup.provider));
+  return comm_agree(ranks,
+                    resume_check_inputs(&r->resumption, trainer_source(r->trainer), r->setup.provider));
 }
 
 static void log_start(const run *r, const config *settings) {
   const source *rows = trainer_source(r->trainer);
-  hardware_log(&r->hardware, settings);
+  hardware_log(&r->hardware, settings->exchange, settings->wire);
   net_log_table(&r->setup.model.net);
   log_info("%" PRId64 " training rows%s in %" PRId64 " steps an epoch; %" PRId64 " validation rows",
            rows->rows, r->folder.inputs.order.substreams > 0 ? ", streamed," : "", rows->steps,
            r->setup.provider->valid_rows);
-  resume_log(&r->folder, trainer_position(r->trainer), rows->steps);
-  advice_on_resuming(&r->folder);
+  resume_log(&r->resumption, trainer_position(r->trainer), rows->steps);
 }
 
 /* From the folder, since a run that has already finished may have been trained elsewhere. */
@@ -101,14 +102,16 @@ static dt_status revisit_finished(run *r, const config *settings) {
   DT_TRY(folder_restore_models(&r->folder));
   DT_TRY(comm_broadcast(r->hardware.ranks, &has_report, sizeof has_report));
   if (!has_report) DT_TRY(write_report(r));
-  resume_warn_of_idle_changes(&r->folder);
+  resume_warn_of_idle_changes(&r->resumption);
   log_end(r, settings, "the run has already finished,");
   return DT_OK;
 }
 
 static dt_status train(run *r, const config *settings) {
   log_start(r, settings);
-  DT_TRY(folder_begin(&r->folder));
+  char *recipe = NULL;
+  DT_TRY(config_recipe(settings, &recipe));
+  DT_TRY(folder_begin(&r->folder, recipe));
   kept_failure outcome = {0};
   failure_keep(&outcome, trainer_run(r->trainer, INT64_MAX));
   comm_busy(r->hardware.ranks, "checking the inputs");
@@ -128,6 +131,7 @@ dt_status command_train(config *settings, comm *ranks) {
     status = trainer_finished(r.trainer) ? revisit_finished(&r, settings) : train(&r, settings);
   trainer_destroy(r.trainer);
   setup_close(&r.setup);
+  config_free(&r.resumption.earlier);
   folder_close(&r.folder);
   hardware_close(&r.hardware);
   return status;

@@ -1,9 +1,15 @@
 /* A command's settings: the defaults, then a recipe, then the command line, checked and typed.
  *
+ * No module sees them: src/cli/setup/options.c fills each one's own options from them.
  * keys.c describes each field. A key without a default is zero or NULL until it is given. */
 #pragma once
 
+#include "base/quantity.h"
 #include "comm/comm.h"
+#include "src/data/files/dataset.h"
+#include "src/model/model.h"
+#include "src/tasks/apply.h"
+#include "src/train/schedule.h"
 
 /* Bits, so that a key can list the commands that take it. */
 typedef enum {
@@ -21,41 +27,13 @@ typedef enum {
   COMMAND_DOCTOR = 1 << 11,
 } command_id;
 
-/* ---- Values ---- */
+/* ---- Choices that no module declares. These and the modules' own are in the order of keys.c. ---- */
 
-/* `a,b,c`. Empty only if the key has no value. */
-typedef struct {
-  const double *values;
-  int count;
-} number_list;
-
-/* The value for an epoch (from 0): the last one repeats. */
-static inline double number_list_at(number_list list, int epoch) {
-  return list.values[epoch < list.count ? epoch : list.count - 1];
-}
-
-/* `low:high`, or one number for both. */
-typedef struct {
-  double low, high;
-} number_span;
-
-/* `500` or `30s`: exactly one of the two is positive. */
-typedef struct {
-  int64_t steps;
-  double seconds;
-} interval;
-
-/* Each lists a key's choices in the order of keys.c. */
-typedef enum { LABELS_AUTO, LABELS_CLASSES, LABELS_VALUES } label_mode;
-typedef enum { LAYOUT_CHW, LAYOUT_HWC } layout_choice;
 typedef enum { NORMALIZE_NONE, NORMALIZE_INPUTS, NORMALIZE_BOTH } normalize_choice;
 typedef enum { STATISTICS_INIT, STATISTICS_DATA } statistics_choice;
-typedef enum { GLOB_ORDER_NATURAL, GLOB_ORDER_BYTES } glob_order_choice;
-typedef enum { SCHEDULE_CONSTANT, SCHEDULE_LINEAR, SCHEDULE_COSINE, SCHEDULE_NEWBOB } schedule_kind;
 typedef enum { VALIDATE_RANK0, VALIDATE_ALL } validate_choice;
 typedef enum { TARGET_MASK, TARGET_SPECTRUM } target_choice;
 typedef enum { AUDIO_LENGTH_CONTENT, AUDIO_LENGTH_HEADER } audio_length_choice;
-typedef enum { OUTPUT_RAW, OUTPUT_PROB, OUTPUT_LABEL } output_choice;
 typedef enum { COLUMNS_FEATURES, COLUMNS_LABELS } columns_choice;
 typedef enum { BYTE_ORDER_BIG, BYTE_ORDER_LITTLE } byte_order_choice;
 typedef enum { VARIANT_ORIGINAL, VARIANT_2016, VARIANT_2017, VARIANT_2019 } variant_choice;

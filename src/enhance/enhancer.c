@@ -30,7 +30,7 @@ static void warn_of_unlikely_target(const model *m, bool is_stored, const char *
                 path, remedy);
 }
 
-dt_status enhancer_settle_model(model *m, const config *settings, const char *path) {
+dt_status enhancer_settle_model(model *m, model_audio asked, const char *path) {
   int width = m->frame.width, rate = width == stft_bins(8000) ? 8000 : 16000;
   if (m->classes || width != stft_bins(rate) || m->net.outputs != width)
     return DT_FAIL(
@@ -38,19 +38,18 @@ dt_status enhancer_settle_model(model *m, const config *settings, const char *pa
         "%s is not a speech model: it turns frames of %d values into %d %s. Enhancing needs 129 (8 kHz) "
         "or 257 (16 kHz) values on both sides.",
         path, width, m->net.outputs, m->classes ? "classes" : "values");
-  if (CONFIG_GIVEN(settings, rate) && settings->rate != rate)
+  if (asked.rate && asked.rate != rate)
     return DT_FAIL(
         DT_BAD_INPUT,
         "%s has %d values a frame, so it works at %d Hz. Leave out `rate`: audio at any rate is resampled.",
         path, width, rate);
   m->audio.rate = rate;
   bool is_stored = m->audio.target != AUDIO_TARGET_UNKNOWN;
-  if (CONFIG_GIVEN(settings, target)) {
-    audio_target given = settings->target == TARGET_MASK ? AUDIO_TARGET_MASK : AUDIO_TARGET_SPECTRUM;
-    if (is_stored && m->audio.target != given)
+  if (asked.target != AUDIO_TARGET_UNKNOWN) {
+    if (is_stored && m->audio.target != asked.target)
       return DT_FAIL(DT_BAD_INPUT, "%s says that it gives a %s. Leave out `target`.", path,
-                     given == AUDIO_TARGET_MASK ? "spectrum" : "mask");
-    m->audio.target = given;
+                     asked.target == AUDIO_TARGET_MASK ? "spectrum" : "mask");
+    m->audio.target = asked.target;
   }
   if (m->audio.target == AUDIO_TARGET_UNKNOWN)
     return DT_FAIL(

@@ -7,9 +7,9 @@
 #include "src/audio/waveform.h"
 #include "src/model/inference.h"
 
-/* Completes a model's audio settings from its width and the keys target and rate, and refuses a model that
- * cannot enhance. `path` is its file, for messages. */
-dt_status enhancer_settle_model(model *m, const config *settings, const char *path);
+/* Completes a model's audio settings from its width and the rate and target `asked` for, if any, and refuses
+ * a model that cannot enhance. `path` is its file, for messages. */
+dt_status enhancer_settle_model(model *m, model_audio asked, const char *path);
 
 /* What all channels share: the net, and buffers for a batch of frames. */
 typedef struct {

@@ -4,6 +4,12 @@
 #include "src/data/loader/iterator.h"
 #include "src/model/model.h"
 
+/* Leaves to `data` the part of the model's normalisation that a plan does not do. Call it before rows are
+ * read for one. */
+static inline dt_status evaluate_prepare_data(const model *m, dataset *data) {
+  return dataset_normalise_precisely(data, &m->input_norm, m->input_scale, &m->target_norm);
+}
+
 enum { CONFUSION_MAX_CLASSES = 1024 };
 
 typedef struct {

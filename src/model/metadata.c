@@ -1,7 +1,6 @@
 #include "src/model/metadata.h"
 
 #include "base/text.h"
-#include "src/model/model_file.h"
 
 #include <float.h>
 #include <math.h>

@@ -4,6 +4,9 @@
 #include "src/formats/model/safetensors.h"
 #include "src/model/model.h"
 
+#define MODEL_FORMAT "dtrain" /* the metadata's `format` */
+enum { MODEL_FORMAT_VERSION = 1 };
+
 /* Adds the model's keys to a JSON object. */
 dt_status metadata_from_model(const model *m, json_t *metadata);
 

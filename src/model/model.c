@@ -32,23 +32,23 @@ bool model_may_end_in_channels(const int dims[3]) {
   return last_is_least || starts_square;
 }
 
-dt_status model_set_input(model *m, const row_form *frame, const config *settings, const char *name) {
+dt_status model_set_input(model *m, const row_form *frame, input_options options, const char *name) {
   const int *d = frame->dims;
-  if (frame->rank == 3 && (d[2] == 1 || d[2] == 3) && !CONFIG_GIVEN(settings, layout))
+  if (frame->rank == 3 && (d[2] == 1 || d[2] == 3) && !options.has_layout)
     return DT_FAIL(DT_BAD_INPUT,
                    "%s has rows of %dx%dx%d, whose channels could come first or last. Add layout=hwc if they "
                    "come last, or layout=chw.",
                    name, d[0], d[1], d[2]);
-  if (frame->rank == 3 && model_may_end_in_channels(d) && !CONFIG_GIVEN(settings, layout))
+  if (frame->rank == 3 && model_may_end_in_channels(d) && !options.has_layout)
     log_warning("%s has rows of %dx%dx%d, which are read as %d channels of %dx%d. Add layout=hwc if they "
                 "have %d channels, or layout=chw if this is right.",
                 name, d[0], d[1], d[2], d[0], d[1], d[2], d[2]);
   m->frame = *frame;
-  m->layout = settings->layout;
+  m->layout = options.layout;
   m->any_kind = false;
-  m->input_scale = CONFIG_GIVEN(settings, input_scale) ? settings->input_scale
-                   : frame->kind == ELEMENT_BYTE       ? 1.0 / 255
-                                                       : 1;
+  m->input_scale = options.input_scale > 0       ? options.input_scale
+                   : frame->kind == ELEMENT_BYTE ? 1.0 / 255
+                                                 : 1;
   return DT_OK;
 }
 
@@ -73,8 +73,8 @@ static dt_status change_norm_layout(model *m) {
 }
 
 /* Images must agree in shape. Where either side is flat, the values are taken in the order they come. */
-static dt_status accept_form(model *m, const row_form *frame, const config *settings, const char *name) {
-  layout_choice layout = CONFIG_GIVEN(settings, layout) ? settings->layout : m->layout;
+static dt_status accept_form(model *m, const row_form *frame, input_options options, const char *name) {
+  layout_choice layout = options.has_layout ? options.layout : m->layout;
   shape wanted = frame_shape(m), found = shape_of(frame, layout);
   bool images = m->frame.rank >= 2 && frame->rank >= 2;
   if (frame->width != m->frame.width || (images && memcmp(&wanted, &found, sizeof found) != 0)) {
@@ -91,11 +91,11 @@ static dt_status accept_form(model *m, const row_form *frame, const config *sett
   return DT_OK;
 }
 
-dt_status model_accept_input(model *m, const row_form *frame, const config *settings, const char *name) {
-  DT_TRY(accept_form(m, frame, settings, name));
+dt_status model_accept_input(model *m, const row_form *frame, input_options options, const char *name) {
+  DT_TRY(accept_form(m, frame, options, name));
   bool bytes = frame->kind == ELEMENT_BYTE;
-  if (CONFIG_GIVEN(settings, input_scale))
-    m->input_scale = settings->input_scale;
+  if (options.input_scale > 0)
+    m->input_scale = options.input_scale;
   else if (!m->any_kind && bytes != (m->frame.kind == ELEMENT_BYTE))
     return DT_FAIL(DT_BAD_INPUT,
                    "%s %s 8-bit, but the model's inputs %s, and it multiplies them by %.9g. Give "
@@ -161,9 +161,9 @@ dt_status model_check_loss(const model *m) {
   return DT_OK;
 }
 
-dt_status model_choose_loss(model *m, const config *settings) {
+dt_status model_choose_loss(model *m, const loss_kind *asked) {
   loss_kind for_classes = net_ends_in_sigmoid(&m->net) ? LOSS_BCE : LOSS_XENT;
-  m->loss = CONFIG_GIVEN(settings, loss) ? settings->loss : m->classes ? for_classes : LOSS_MSE;
+  m->loss = asked ? *asked : m->classes ? for_classes : LOSS_MSE;
   m->any_targets = false;
   return model_check_loss(m);
 }
@@ -187,10 +187,6 @@ void model_restore_units(const model *m, float *outputs, int64_t rows) {
 }
 
 /* ---- Running ---- */
-
-dt_status model_prepare_data(const model *m, dataset *data) {
-  return dataset_normalise_precisely(data, &m->input_norm, m->input_scale, &m->target_norm);
-}
 
 /* The gather's one step, (x - mean) * scale, that does both input_scale and the normalisation. */
 static dt_status fold_input_scale(const model *m, norm *folded) {

@@ -4,9 +4,12 @@
  * `parameters` and set the rest. A shallow copy that points at other parameters may be written or planned. */
 #pragma once
 
-#include "src/data/rows/rowset.h"
+#include "kernels/backend.h"
+#include "src/formats/encoding/row.h"
 #include "src/formats/model/norm.h"
 #include "src/net/net.h"
+
+typedef enum { LAYOUT_CHW, LAYOUT_HWC } layout_choice;
 
 typedef enum { AUDIO_TARGET_UNKNOWN, AUDIO_TARGET_MASK, AUDIO_TARGET_SPECTRUM } audio_target;
 
@@ -38,16 +41,23 @@ typedef struct {
 
 void model_free(model *m); /* leaves it zeroed; a zeroed model may be freed */
 
-/* ---- Inputs. These read the keys input_scale and layout; `name` is the data's, for messages. ---- */
+/* ---- Inputs. `name` is the data's, for messages. ---- */
+
+/* What the user says about the data. Zeroed, it leaves all to the data and the model. */
+typedef struct {
+  bool has_layout;
+  layout_choice layout;
+  double input_scale; /* 0 if not given */
+} input_options;
 
 /* Gives a new model the form of its data. */
-dt_status model_set_input(model *m, const row_form *frame, const config *settings, const char *name);
+dt_status model_set_input(model *m, const row_form *frame, input_options options, const char *name);
 
 /* Whether three dimensions look more like height, width and channels than like channels first. */
 bool model_may_end_in_channels(const int dims[3]);
 
-/* Checks other data against a model that has a form, and takes those two keys where they are given. */
-dt_status model_accept_input(model *m, const row_form *frame, const config *settings, const char *name);
+/* Checks other data against a model that has a form, and takes the options that are given. */
+dt_status model_accept_input(model *m, const row_form *frame, input_options options, const char *name);
 
 /* Takes `input_norm` from a norm file, whose values are in the data's own units, before input_scale. */
 dt_status model_read_norm(model *m, const char *path);
@@ -63,9 +73,9 @@ dt_status model_build(model *m);
 /* As the key spells it, or "bptrain". */
 const char *model_loss_name(loss_kind loss);
 
-/* Sets `loss` from the key if it is given, or else by `classes` and the last layer, and checks that it suits.
+/* Sets `loss` to `*asked`, or if that is NULL by `classes` and the last layer, and checks that it suits.
  */
-dt_status model_choose_loss(model *m, const config *settings);
+dt_status model_choose_loss(model *m, const loss_kind *asked);
 
 /* The check alone. */
 dt_status model_check_loss(const model *m);
@@ -80,10 +90,6 @@ void model_restore_units(const model *m, float *outputs, int64_t rows);
 void model_restore_precisely(const model *m, const float *outputs, int64_t rows, double *restored);
 
 /* ---- Running ---- */
-
-/* Leaves to `data` the part of the normalisation that a plan does not do. Call it before rows are read for
- * one. */
-dt_status model_prepare_data(const model *m, dataset *data);
 
 /* Makes a plan that holds the model's weights. The model supplies the spec's stages, gather and loss, and
  * `spec` the rest. Every command's plan is made here. Destroy `*plan` if it is set, on failure too. */

@@ -35,18 +35,6 @@ bool model_is_in(const safetensors *file) {
   return format && strcmp(format, MODEL_FORMAT) == 0;
 }
 
-dt_status model_file_is_described(const char *path, bool *described) {
-  *described = false;
-  const file_format *format;
-  DT_TRY(format_detect(path, &format));
-  if (format->holds != HOLDS_TENSORS) return DT_OK;
-  safetensors file;
-  dt_status status = safetensors_open(path, &file);
-  *described = status == DT_OK && model_is_in(&file);
-  safetensors_close(&file);
-  return status;
-}
-
 dt_status model_from_safetensors(const safetensors *file, model *m) {
   memset(m, 0, sizeof *m);
   if (!model_is_in(file))
@@ -74,16 +62,6 @@ dt_status model_from_safetensors(const safetensors *file, model *m) {
 
 dt_status model_read(const char *path, model *m) {
   memset(m, 0, sizeof *m);
-  const file_format *format;
-  DT_TRY(format_detect(path, &format));
-  if (format->dense)
-    return DT_FAIL(DT_BAD_INPUT,
-                   "%s has weights but does not describe a net. Make a model of it: dtrain convert %s "
-                   "model.safetensors, with BPtrain's keys or net=\"...\"",
-                   path, path);
-  if (format->holds != HOLDS_TENSORS)
-    return DT_FAIL(DT_BAD_INPUT, "%s is not a model: its format is %s. Give a run's model.safetensors first.",
-                   path, format->name);
   safetensors file;
   dt_status status = safetensors_open(path, &file);
   if (status == DT_OK) status = model_from_safetensors(&file, m);

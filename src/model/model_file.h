@@ -2,10 +2,8 @@
 #pragma once
 
 #include "src/formats/model/safetensors.h"
+#include "src/model/metadata.h"
 #include "src/model/model.h"
-
-#define MODEL_FORMAT "dtrain" /* the metadata's `format` */
-enum { MODEL_FORMAT_VERSION = 1 };
 
 /* Reads a model, or the one inside a checkpoint. Free it even on failure. */
 dt_status model_read(const char *path, model *m);
@@ -16,10 +14,7 @@ dt_status model_write(const char *path, const model *m);
 /* That refusal, for every writer of weights. */
 dt_status model_check_finite(const model *m, const char *path);
 
-/* Whether `path` is a file that model_read takes, rather than bare weights. */
-dt_status model_file_is_described(const char *path, bool *described);
-
-/* The same of an open file. */
+/* Whether the file is one that model_read takes, rather than bare weights. */
 bool model_is_in(const safetensors *file);
 
 /* ---- Files that hold a model and more, as checkpoints do ---- */

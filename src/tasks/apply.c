@@ -18,34 +18,25 @@ typedef struct {
   iterator *iterator;
 } pass;
 
-static dt_status pass_open_data(pass *p, model *m, config *settings, named_files inputs,
-                                named_files targets) {
-  DT_TRY(dataset_open(inputs, targets, &p->data));
-  if (p->data->inputs->row.rank != 3) settings->unmet |= NEEDS_CHANNELS;
-  config_warn_of_idle_keys(settings);
-  return model_accept_input(m, &p->data->inputs->row, settings, inputs.files);
-}
-
-static dt_status pass_start(pass *p, const model *m, const config *settings) {
+static dt_status pass_start(pass *p, const model *m, const apply_options *options) {
   data_range range;
   rowset *rows;
-  DT_TRY(model_prepare_data(m, p->data));
-  DT_TRY(data_range_parse(p->data, "range", settings->range, &range));
+  DT_TRY(evaluate_prepare_data(m, p->data));
+  DT_TRY(data_range_parse(p->data, "range", options->range, &range));
   DT_TRY(rowset_select(p->data, m->rule, range, &rows));
   dt_status status;
   if (rows->rows == 0)
     DT_TRY_GOTO(DT_FAIL(DT_BAD_INPUT, "%s gives no rows%s. Check the file and range.", p->data->inputs->name,
                         m->rule.whole_windows ? ": no sentence is as long as the model's window" : ""));
-  DT_TRY_GOTO(comm_open_device(NULL, settings->device, settings->threads, &p->device));
-  DT_TRY_GOTO(inference_open(m, p->device, (inference_options){settings->precision, !settings->fast_paths},
-                             &p->inference));
-  iterator_options options = {.device = p->device,
+  DT_TRY_GOTO(comm_open_device(NULL, options->device, options->threads, &p->device));
+  DT_TRY_GOTO(inference_open(m, p->device, options->inference, &p->inference));
+  iterator_options reading = {.device = p->device,
                               .batch_rows = p->inference.batch_rows,
                               .ranks = 1,
                               .cache = CACHE_BYTES,
                               .most_rows = max64(OUTPUT_VALUES / m->net.outputs, p->inference.batch_rows),
                               .threads = 2};
-  status = iterator_open(rows, &options, &p->iterator);
+  status = iterator_open(rows, &reading, &p->iterator);
 done:
   rowset_release(rows);
   return status;
@@ -55,37 +46,35 @@ static void pass_close(pass *p) {
   iterator_close(p->iterator);
   inference_close(&p->inference);
   if (p->device) p->device->ops->device_close(p->device);
-  dataset_release(p->data);
 }
 
 /* ---- eval ---- */
 
 /* Targets are read as they were in training, where they can be. */
-static dt_status settle_targets(model *m, const config *settings, dataset *data) {
-  label_mode mode = settings->labels;
+static dt_status settle_targets(model *m, dataset *data, label_mode mode, const loss_kind *loss) {
   if (mode == LABELS_AUTO && !m->any_targets && data->targets->row.width == 1) {
     if (m->classes) mode = LABELS_CLASSES;
     if (!m->classes && m->net.outputs == 1) mode = LABELS_VALUES;
   }
   DT_TRY(dataset_match_outputs(data, mode, m->net.outputs, net_ends_in_sigmoid(&m->net)));
   m->classes = data->target_type == DT_I32;
-  return m->any_targets || CONFIG_GIVEN(settings, loss) ? model_choose_loss(m, settings) : DT_OK;
+  return m->any_targets || loss ? model_choose_loss(m, loss) : DT_OK;
 }
 
-dt_status apply_evaluate(model *m, config *settings, eval_score *score) {
+dt_status apply_evaluate(model *m, dataset *data, const apply_options *options, label_mode labels,
+                         const loss_kind *loss, eval_score *score) {
   *score = (eval_score){0};
-  pass p = {0};
+  pass p = {.data = data};
   dt_status status;
-  DT_TRY_GOTO(
-      pass_open_data(&p, m, settings, (named_files){"x", settings->x}, (named_files){"y", settings->y}));
-  DT_TRY_GOTO(settle_targets(m, settings, p.data));
-  DT_TRY_GOTO(pass_start(&p, m, settings));
+  DT_TRY_GOTO(model_accept_input(m, &data->inputs->row, options->input, data->inputs->name));
+  DT_TRY_GOTO(settle_targets(m, data, labels, loss));
+  DT_TRY_GOTO(pass_start(&p, m, options));
   DT_TRY_GOTO(evaluate_rows(m, p.device, p.inference.plan, p.iterator, score));
   if (!isfinite(score->loss))
     status =
         DT_FAIL(DT_FAILED,
                 "the loss on %s is not finite. Check that its values are on the scale of the training data.",
-                settings->x);
+                data->inputs->name);
 done:
   pass_close(&p);
   return status;
@@ -183,15 +172,16 @@ done:
   return status;
 }
 
-dt_status apply_predict(model *m, config *settings, const char *inputs, const char *path) {
-  DT_TRY(check_output_choice(m, settings->output));
+dt_status apply_predict(model *m, dataset *data, const apply_options *options, output_choice output,
+                        const char *path) {
+  DT_TRY(check_output_choice(m, output));
   m->rule.whole_windows =
       false; /* every frame gets a row, even from a net that was trained without the edges */
-  pass p = {0};
+  pass p = {.data = data};
   dt_status status;
-  DT_TRY_GOTO(pass_open_data(&p, m, settings, (named_files){"IN", inputs}, (named_files){0}));
-  DT_TRY_GOTO(pass_start(&p, m, settings));
-  status = write_predictions(&p, settings->output, path);
+  DT_TRY_GOTO(model_accept_input(m, &data->inputs->row, options->input, data->inputs->name));
+  DT_TRY_GOTO(pass_start(&p, m, options));
+  status = write_predictions(&p, output, path);
 done:
   pass_close(&p);
   return status;

@@ -1,13 +1,25 @@
-/* Applying a model to data files: the work of `eval` and `predict`. Both read the keys range, input_scale,
- * layout, device, threads and precision, and adjust the model to the data. */
+/* Applying a model to data files: the work of `eval` and `predict`. Both adjust the model to the data. */
 #pragma once
 
+#include "comm/comm.h"
 #include "src/eval/evaluate.h"
 #include "src/model/inference.h"
 
-/* Scores the model on the keys x and y, by the keys labels and loss where they are given. Free
- * `score->confusion`, on failure too. */
-dt_status apply_evaluate(model *m, config *settings, eval_score *score);
+typedef enum { OUTPUT_RAW, OUTPUT_PROB, OUTPUT_LABEL } output_choice;
 
-/* Writes a .npy file with a row for each row of `inputs`, as the key `output` asks. */
-dt_status apply_predict(model *m, config *settings, const char *inputs, const char *path);
+typedef struct {
+  const char *range; /* as data_range_parse takes it */
+  input_options input;
+  device_choice device;
+  int threads; /* 0 for all */
+  inference_options inference;
+} apply_options;
+
+/* Scores the model on data with targets, by `*loss` unless that is NULL. Free `score->confusion`, on failure
+ * too. */
+dt_status apply_evaluate(model *m, dataset *data, const apply_options *options, label_mode labels,
+                         const loss_kind *loss, eval_score *score);
+
+/* Writes a .npy or .csv file with a row for each row of `data`. */
+dt_status apply_predict(model *m, dataset *data, const apply_options *options, output_choice output,
+                        const char *path);

@@ -17,7 +17,7 @@ enum { PIECE_VALUES = 1 << 18 };
 
 /* The inputs are visited twice, with one open at a time: to count and check them, and then to copy. */
 typedef struct {
-  const config *settings;
+  const convert_options *options;
   htk_set inputs;
   const char *out;
   table_layout layout;
@@ -31,7 +31,7 @@ typedef struct {
 typedef dt_status sentence_visitor(conversion *c, const file_list *from, int64_t first, int64_t end);
 
 static dt_status choose_columns(const conversion *c, file_list *from) {
-  if (c->settings->columns != COLUMNS_LABELS) return DT_OK;
+  if (!c->options->takes_labels) return DT_OK;
   for (int i = 0; i < from->count; i++)
     if (!from->tables[i]->label_columns || from->tables[i]->label_columns != from->tables[0]->label_columns)
       return DT_FAIL(DT_BAD_INPUT, "%s has %d label columns. Leave out columns=labels, or check the file.",
@@ -54,7 +54,7 @@ static dt_status visit_file(conversion *c, dataset *data, sentence_visitor *visi
   const file_list *from = data->inputs;
   DT_TRY(choose_columns(c, data->inputs));
   data_range range;
-  DT_TRY(data_range_parse(data, "range", c->settings->range, &range));
+  DT_TRY(data_range_parse(data, "range", c->options->range, &range));
   if (c->sentences == 0 && !c->piece) DT_TRY(warn_of_rounding(data, range)); /* once, in the first visit */
   if (from->marks_sentences) {
     for (int64_t s = range.first; s < range.end; s++, c->sentences++)
@@ -63,7 +63,7 @@ static dt_status visit_file(conversion *c, dataset *data, sentence_visitor *visi
   }
   for (int64_t s = 0; s < from->sentences; s++) {
     int64_t first = max64(from->starts[s], range.first), end = min64(from->starts[s + 1], range.end);
-    if (end <= first && c->settings->range) continue;
+    if (end <= first && c->options->range) continue;
     DT_TRY(visit(c, from, first, end));
     c->sentences++;
   }
@@ -97,8 +97,7 @@ static dt_status count_sentence(conversion *c, const file_list *from, int64_t fi
   row_form row = choose_form(c, from), *chosen = &c->layout.row;
   if (c->sentences == 0) {
     *chosen = row;
-    if (from->tables[0]->label_columns && from->row.kind == ELEMENT_REAL &&
-        !CONFIG_GIVEN(c->settings, columns))
+    if (from->tables[0]->label_columns && from->row.kind == ELEMENT_REAL && !c->options->columns_chosen)
       log_info("Taking the features of %s. columns=labels takes its labels.", from->name);
   }
   if (row.width != chosen->width)
@@ -111,9 +110,9 @@ static dt_status count_sentence(conversion *c, const file_list *from, int64_t fi
 }
 
 static dt_status survey(conversion *c, const char *in, const file_format *format) {
-  c->layout = (table_layout){.format = format, .little_endian = c->settings->byte_order == BYTE_ORDER_LITTLE};
+  c->layout = (table_layout){.format = format, .little_endian = c->options->little_endian};
   DT_TRY(htk_set_find(in, &c->inputs));
-  if (c->inputs.count > 1 && c->settings->range)
+  if (c->inputs.count > 1 && c->options->range)
     return DT_FAIL(DT_BAD_INPUT,
                    "range does not apply to a folder or list such as %s. Convert it to a pfile first.", in);
   DT_TRY(visit_all(c, count_sentence));
@@ -181,7 +180,7 @@ static dt_status write_folder(conversion *c) {
   for (int64_t sentence = 0; sentence < c->sentences; sentence++) {
     char *path;
     DT_TRY(sentence_path(c, sentence, &path));
-    dt_status status = file_check_output(path, c->settings->overwrite);
+    dt_status status = file_check_output(path, c->options->overwrite);
     free(path);
     DT_TRY(status);
   }
@@ -198,11 +197,12 @@ static dt_status run(conversion c, const char *in, const file_format *format,
   return status;
 }
 
-dt_status convert_data(const char *in, const char *out, const file_format *format, const config *settings) {
-  return run((conversion){.settings = settings, .out = out}, in, format,
+dt_status convert_data(const char *in, const char *out, const file_format *format,
+                       const convert_options *options) {
+  return run((conversion){.options = options, .out = out}, in, format,
              format->holds == HOLDS_STATISTICS ? write_norm : write_table);
 }
 
-dt_status convert_data_to_folder(const char *in, const char *folder, const config *settings) {
-  return run((conversion){.settings = settings, .out = folder}, in, &htk_format, write_folder);
+dt_status convert_data_to_folder(const char *in, const char *folder, const convert_options *options) {
+  return run((conversion){.options = options, .out = folder}, in, &htk_format, write_folder);
 }

@@ -32,7 +32,7 @@ static const char *const output_names[OUTPUTS] = {"noisy.pfile",    "clean.pfile
                                                   "mixtures.jsonl", "clean",       "noisy"};
 
 typedef struct {
-  const config *settings;
+  const prepare_options *options;
   char *paths[OUTPUTS];
   recordings speech, noise;
   stft transform;
@@ -135,15 +135,15 @@ enum { NAME_BYTES = 240 };
 
 /* Sentence numbers lead the names, which keeps them apart and sorts the files as the pfiles have them. */
 static const char *name_mixture(const preparation *p, int64_t sentence, char name[NAME_BYTES]) {
-  const char *source = basename(p->speech.items[sentence / p->settings->mixtures].file->name);
+  const char *source = basename(p->speech.items[sentence / p->options->mixtures].file->name);
   snprintf(name, NAME_BYTES, "%06lld-%.*s.wav", (long long)sentence,
            (int)fmin((double)folder_stem_length(source), 200), source);
   return name;
 }
 
 static dt_status make_mixture(preparation *p, int64_t sentence) {
-  const config *s = p->settings;
-  draws random = draws_start((uint64_t)s->seed, DRAWS_MIXTURE, 0, sentence);
+  const prepare_options *s = p->options;
+  draws random = draws_start(s->seed, DRAWS_MIXTURE, 0, sentence);
   ingredients made = {.speech = &p->speech.items[sentence / s->mixtures]};
   made.noise = &p->noise.items[draw_below(&random, p->noise.count)];
   made.offset = draw_below(&random, made.noise->samples);
@@ -165,7 +165,7 @@ static dt_status make_mixture(preparation *p, int64_t sentence) {
 static bool overlap(const char *a, const char *b) { return tree_holds(a, b) || tree_holds(b, a); }
 
 static dt_status check_outputs(preparation *p) {
-  const config *s = p->settings;
+  const prepare_options *s = p->options;
   for (int i = 0; i < OUTPUTS; i++) {
     DT_TRY(file_join(s->out, output_names[i], &p->paths[i]));
     if (i >= CLEAN_FOLDER && (overlap(p->paths[i], s->clean) || overlap(p->paths[i], s->noise)))
@@ -197,7 +197,7 @@ static dt_status remove_if_stale(void *context, const FTSENT *file) {
   }
   char name[NAME_BYTES];
   int64_t sentence = strtoll(file->fts_name, NULL, 10);
-  if (sentence < p->speech.count * p->settings->mixtures &&
+  if (sentence < p->speech.count * p->options->mixtures &&
       strcmp(name_mixture(p, sentence, name), file->fts_name) == 0)
     return DT_OK;
   if (remove(file->fts_path) == 0) return DT_OK;
@@ -209,7 +209,7 @@ static dt_status write_all(preparation *p) {
   int bins = p->transform.bins;
   table_layout layout = {&pfile_format,
                          .row = {.rank = 1, .dims = {bins}, .width = bins, .kind = ELEMENT_REAL}};
-  int64_t sentences = p->speech.count * p->settings->mixtures;
+  int64_t sentences = p->speech.count * p->options->mixtures;
   DT_TRY(file_make_folders(p->paths[CLEAN_FOLDER]));
   DT_TRY(file_make_folders(p->paths[NOISY_FOLDER]));
   DT_TRY(file_create(p->paths[LIST_FILE], &p->list));
@@ -220,19 +220,19 @@ static dt_status write_all(preparation *p) {
 done:
   for (int i = 0; i < PFILES; i++) status = table_finish(p->pfiles[i], status);
   DT_TRY(file_finish(&p->list, status));
-  log_info("wrote %s: %lld sentences, %lld frames of %d values", p->settings->out, (long long)sentences,
+  log_info("wrote %s: %lld sentences, %lld frames of %d values", p->options->out, (long long)sentences,
            (long long)p->sums.rows, bins);
   DT_TRY(tree_search(p->paths[CLEAN_FOLDER], remove_if_stale, p));
   return tree_search(p->paths[NOISY_FOLDER], remove_if_stale, p);
 }
 
-dt_status prepare_mixtures(const config *settings, int threads) {
-  preparation p = {.settings = settings};
+dt_status prepare_mixtures(const prepare_options *options, int threads) {
+  preparation p = {.options = options};
   dt_status status;
   DT_TRY_GOTO(check_outputs(&p));
-  DT_TRY_GOTO(recordings_survey("clean", settings->clean, NULL, settings, threads, &p.speech));
-  DT_TRY_GOTO(recordings_survey("noise", settings->noise, NULL, settings, threads, &p.noise));
-  DT_TRY_GOTO(stft_create(settings->rate, &p.transform));
+  DT_TRY_GOTO(recordings_survey("clean", options->clean, NULL, options->rate, 0, threads, &p.speech));
+  DT_TRY_GOTO(recordings_survey("noise", options->noise, NULL, options->rate, 0, threads, &p.noise));
+  DT_TRY_GOTO(stft_create(options->rate, &p.transform));
   DT_TRY_GOTO(norm_sums_create(p.transform.bins, &p.sums));
   status = write_all(&p);
 done:

@@ -4,16 +4,15 @@
 
 #include <stdio.h>
 
-dt_status hardware_open(const config *settings, comm *ranks, hardware *hw) {
-  *hw = (hardware){.ranks = ranks, .rank = comm_rank(ranks), .size = comm_size(ranks)};
-  comm_set_timeout(ranks, settings->rank_timeout);
-  DT_TRY(comm_open_device(ranks, settings->device, settings->threads, &hw->device));
+dt_status hardware_open(hardware_options options, comm *ranks, hardware *hw) {
+  *hw = (hardware){.asked = options, .ranks = ranks, .rank = comm_rank(ranks), .size = comm_size(ranks)};
+  comm_set_timeout(ranks, options.rank_timeout);
+  DT_TRY(comm_open_device(ranks, options.device, options.threads, &hw->device));
   hw->threads = hw->device->threads;
-  hw->precision = hw->device->has_tensor_formats ? settings->precision : PRECISION_FP32;
+  hw->precision = hw->device->has_tensor_formats ? options.precision : PRECISION_FP32;
   DT_TRY(comm_compare(ranks, "precision (some GPUs have only fp32)", precision_name(hw->precision)));
-  hw->general_path = !settings->fast_paths;
-  DT_TRY(comm_compare(ranks, "settings", hw->general_path ? "fast_paths=false" : "fast_paths=true"));
-  return comm_open_exchange(ranks, settings->comm, hw->device, &hw->exchange);
+  DT_TRY(comm_compare(ranks, "settings", options.general_path ? "fast_paths=false" : "fast_paths=true"));
+  return comm_open_exchange(ranks, options.transport, hw->device, &hw->exchange);
 }
 
 void hardware_close(hardware *hw) {
@@ -23,14 +22,14 @@ void hardware_close(hardware *hw) {
   hw->device = NULL;
 }
 
-void hardware_log(const hardware *hw, const config *settings) {
+void hardware_log(const hardware *hw, exchange_kind exchange, dt_type wire) {
   char instead[48] = "", ranks[160] = "1 rank";
-  if (hw->precision != settings->precision)
-    snprintf(instead, sizeof instead, " (this device has no %s)", precision_name(settings->precision));
+  if (hw->precision != hw->asked.precision)
+    snprintf(instead, sizeof instead, " (this device has no %s)", precision_name(hw->asked.precision));
   if (hw->size > 1)
     snprintf(ranks, sizeof ranks, "%d ranks, %s over %s%s", hw->size,
-             settings->exchange == EXCHANGE_BLOCK ? "block momentum" : "allreduce",
-             comm_exchange_name(hw->ranks), settings->wire == DT_BF16 ? " in bf16" : "");
+             exchange == EXCHANGE_BLOCK ? "block momentum" : "allreduce", comm_exchange_name(hw->ranks),
+             wire == DT_BF16 ? " in bf16" : "");
   log_info("device %s: %s; precision %s%s; %s", hw->device->ops->name, hw->device->name,
            precision_name(hw->precision), instead, ranks);
 }

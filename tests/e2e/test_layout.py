@@ -1,18 +1,30 @@
-"""Includes point down the list of folders, and only the folders that should see MPI, NCCL and CUDA do."""
+"""Includes point down the list of folders and form no circle, and each library stays behind its seam."""
 
 import re
 
 from launcher import ROOT
 
-FOLDERS = ["src/cli", "src/report", "src/train", "src/tasks", "src/eval", "src/enhance"]
-FOLDERS += ["src/model", "src/net", "src/data", "src/audio", "src/formats"]
-FOLDERS += ["src/config", "comm", "kernels", "base"]
+# From the top down. A file belongs to the longest entry that its path starts with.
+ORDER = """
+    src/cli/ src/cli/setup/ src/report/ src/config/
+    src/train/loop/ src/train/checkpoint/ src/train/monitor/ src/train/
+    src/tasks/ src/eval/ src/enhance/ src/weights/
+    src/data/mixtures/ src/data/statistics/ src/data/sources/ src/data/loader/ src/data/rows/ src/data/files/
+    src/audio/ comm/
+    src/model/ src/net/layers/ src/net/
+    src/formats/media/ src/formats/weights/ src/formats/tables/ src/formats/model/ src/formats/ src/formats/encoding/
+    kernels/cuda/runtime/ kernels/cuda/fused/ kernels/cuda/hopper/ kernels/cuda/layers/ kernels/cuda/
+    kernels/cuda/ops/ kernels/cuda/epilogue/ kernels/cuda/core/ kernels/cpu/ kernels/
+    base/
+"""
+FOLDERS = ORDER.split()
 
-# A library's headers, and the folders that may include them.
+# Headers, and the folders that may include them.
 FENCES = {
     r"(mpi|nccl)\b": ("comm/",),
     r"cuda|cublas|curand|cudnn|nvtx|mma\.h|cub/|cooperative_groups": ("comm/", "kernels/cuda/"),
     r"kernels/cuda/": ("kernels/cuda/",),
+    r"src/config/": ("src/config/", "src/cli/", "src/report/"),  # a report lists the keys of a run's recipe
 }
 
 
@@ -25,16 +37,28 @@ def includes():
                     yield path.relative_to(ROOT).as_posix(), delimiter, header
 
 
+def own_includes():
+    return [(path, header) for path, delimiter, header in includes() if delimiter == '"' and header != "version.h"]
+
+
 def level(path):
-    levels = [index for index, folder in enumerate(FOLDERS) if path.startswith(folder + "/")]
-    assert levels, f"{path} is in no known folder, or is not written from the root"
-    return levels[0]
+    folders = [folder for folder in FOLDERS if path.startswith(folder)]
+    assert folders and ".." not in path, f"{path} is in no known folder, or is not written from the root"
+    return FOLDERS.index(max(folders, key=len))
+
+
+def upward(pairs):
+    return [(path, header) for path, header in pairs if level(header) < level(path)]
 
 
 def test_includes_point_down():
-    own = [(path, header) for path, delimiter, header in includes() if delimiter == '"' and header != "version.h"]
-    assert {level(path) for path, _ in own} == set(range(len(FOLDERS)))
-    assert [(path, header) for path, header in own if ".." in header or level(header) < level(path)] == []
+    assert {level(path) for path, _ in own_includes()} == set(range(len(FOLDERS)))
+    assert upward(own_includes()) == []
+
+
+def test_an_upward_include_is_found():
+    added = [("src/model/model.h", "comm/comm.h"), ("kernels/cuda/core/device.cu", "kernels/cuda/plan.cuh")]
+    assert upward(own_includes() + added) == added
 
 
 def test_libraries_stay_behind_their_seams():

@@ -3,7 +3,7 @@ option(DTRAIN_FUZZ "Link the fuzz targets with libFuzzer (clang)" OFF)
 
 file(GLOB targets CONFIGURE_DEPENDS fuzz_*.c)
 add_library(fuzz_support STATIC support.c)
-target_link_libraries(fuzz_support PUBLIC dt_model)
+target_link_libraries(fuzz_support PUBLIC dt_weights dt_data)
 foreach(source ${targets})
   get_filename_component(name ${source} NAME_WE)
   if(DTRAIN_FUZZ)

@@ -1,6 +1,6 @@
 /* The container, a model's metadata, and bare weights as `init` takes them. */
 #include "src/model/model_file.h"
-#include "src/model/weights.h"
+#include "src/weights/weights.h"
 #include "tests/fuzz/support.h"
 
 #include <string.h>

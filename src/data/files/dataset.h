@@ -1,8 +1,10 @@
 /* A data set: input frames and, optionally, a target for each, read from one or more files a side. */
 #pragma once
 
-#include "src/config/config.h"
 #include "src/data/files/file_list.h"
+
+/* What the targets are taken for. */
+typedef enum { LABELS_AUTO, LABELS_CLASSES, LABELS_VALUES } label_mode;
 
 /* Files as the user named them, and the key that named them, for messages. */
 typedef struct {

@@ -1,9 +1,10 @@
 /* Several tables with rows of one form, read as one. */
 #pragma once
 
-#include "src/config/config.h"
 #include "src/formats/model/norm.h"
 #include "src/formats/tables/table.h"
+
+typedef enum { GLOB_ORDER_NATURAL, GLOB_ORDER_BYTES } glob_order_choice;
 
 typedef struct {
   const char *key;  /* the key that named the files */

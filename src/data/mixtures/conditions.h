@@ -1,6 +1,7 @@
 /* The conditions in which a piece of speech is heard: which noise, how loud, and how each is varied. */
 #pragma once
 
+#include "base/quantity.h"
 #include "src/audio/draws.h"
 #include "src/data/mixtures/corpus.h"
 

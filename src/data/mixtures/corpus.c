@@ -30,7 +30,7 @@ typedef struct {
 } collection;
 
 typedef struct {
-  const config *settings;
+  const corpus_options *options;
   corpus *corpus;
   stft transform;
   collection speech, noise;
@@ -50,27 +50,26 @@ static dt_status place(builder *b, collection *c) {
   return DT_OK;
 }
 
-static dt_status hold_out(const config *settings, collection *c, int64_t fewest) {
+static dt_status hold_out(const corpus_options *options, collection *c, int64_t fewest) {
   int64_t count = c->files.count;
   DT_TRY(DT_NEW(c->held, (size_t)count));
-  if (count < fewest || settings->valid_split == 0) {
-    c->tail = settings->valid_split;
+  if (count < fewest || options->valid_split == 0) {
+    c->tail = options->valid_split;
     return DT_OK;
   }
   int32_t *order;
   DT_TRY(DT_NEW(order, (size_t)count));
-  shuffle_fill(
-      order, count,
-      (shuffle_key){(uint64_t)settings->split_seed, .tag = RANDOM_TAG(RANDOM_MIXTURE, DRAWS_HELD_OUT)}, 1);
-  int64_t held = (int64_t)fmin(fmax(round(settings->valid_split * (double)count), 1), (double)count - 1);
+  shuffle_fill(order, count,
+               (shuffle_key){options->split_seed, .tag = RANDOM_TAG(RANDOM_MIXTURE, DRAWS_HELD_OUT)}, 1);
+  int64_t held = (int64_t)fmin(fmax(round(options->valid_split * (double)count), 1), (double)count - 1);
   for (int64_t i = 0; i < held; i++) c->held[order[i]] = true;
   free(order);
   return DT_OK;
 }
 
 static dt_status lay_out(builder *b, int threads) {
-  const config *s = b->settings;
-  DT_TRY(recordings_survey("clean", s->clean, s->noisy, s, threads, &b->speech.files));
+  const corpus_options *s = b->options;
+  DT_TRY(recordings_survey("clean", s->clean, s->noisy, s->rate, s->sound_flags, threads, &b->speech.files));
   DT_TRY(place(b, &b->speech));
   DT_TRY(hold_out(s, &b->speech, FEWEST_SPEECH));
   if (s->noisy) {
@@ -78,7 +77,7 @@ static dt_status lay_out(builder *b, int threads) {
     b->frames *= 2;
     return DT_OK;
   }
-  DT_TRY(recordings_survey("noise", s->noise, NULL, s, threads, &b->noise.files));
+  DT_TRY(recordings_survey("noise", s->noise, NULL, s->rate, s->sound_flags, threads, &b->noise.files));
   DT_TRY(place(b, &b->noise));
   DT_TRY(hold_out(s, &b->noise, FEWEST_NOISE));
   clip_list *generated = &b->corpus->train.generated;
@@ -90,7 +89,7 @@ static dt_status lay_out(builder *b, int threads) {
 
 static dt_status create_store(builder *b, int node_ranks) {
   corpus *c = b->corpus;
-  int64_t most_bytes = b->settings->cache;
+  int64_t most_bytes = b->options->cache;
   if (!most_bytes) {
     memory_budget available;
     DT_TRY(memory_budget_measure(c->device, node_ranks, &available));
@@ -159,7 +158,7 @@ static dt_status add_talker(const collection *speech, draws *random, float *samp
 static dt_status add_babble(const builder *b, waveform *wave) {
   int64_t length = wave->count / BABBLE_SCENES;
   for (int scene = 0; scene < BABBLE_SCENES; scene++) {
-    draws random = draws_start((uint64_t)b->settings->seed, DRAWS_BABBLE, 0, scene);
+    draws random = draws_start(b->options->seed, DRAWS_BABBLE, 0, scene);
     for (int talker = 0; talker < 4 + scene; talker++)
       DT_TRY(add_talker(&b->speech, &random, wave->samples + scene * length, length));
   }
@@ -171,7 +170,7 @@ static dt_status store_generated(const builder *b, int64_t index) {
   dt_status status;
   DT_TRY_GOTO(waveform_extend(&wave, (GENERATED_FRAMES + 1) * (int64_t)b->transform.hop));
   if (index < SOUND_KINDS)
-    generate_sound((sound_kind)index, b->corpus->rate, (uint64_t)b->settings->seed, &wave);
+    generate_sound((sound_kind)index, b->corpus->rate, b->options->seed, &wave);
   else
     DT_TRY_GOTO(add_babble(b, &wave));
   status = store(b, &wave, b->corpus->train.generated.items[index].first);
@@ -247,11 +246,11 @@ static void free_collection(collection *c) {
   free(c->held);
 }
 
-dt_status corpus_open(const config *settings, backend_device *device, int threads, int node_ranks,
+dt_status corpus_open(const corpus_options *options, backend_device *device, int threads, int node_ranks,
                       corpus **out) {
   DT_TRY(DT_NEW(*out, 1));
-  **out = (corpus){.device = device, .rate = settings->rate, .bins = stft_bins(settings->rate)};
-  builder b = {.settings = settings, .corpus = *out};
+  **out = (corpus){.device = device, .rate = options->rate, .bins = stft_bins(options->rate)};
+  builder b = {.options = options, .corpus = *out};
   dt_status status = build(&b, threads, node_ranks);
   free_collection(&b.speech);
   free_collection(&b.noise);

@@ -2,7 +2,6 @@
  * are for training and which are kept out of it. */
 #pragma once
 
-#include "src/config/config.h"
 #include "src/data/mixtures/spectra_store.h"
 
 /* Speech is mixed in pieces of at most this many frames, about 4 s, so that a slab holds many conditions. */
@@ -38,9 +37,19 @@ typedef struct {
   uint64_t fingerprint;
 } corpus;
 
-/* Reads clean, noise, noisy, rate, augment, seed, valid_split, split_seed and cache. Every rank holds the
+typedef struct {
+  const char *clean, *noise, *noisy; /* folders; one of the last two is NULL */
+  int rate;                          /* Hz */
+  unsigned sound_flags;              /* sound_open's */
+  bool augment;                      /* adds generated noise */
+  double valid_split;
+  uint64_t seed, split_seed;
+  int64_t cache; /* the most bytes on the device; 0 for what fits */
+} corpus_options;
+
+/* Every rank holds the
  * whole corpus. Close it even on failure. Not collective. */
-dt_status corpus_open(const config *settings, backend_device *device, int threads, int node_ranks,
+dt_status corpus_open(const corpus_options *options, backend_device *device, int threads, int node_ranks,
                       corpus **out);
 
 void corpus_close(corpus *c); /* takes NULL */

@@ -72,16 +72,16 @@ static dt_status mixer_open(mixer plan, mixer **out) {
   return status;
 }
 
-static mixer training_plan(const corpus *c, const config *settings, int offset) {
+static mixer training_plan(const corpus *c, const mixture_options *mixing, int offset) {
   return (mixer){.corpus = c,
                  .part = &c->train,
-                 .seed = (uint64_t)settings->seed,
-                 .snr = settings->snr,
-                 .augment = settings->augment,
-                 .mask = settings->target == TARGET_MASK,
+                 .seed = mixing->seed,
+                 .snr = mixing->snr,
+                 .augment = mixing->augment,
+                 .mask = mixing->mask,
                  .shuffle = true,
                  .offset = offset,
-                 .end_row = c->train.frames * settings->mixtures};
+                 .end_row = c->train.frames * mixing->mixtures};
 }
 
 static void fill_order(const mixer *m, draws_use use, int epoch, int64_t item, int32_t *order,
@@ -160,9 +160,9 @@ static dt_status fill_training(void *context, slab_job *job) {
   return DT_OK;
 }
 
-dt_status mixture_source_open(const corpus *c, const config *settings, int offset,
+dt_status mixture_source_open(const corpus *c, const mixture_options *mixing, int offset,
                               const source_options *options, source **out) {
-  mixer plan = training_plan(c, settings, offset), *m;
+  mixer plan = training_plan(c, mixing, offset), *m;
   /* Slabs of even size: a small last one would end each epoch on a few conditions. */
   int64_t steps = divide_up(plan.end_row, options->bunch);
   int64_t slab_steps = divide_up(steps, divide_up(plan.end_row, SLAB_ROWS));
@@ -190,17 +190,17 @@ static dt_status fill_validation(void *context, slab_job *job) {
   return DT_OK;
 }
 
-int64_t mixture_valid_rows(const corpus *c, const config *settings) {
-  return c->valid.frames * (c->pair_offset ? 1 : settings->mixtures);
+int64_t mixture_valid_rows(const corpus *c, const mixture_options *mixing) {
+  return c->valid.frames * (c->pair_offset ? 1 : mixing->mixtures);
 }
 
-dt_status mixture_iterator_open(const corpus *c, const config *settings, int offset,
+dt_status mixture_iterator_open(const corpus *c, const mixture_options *mixing, int offset,
                                 const iterator_options *options, iterator **out) {
-  int64_t rows = mixture_valid_rows(c, settings);
+  int64_t rows = mixture_valid_rows(c, mixing);
   iterator share = iterator_share(options, rows, min64(rows, SLAB_ROWS));
-  mixer plan = training_plan(c, settings, offset), *m;
+  mixer plan = training_plan(c, mixing, offset), *m;
   plan.part = &c->valid;
-  plan.seed = (uint64_t)settings->split_seed;
+  plan.seed = mixing->split_seed;
   plan.augment = plan.shuffle = false;
   plan.first_row = share.first_row;
   plan.end_row = share.first_row + share.rows;
@@ -228,9 +228,9 @@ done:
   return status;
 }
 
-dt_status mixture_statistics(const corpus *c, const config *settings, norm *inputs, norm *targets) {
+dt_status mixture_statistics(const corpus *c, const mixture_options *mixing, norm *inputs, norm *targets) {
   const backend *ops = c->device->ops;
-  mixer plan = training_plan(c, settings, 0), *m;
+  mixer plan = training_plan(c, mixing, 0), *m;
   /* However little speech there is, the sample has enough conditions: it runs on into further passes. */
   plan.end_row = plan.slab_rows = min64(STATISTICS_ROWS, 64 * c->train.frames);
   DT_TRY(mixer_open(plan, &m));

@@ -109,10 +109,9 @@ static void warn_of_misfits(const recordings *all, const char *clean_path, const
                 (long long)tally.unrelated, (long long)tally.pairs, clean_path, noisy_path);
 }
 
-dt_status recordings_survey(const char *key, const char *path, const char *noisy_path, const config *settings,
-                            int threads, recordings *out) {
-  *out = (recordings){.rate = settings->rate,
-                      .flags = settings->audio_length == AUDIO_LENGTH_HEADER ? SOUND_TRUST_HEADER : 0};
+dt_status recordings_survey(const char *key, const char *path, const char *noisy_path, int rate,
+                            unsigned flags, int threads, recordings *out) {
+  *out = (recordings){.rate = rate, .flags = flags};
   DT_TRY(folder_search(path, &out->files));
   if (noisy_path) DT_TRY(folder_search(noisy_path, &out->noisy_files));
   DT_TRY(DT_NEW(out->items, (size_t)out->files.count));

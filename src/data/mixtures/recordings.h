@@ -4,7 +4,6 @@
 
 #include "src/audio/alignment.h"
 #include "src/audio/folder.h"
-#include "src/config/config.h"
 
 typedef struct {
   const folder_entry *file;
@@ -27,8 +26,8 @@ typedef struct {
 /* Warns of each recording that is unreadable, silent, under 0.1 s or without its partner, and of pairs that
  * do not fit. Logs the counts under the name `key`. `noisy_path` is NULL unless pairs are wanted. Free the
  * result even on failure. */
-dt_status recordings_survey(const char *key, const char *path, const char *noisy_path, const config *settings,
-                            int threads, recordings *out);
+dt_status recordings_survey(const char *key, const char *path, const char *noisy_path, int rate,
+                            unsigned flags, int threads, recordings *out);
 
 /* The samples of `item->file` or `item->noisy`, as many as the survey counted. Any thread. */
 dt_status recordings_load(const recordings *all, const recording *item, const folder_entry *file,

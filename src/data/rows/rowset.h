@@ -3,14 +3,6 @@
 
 #include "src/data/files/dataset.h"
 
-/* How a sentence's frames become rows. A row is named after its anchor, the frame whose target it has. */
-typedef struct {
-  int context;         /* frames in a window */
-  int offset;          /* the anchor's place in the window: context / 2 for a centred one */
-  bool whole_windows;  /* only windows that lie inside the sentence; else its edge frames repeat */
-  bool noise_estimate; /* a row also needs its sentence's first frames (gather_spec) */
-} row_rule;
-
 /* Rows whose anchors follow one another in one sentence. All frame numbers are the data set's. */
 typedef struct {
   int64_t row;       /* the first of them; the next run's `row` ends them */

@@ -7,29 +7,11 @@
 #include "base/error.h"
 #include "base/type.h"
 #include "src/formats/encoding/element.h"
+#include "src/formats/encoding/row.h"
 #include "src/formats/registry.h"
 
 #include <stdbool.h>
 #include <stdint.h>
-
-enum {
-  TABLE_MAX_RANK = 3,        /* of a row: channels, height, width */
-  TABLE_MAX_WIDTH = 1 << 24, /* values in a row */
-};
-
-typedef enum {
-  ELEMENT_BYTE,    /* unsigned 8-bit */
-  ELEMENT_INTEGER, /* any other integer, or a boolean */
-  ELEMENT_REAL,
-} element_kind;
-
-/* What one row holds. */
-typedef struct {
-  int rank; /* 0 in a one-dimensional file */
-  int dims[TABLE_MAX_RANK];
-  int width; /* the product of `dims`: at least 1 */
-  element_kind kind;
-} row_form;
 
 enum { ROW_TEXT_BYTES = 12 * TABLE_MAX_RANK };
 

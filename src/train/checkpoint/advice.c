@@ -24,8 +24,8 @@ static bool is_sound(const char *path) {
 
 /* The words that the command needs in order to resume; they win over a recipe's and over earlier ones. */
 static const char *resuming_keys(const run_folder *folder, char text[DT_MESSAGE_BYTES]) {
-  bool moved = strcmp(folder->place, folder->settings->out) != 0;
-  bool overwrite = folder->settings->overwrite;
+  bool moved = strcmp(folder->place, folder->options.out) != 0;
+  bool overwrite = folder->options.overwrite;
   snprintf(text, DT_MESSAGE_BYTES, "%s%s%s%.4000s", moved || overwrite ? " with" : "",
            overwrite ? " overwrite=false" : "", moved ? " out=" : "", moved ? folder->place : "");
   return text;
@@ -59,9 +59,6 @@ dt_status advice_on_divergence(const run_folder *folder, const char *what) {
 }
 
 void advice_on_resuming(const run_folder *folder) {
-  const config *before = &folder->earlier, *now = folder->settings;
-  if (!folder->resumes || !(config_key_differs(before, now, "lr") || config_key_differs(before, now, "clip")))
-    return;
   if (has_diverged(&folder->resumed.model))
     log_warning(
         "the checkpoint has weights beyond %g. If that is from divergence, a lower rate will not undo "

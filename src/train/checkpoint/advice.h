@@ -9,5 +9,5 @@ dt_status advice_on_stop(const run_folder *folder, const char *what);
 /* The same for one that has diverged. It reads the checkpoints, so no other thread may be writing them. */
 dt_status advice_on_divergence(const run_folder *folder, const char *what);
 
-/* Warns where a run resumes at a new lr or clip from weights that have diverged already. */
+/* For a run that resumes at a new lr or clip: warns if its weights have diverged already. */
 void advice_on_resuming(const run_folder *folder);

@@ -2,6 +2,7 @@
  * the schema. */
 #pragma once
 
+#include "comm/comm.h"
 #include "src/data/sources/file_source.h"
 #include "src/model/model.h"
 #include "src/train/checkpoint/position.h"

@@ -75,7 +75,7 @@ dt_status folder_follow(run_folder *folder) {
 
 /* The system drops the lock with its process, so a dead job's never blocks. */
 static dt_status take_lock(run_folder *folder) {
-  const char *out = folder->settings->out;
+  const char *out = folder->options.out;
   folder->held = open(out, O_PATH | O_DIRECTORY | O_CLOEXEC);
   if (folder->held >= 0)
     folder->lock = openat(folder->held, run_file_names[RUN_LOCK], O_RDWR | O_CREAT | O_CLOEXEC, 0666);
@@ -98,18 +98,18 @@ static dt_status take_lock(run_folder *folder) {
 }
 
 static dt_status decide_overwrite(run_folder *folder) {
-  const config *settings = folder->settings;
+  const folder_options *options = &folder->options;
   const char *restarts = getenv("SLURM_RESTART_COUNT");
-  if (!settings->overwrite) return DT_OK;
+  if (!options->overwrite) return DT_OK;
   if (restarts && strtol(restarts, NULL, 10) > 0) {
     log_info("overwrite=true has no effect in a requeued job");
     return DT_OK;
   }
-  if (settings->init && file_exists(settings->init) && tree_holds(settings->out, settings->init))
+  if (options->init && file_exists(options->init) && tree_holds(options->out, options->init))
     return DT_FAIL(DT_BAD_INPUT,
                    "overwrite=true would clear %s, where init=%s lies. Choose another folder with "
                    "out=, or copy the file elsewhere.",
-                   settings->out, settings->init);
+                   options->out, options->init);
   folder->overwrites = true;
   return DT_OK;
 }
@@ -128,7 +128,7 @@ static dt_status read_checkpoint(run_folder *folder) {
     return DT_FAIL(status,
                    "no checkpoint in %s is whole, and nothing was changed there. Restore one, or start "
                    "afresh with overwrite=true.\n  %s\n  %s",
-                   folder->settings->out, damage, error_message());
+                   folder->options.out, damage, error_message());
   log_warning("%s Going back to %s.", damage, folder->paths[RUN_PREVIOUS]);
   folder->fell_back = true;
   return DT_OK;
@@ -136,7 +136,7 @@ static dt_status read_checkpoint(run_folder *folder) {
 
 /* `*recipe` stays NULL unless the folder holds only what a run leaves before its first checkpoint. */
 static dt_status find_run(run_folder *folder, char **recipe) {
-  const char *out = folder->settings->out;
+  const char *out = folder->options.out;
   if (!file_exists(out)) return DT_OK;
   DT_TRY(take_lock(folder));
   DT_TRY(decide_overwrite(folder));
@@ -153,34 +153,30 @@ static dt_status find_run(run_folder *folder, char **recipe) {
                                  : DT_OK;
 }
 
-dt_status folder_open(const config *settings, const hardware *hw, run_folder *folder) {
-  *folder = (run_folder){.settings = settings,
+dt_status folder_open(folder_options options, const hardware *hw, run_folder *folder) {
+  *folder = (run_folder){.options = options,
                          .hardware = hw,
-                         .clock = stop_clock_start(settings->time_limit),
+                         .clock = stop_clock_start(options.time_limit),
                          .lock = -1,
                          .held = -1};
-  char *recipe = NULL;
-  dt_status status = DT_OK;
-  DT_TRY_GOTO(set_place(folder, settings->out));
-  if (hw->rank == 0) DT_TRY_GOTO(find_run(folder, &recipe));
+  DT_TRY(set_place(folder, options.out));
+  if (hw->rank == 0) DT_TRY(find_run(folder, &folder->earlier_recipe));
 
-  DT_TRY_GOTO(comm_broadcast(hw->ranks, &folder->resumes, sizeof folder->resumes));
-  if (folder->resumes) DT_TRY_GOTO(checkpoint_broadcast(hw->ranks, &folder->resumed));
+  DT_TRY(comm_broadcast(hw->ranks, &folder->resumes, sizeof folder->resumes));
+  if (folder->resumes) DT_TRY(checkpoint_broadcast(hw->ranks, &folder->resumed));
   folder->inputs = folder->resumed.inputs;
-  folder->has_earlier = folder->resumes || recipe;
-  if (folder->has_earlier)
-    status = config_read_text(&folder->earlier, recipe ? recipe : folder->resumed.recipe,
-                              folder->paths[recipe ? RUN_RECIPE : RUN_CHECKPOINT]);
-done:
-  free(recipe);
-  return status;
+  folder->earlier_origin = folder->resumes ? RUN_CHECKPOINT : RUN_RECIPE;
+  if (!folder->resumes) return DT_OK;
+  folder->earlier_recipe = folder->resumed.recipe;
+  folder->resumed.recipe = NULL;
+  return DT_OK;
 }
 
 void folder_close(run_folder *folder) {
-  if (!folder->settings) return;
+  if (!folder->hardware) return;
   metrics_close(&folder->metrics);
   checkpoint_free(&folder->resumed);
-  config_free(&folder->earlier);
+  free(folder->earlier_recipe);
   free(folder->recipe);
   for (int file = 0; file < RUN_FILE_COUNT; file++) free(folder->paths[file]);
   if (folder->lock >= 0) close(folder->lock);
@@ -190,7 +186,7 @@ void folder_close(run_folder *folder) {
 /* ---- Writing ---- */
 
 static dt_status create_folder(run_folder *folder) {
-  const char *out = folder->settings->out;
+  const char *out = folder->options.out;
   DT_TRY(file_make_folders(out));
   DT_TRY(take_lock(folder));
   if (!holds(folder, RUN_RECIPE)) return DT_OK;
@@ -207,7 +203,6 @@ static dt_status remove_files(const run_folder *folder, run_file end) {
 
 /* A recipe.ini that does not open with dtrain's own heading is somebody's work, and is kept. */
 static dt_status write_recipe(run_folder *folder) {
-  DT_TRY(config_recipe(folder->settings, &folder->recipe));
   char *old = NULL;
   if (holds(folder, RUN_RECIPE))
     DT_TRY(file_read_all(folder->paths[RUN_RECIPE], RECIPE_MAX_BYTES, &old, NULL));
@@ -227,14 +222,15 @@ static dt_status prepare_files(run_folder *folder) {
   /* Ctrl-C while the data loads may be a second thought about overwrite=true. */
   if (folder->overwrites && holds(folder, RUN_RECIPE) && stop_was_interrupted())
     return DT_FAIL(DT_FAILED, "interrupted before the first step: the run in %s is untouched.",
-                   folder->settings->out);
+                   folder->options.out);
   if (folder->overwrites) DT_TRY(remove_files(folder, RUN_RECIPE));
   if (folder->resumes) DT_TRY(remove_files(folder, RUN_MODEL)); /* the report of an earlier end */
   DT_TRY(write_recipe(folder));
   return metrics_open(folder->paths[RUN_METRICS], folder->resumed.metrics_bytes, &folder->metrics);
 }
 
-dt_status folder_begin(run_folder *folder) {
+dt_status folder_begin(run_folder *folder, char *recipe) {
+  folder->recipe = recipe;
   dt_status status = folder->hardware->rank == 0 ? prepare_files(folder) : DT_OK;
   checkpoint_free(&folder->resumed);
   return comm_agree(folder->hardware->ranks, status);

@@ -24,8 +24,15 @@ typedef enum {
 
 extern const char *const run_file_names[RUN_FILE_COUNT];
 
+typedef struct {
+  const char *out;
+  const char *init; /* a file that overwriting must spare, or NULL */
+  bool overwrite;
+  double time_limit; /* seconds; 0 for none */
+} folder_options;
+
 typedef struct run_folder {
-  const config *settings;
+  folder_options options;
   const hardware *hardware;
   stop_clock clock;
   const char *place;           /* `out`, or where the folder has been moved to */
@@ -33,8 +40,9 @@ typedef struct run_folder {
 
   bool resumes;
   checkpoint resumed; /* if it does; it lasts until folder_begin */
-  bool has_earlier;   /* it resumes, or starts again a run that has left only best.safetensors */
-  config earlier;     /* that run's settings */
+  /* The recipe of the run that it resumes, or starts again from only best.safetensors; else NULL. */
+  char *earlier_recipe;
+  run_file earlier_origin; /* the file that held it */
   run_inputs inputs;
 
   /* Rank 0's. */
@@ -47,12 +55,12 @@ typedef struct run_folder {
 } run_folder;
 
 /* Locks `out` if it exists, and gives every rank its checkpoint. Close it even on failure. Collective. */
-dt_status folder_open(const config *settings, const hardware *hw, run_folder *folder);
+dt_status folder_open(folder_options options, const hardware *hw, run_folder *folder);
 void folder_close(run_folder *folder); /* takes a zeroed one */
 
-/* Makes the folder ready for steps: clears it under overwrite=true, writes recipe.ini, and cuts metrics.jsonl
- * back to the checkpoint. Collective. */
-dt_status folder_begin(run_folder *folder);
+/* Makes the folder ready for steps: clears it under overwrite=true, writes `recipe` as recipe.ini, and cuts
+ * metrics.jsonl back to the checkpoint. It takes the text over. Collective. */
+dt_status folder_begin(run_folder *folder, char *recipe);
 
 /* Before each write: points `place` and `paths` at the folder that was locked, wherever that now is. Fails if
  * it is gone, or has become another job's. From the one thread that writes. */

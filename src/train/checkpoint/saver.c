@@ -104,7 +104,7 @@ static dt_status start_writing(saver *self, bool with_checkpoint) {
   if (self->exports_best) take_best_slot(self);
   if (self->writes_best) self->best_written_at = clock_seconds();
 
-  self->overdue_at = clock_seconds() + self->folder->settings->rank_timeout;
+  self->overdue_at = clock_seconds() + self->folder->hardware->asked.rank_timeout;
   self->is_writing = true;
   dt_status status = thread_start(&self->thread, run_thread, self, "to write files");
   self->has_thread = status == DT_OK;
@@ -130,7 +130,7 @@ dt_status saver_poll(saver *self) {
   if (self->is_writing && clock_seconds() < self->overdue_at) return DT_OK;
   if (self->is_writing)
     log_warning("a write to %s has taken longer than rank_timeout, so the run waits for it. Check that disk.",
-                self->folder->settings->out);
+                self->folder->options.out);
   return saver_wait(self);
 }
 

@@ -1,6 +1,6 @@
 /* The training loop. run_until, at the end, is the whole of it; the functions before are its parts.
  *
- * Every rank takes each branch alike, because a branch depends only on the settings, on step numbers, and on
+ * Every rank takes each branch alike, because a branch depends only on the options, on step numbers, and on
  * records that were summed over the ranks. */
 #include "base/clock.h"
 #include "base/integer.h"
@@ -19,11 +19,11 @@ static int epoch_of(const trainer *t, int64_t step) { return (int)(step / t->sou
 static int64_t step_in_epoch(const trainer *t) { return t->launched % t->source->steps; }
 
 static double rate_of(const trainer *t, int64_t step) {
-  return schedule_rate(t->job.settings, t->position.newbob, t->source->steps, step);
+  return schedule_rate(t->job.options.schedule, t->position.newbob, t->source->steps, step);
 }
 
 bool trainer_finished(const trainer *t) {
-  return t->position.newbob.ended || epoch_of(t, t->launched) >= t->job.settings->epochs;
+  return t->position.newbob.ended || epoch_of(t, t->launched) >= t->job.options.schedule.epochs;
 }
 
 /* Whether all ranks hold the same state after the launched steps. Blocks begin anew with each epoch. */
@@ -58,7 +58,7 @@ static dt_status fetch_slab(trainer *t) {
 /* A launch ends where the slab does, and wherever the loop has something to do. */
 static int launch_length(const trainer *t, int64_t steps_wanted) {
   int64_t most = min64(t->slab_left, steps_wanted);
-  int64_t save_every = t->job.folder ? t->job.settings->checkpoint_every.steps : 0;
+  int64_t save_every = t->job.folder ? t->job.options.checkpoint_every.steps : 0;
   if (t->sync_every > 0)
     most = min64(most, steps_to_multiple(step_in_epoch(t), t->sync_every));
   else if (save_every > 0)
@@ -69,7 +69,7 @@ static int launch_length(const trainer *t, int64_t steps_wanted) {
 /* This rank's part in the next step, whose global bunch has `bunch` rows. */
 static step_args next_step(const trainer *t, int bunch) {
   const hardware *hw = t->job.hardware;
-  const config *settings = t->job.settings;
+  const train_options *options = &t->job.options;
   int first = (int)share_start(bunch, hw->rank, hw->size);
   int rows = (int)share_start(bunch, hw->rank + 1, hw->size) - first;
   int averaged_rows = t->sync_every > 0 ? rows : bunch; /* within a block a rank is on its own */
@@ -80,9 +80,9 @@ static step_args next_step(const trainer *t, int bunch) {
       .step = (uint32_t)t->launched,
       .row_weight = averaged_rows > 0 ? (float)(t->job.gradient_factor / averaged_rows) : 0,
       .lr = (float)rate_of(t, t->launched),
-      .momentum = (float)number_list_at(settings->momentum, epoch_of(t, t->launched)),
+      .momentum = (float)number_list_at(options->momentum, epoch_of(t, t->launched)),
   };
-  if (settings->optimizer == OPTIMIZER_ADAMW) {
+  if (options->optimizer == OPTIMIZER_ADAMW) {
     step.adam_first = (float)(1 / (1 - pow(ADAMW_BETA1, (double)t->launched + 1)));
     step.adam_second = (float)(1 / sqrt(1 - pow(ADAMW_BETA2, (double)t->launched + 1)));
   }
@@ -91,7 +91,7 @@ static step_args next_step(const trainer *t, int bunch) {
 
 static launch_votes own_votes(const trainer *t) {
   if (!t->job.folder) return (launch_votes){0};
-  double save_every = t->job.settings->checkpoint_every.seconds;
+  double save_every = t->job.options.checkpoint_every.seconds;
   bool overdue = save_every > 0 && clock_seconds() - t->saved_at >= save_every;
   return (launch_votes){.stop = stop_reason(&t->job.folder->clock) || t->write_failure.status != DT_OK,
                         .save = overdue && writes(t) && !saver_is_busy(t->saver)};
@@ -101,7 +101,7 @@ static dt_status launch_steps(trainer *t, int count) {
   step_args steps[LAUNCH_MAX_STEPS];
   int bunch = 0;
   for (int i = 0; i < count; i++) {
-    bunch = t->slab_left == 1 ? t->slab.last_bunch : t->job.settings->bunch;
+    bunch = t->slab_left == 1 ? t->slab.last_bunch : t->job.options.bunch;
     steps[i] = next_step(t, bunch);
     t->next_row += steps[i].rows;
     t->slab_left--;
@@ -119,10 +119,7 @@ static dt_status fail_diverged(trainer *t, const char *what, int64_t step) {
   progress_clear(&t->bar);
   if (writes(t) && saver_flush_best(t->saver) != DT_OK) log_warning("%s", error_message());
   if (t->saver) return advice_on_divergence(t->job.folder, text);
-  return DT_FAIL(DT_FAILED, "%s %s", text,
-                 t->job.settings->command == COMMAND_BPTRAIN
-                     ? "Lower lrate, and check that norm_file belongs to the data."
-                     : "Lower lr, or set clip=1.");
+  return DT_FAIL(DT_FAILED, "%s %s", text, t->job.options.divergence_advice);
 }
 
 static void log_step(trainer *t) {
@@ -136,13 +133,13 @@ static void log_step(trainer *t) {
 /* Step by step, so that no figure depends on how the steps were cut into launches. */
 static dt_status record_steps(trainer *t, const launch_result *launch) {
   run_position *at = &t->position;
-  int log_every = t->job.folder ? t->job.settings->log_every : 0;
+  int log_every = t->job.folder ? t->job.options.log_every : 0;
   for (int i = 0; i < launch->steps; i++) {
     double loss = launch->record.loss[i];
     if (!isfinite(loss)) return fail_diverged(t, "loss", at->step + 1);
     if (launch->record.faults[i] != 0) return fail_diverged(t, "gradient", at->step + 1);
 
-    int rows = i + 1 == launch->steps ? launch->last_bunch : t->job.settings->bunch;
+    int rows = i + 1 == launch->steps ? launch->last_bunch : t->job.options.bunch;
     at->step++;
     at->epoch_loss = (loss_sum){at->epoch_loss.sum + loss, at->epoch_loss.rows + rows};
     if (log_every == 0) continue;
@@ -197,7 +194,7 @@ static dt_status end_block(trainer *t) {
 }
 
 static void advise_on_exchange(trainer *t) {
-  const config *settings = t->job.settings;
+  const train_options *options = &t->job.options;
   double total = t->times.compute + t->times.exposed;
   bool is_measured = total > 2 || t->launcher.timed_steps >= 50;
   if (t->advised || t->job.quiet || !is_measured || t->times.exposed <= t->times.compute) return;
@@ -206,9 +203,9 @@ static void advise_on_exchange(trainer *t) {
   log_warning("the ranks spend %.0f%% of their time exchanging, more than computing. %s%s",
               100 * t->times.exposed / total,
               t->job.folder ? "Use fewer ranks. Or in a new run, " : "Use fewer ranks, or ",
-              t->sync_every > 0          ? "raise sync_every."
-              : settings->wire == DT_F32 ? "set exchange=block or wire=bf16, or raise bunch."
-                                         : "set exchange=block, or raise bunch.");
+              t->sync_every > 0         ? "raise sync_every."
+              : options->wire == DT_F32 ? "set exchange=block or wire=bf16, or raise bunch."
+                                        : "set exchange=block, or raise bunch.");
 }
 
 /* ---- The end of an epoch ---- */
@@ -222,8 +219,8 @@ static dt_status validate(trainer *t, epoch_metrics *metrics) {
   metrics->valid_error = figures.error;
   DT_TRY(variance_measure(t->job.model, t->job.hardware->ranks, t->job.hardware->device, t->plan, t->valid));
 
-  if (t->job.settings->schedule == SCHEDULE_NEWBOB && at->best_epoch > 0 &&
-      at->step > t->job.settings->warmup)
+  if (t->job.options.schedule.kind == SCHEDULE_NEWBOB && at->best_epoch > 0 &&
+      at->step > t->job.options.schedule.warmup)
     at->newbob = schedule_judge(at->newbob, at->best_loss, figures.loss);
   bool is_best = at->best_epoch == 0 || figures.loss < at->best_loss;
   if (is_best) {
@@ -264,7 +261,7 @@ static dt_status end_epoch(trainer *t) {
 
 static bool checkpoint_due(const trainer *t) {
   if (!t->job.folder) return false;
-  int64_t every = t->job.settings->checkpoint_every.steps;
+  int64_t every = t->job.options.checkpoint_every.steps;
   return t->launcher.agreed.save || t->launcher.agreed.stop || trainer_finished(t) ||
          (every > 0 && t->launched / every > t->saved_step / every);
 }

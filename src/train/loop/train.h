@@ -15,6 +15,7 @@
 #include "src/train/checkpoint/position.h"
 #include "src/train/hardware.h"
 #include "src/train/monitor/metrics.h"
+#include "src/train/schedule.h"
 
 typedef struct run_folder run_folder; /* src/train/checkpoint/folder.h */
 
@@ -25,12 +26,31 @@ typedef struct {
   void (*epoch)(void *context, const epoch_metrics *metrics);
 } train_listener;
 
-/* All that this points at outlives the trainer. */
 typedef struct {
-  /* The loop reads bunch, epochs, seed, shuffle, optimizer, lr, momentum, weight_decay, schedule, warmup,
-   * clip, exchange, sync_every, wire, validate and cache; with a folder also checkpoint_every and
-   * log_every. The loss is the model's. */
-  const config *settings;
+  int bunch; /* rows in a step, over all ranks */
+  uint64_t seed;
+  bool shuffle;
+  int64_t cache; /* the most bytes of training data that a rank holds; 0 for what fits */
+
+  optimizer_kind optimizer;
+  schedule_options schedule;
+  number_list momentum; /* by epoch */
+  double weight_decay;
+  double clip; /* the gradient's largest norm; 0 for none */
+
+  exchange_kind exchange;
+  int sync_every; /* steps, for EXCHANGE_BLOCK */
+  dt_type wire;
+  bool shares_validation; /* among the ranks; else rank 0 does it all */
+
+  interval checkpoint_every;     /* with a folder only, as is the next */
+  int log_every;                 /* steps; 0 for never */
+  const char *divergence_advice; /* a sentence, for a run without a folder */
+} train_options;
+
+/* All that this points at outlives the trainer. The loss is the model's. */
+typedef struct {
+  train_options options;
   const hardware *hardware;
   model *model;           /* with its starting weights */
   double gradient_factor; /* the gradient is this times the mean over the bunch: normally 1 */

@@ -12,7 +12,7 @@
 
 /* ---- The plan ---- */
 
-/* A GPU validates fastest in large blocks, and a CPU in ones that stay in its cache. */
+/* A GPU validates fastest in large batches, and a CPU in ones that stay in its cache. */
 static int choose_eval_rows(const train_job *job) {
   enum { LEAST_ROWS = 16 };
   if (job->valid_rows == 0) return 0;
@@ -25,23 +25,23 @@ static int choose_eval_rows(const train_job *job) {
   return rows;
 }
 
-static bool has_momentum(const config *settings) {
-  for (int i = 0; i < settings->momentum.count; i++)
-    if (settings->momentum.values[i] != 0) return settings->optimizer == OPTIMIZER_SGD;
+static bool has_momentum(const train_options *options) {
+  for (int i = 0; i < options->momentum.count; i++)
+    if (options->momentum.values[i] != 0) return options->optimizer == OPTIMIZER_SGD;
   return false;
 }
 
 /* Block momentum 1 - 1 / ranks, as CNTK has it. One rank has nobody to average with. */
 static dt_status prepare_blocks(trainer *t) {
-  const config *settings = t->job.settings;
+  const train_options *options = &t->job.options;
   const hardware *hw = t->job.hardware;
-  if (settings->exchange != EXCHANGE_BLOCK || hw->size == 1) return DT_OK;
-  if (settings->bunch < hw->size)
+  if (options->exchange != EXCHANGE_BLOCK || hw->size == 1) return DT_OK;
+  if (options->bunch < hw->size)
     return DT_FAIL(DT_BAD_INPUT,
                    "exchange=block needs a row for each rank, but a bunch has %d for %d ranks. Raise "
                    "bunch, or use fewer ranks.",
-                   settings->bunch, hw->size);
-  t->sync_every = settings->sync_every;
+                   options->bunch, hw->size);
+  t->sync_every = options->sync_every;
   t->block_momentum = 1 - 1 / (float)hw->size;
   return t->ops->stream_create(hw->device, &t->block_stream);
 }
@@ -49,7 +49,7 @@ static dt_status prepare_blocks(trainer *t) {
 dt_status trainer_create(const train_job *job, trainer **out) {
   DT_TRY(DT_NEW(*out, 1));
   trainer *t = *out;
-  const config *settings = job->settings;
+  const train_options *options = &job->options;
   const hardware *hw = job->hardware;
   t->job = *job;
   t->ops = hw->device->ops;
@@ -57,24 +57,24 @@ dt_status trainer_create(const train_job *job, trainer **out) {
   DT_TRY(prepare_blocks(t));
 
   plan_spec spec = {
-      .optimizer = {settings->optimizer, has_momentum(settings), (float)settings->weight_decay,
-                    (float)settings->clip},
+      .optimizer = {options->optimizer, has_momentum(options), (float)options->weight_decay,
+                    (float)options->clip},
       .precision = hw->precision,
-      .general_path = hw->general_path,
-      .seed = (uint64_t)settings->seed,
-      .bunch = (int)divide_up(settings->bunch, t->sync_every > 0 ? hw->size : 1),
-      .rows = (int)divide_up(settings->bunch, hw->size),
+      .general_path = hw->asked.general_path,
+      .seed = options->seed,
+      .bunch = (int)divide_up(options->bunch, t->sync_every > 0 ? hw->size : 1),
+      .rows = (int)divide_up(options->bunch, hw->size),
       .eval_rows = t->eval_rows,
       .ranks = hw->exchange,
-      .exchange = hw->size > 1 ? settings->exchange : EXCHANGE_ALLREDUCE,
-      .wire = settings->wire,
+      .exchange = hw->size > 1 ? options->exchange : EXCHANGE_ALLREDUCE,
+      .wire = options->wire,
       .snapshots = hw->rank == 0,
   };
   for (int part = 0; part < PART_COUNT; part++) t->parts |= (unsigned)plan_has_part(&spec, part) << part;
   /* Making a plan may exchange values, which a rank that has failed would leave the others waiting for. */
   if (hw->size > 1) DT_TRY(comm_agree(hw->ranks, DT_OK));
   DT_TRY(model_plan_create(job->model, hw->device, spec, &t->plan));
-  t->launcher = launcher_create(hw, t->plan, t->sync_every > 0, settings->rank_timeout);
+  t->launcher = launcher_create(hw, t->plan, t->sync_every > 0, hw->asked.rank_timeout);
   return DT_OK;
 }
 
@@ -94,27 +94,27 @@ void trainer_destroy(trainer *t) {
 enum { VALIDATION_CACHE_PARTS = 16 }; /* training takes all of `cache`, and validation this part again */
 
 source_options trainer_source_options(const trainer *t) {
-  const config *settings = t->job.settings;
+  const train_options *options = &t->job.options;
   const hardware *hw = t->job.hardware;
   return (source_options){.device = hw->device,
                           .rank = hw->rank,
                           .ranks = hw->size,
-                          .bunch = settings->bunch,
-                          .epochs = settings->epochs,
-                          .seed = (uint64_t)settings->seed,
-                          .shuffle = settings->shuffle,
+                          .bunch = options->bunch,
+                          .epochs = options->schedule.epochs,
+                          .seed = options->seed,
+                          .shuffle = options->shuffle,
                           .threads = hw->threads};
 }
 
 bool trainer_iterator_options(const trainer *t, iterator_options *options) {
   const hardware *hw = t->job.hardware;
-  bool is_shared = t->job.settings->validate == VALIDATE_ALL;
+  bool is_shared = t->job.options.shares_validation;
   *options = (iterator_options){.device = hw->device,
                                 .batch_rows = t->eval_rows,
                                 .rank = is_shared ? hw->rank : 0,
                                 .ranks = is_shared ? hw->size : 1,
                                 .node_ranks = comm_node_size(hw->ranks),
-                                .cache = divide_up(t->job.settings->cache, VALIDATION_CACHE_PARTS),
+                                .cache = divide_up(t->job.options.cache, VALIDATION_CACHE_PARTS),
                                 .threads = hw->threads};
   return t->job.valid_rows > 0 && (is_shared || hw->rank == 0);
 }
@@ -125,7 +125,7 @@ static uint64_t hash_floats(uint64_t hash, const float *values, size_t count) {
 
 /* Ranks that differed in any of this would drift apart in silence, or wait for each other for ever. */
 static dt_status compare_ranks(const trainer *t) {
-  const config *settings = t->job.settings;
+  const train_options *options = &t->job.options;
   const model *m = t->job.model;
   comm *ranks = t->job.hardware->ranks;
   char text[256];
@@ -140,8 +140,7 @@ static dt_status compare_ranks(const trainer *t) {
   DT_TRY(comm_compare(ranks, "starting weights or statistics", text));
 
   snprintf(text, sizeof text, "validate=%s\ncheckpoint_every=%" PRId64 "\nlog_every=%d",
-           settings->validate == VALIDATE_ALL ? "all" : "rank0", settings->checkpoint_every.steps,
-           settings->log_every);
+           options->shares_validation ? "all" : "rank0", options->checkpoint_every.steps, options->log_every);
   return comm_compare(ranks, "settings", text);
 }
 
@@ -165,8 +164,8 @@ dt_status trainer_attach(trainer *t, source *rows, iterator *valid) {
   if (folder && hw->rank == 0 && !trainer_finished(t))
     DT_TRY(saver_create(folder, t->job.model, t->plan, t->parts, &t->saver));
 
-  t->bar = progress_start(hw->rank == 0 && !t->job.quiet, t->job.settings->epochs, rows->steps, rows->rows,
-                          t->launched);
+  t->bar = progress_start(hw->rank == 0 && !t->job.quiet, t->job.options.schedule.epochs, rows->steps,
+                          rows->rows, t->launched);
   t->epoch_started = t->saved_at = clock_seconds();
   return DT_OK;
 }

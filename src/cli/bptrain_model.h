@@ -1,6 +1,7 @@
 /* The model that BPtrain's keys describe. */
 #pragma once
 
+#include "src/config/config.h"
 #include "src/model/model.h"
 
 /* The key `variant`, or else the build that the other keys imply: only 2019 has MLflag. */

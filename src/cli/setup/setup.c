@@ -1,8 +1,9 @@
-#include "src/train/setup/setup.h"
+#include "src/cli/setup/setup.h"
 
 #include "base/log.h"
-#include "src/model/model_file.h"
-#include "src/model/weights.h"
+#include "src/cli/setup/options.h"
+#include "src/weights/detect.h"
+#include "src/weights/weights.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -29,7 +30,7 @@ static dt_status read_base(setup *self) {
   bool is_described = false;
   const file_format *format;
   DT_TRY(format_detect(settings->init, &format));
-  DT_TRY(model_file_is_described(settings->init, &is_described));
+  DT_TRY(detect_model(settings->init, &is_described));
   if (is_described || format->holds != HOLDS_TENSORS) self->settings->unmet |= NEEDS_STATE_DICT;
   return is_described ? model_read(settings->init, &self->base) : DT_OK;
 }
@@ -118,23 +119,21 @@ static dt_status fit_input(setup *self) {
   const data_provider *data = self->provider;
   model *m = &self->model;
   if (!parent || (self->settings->init_layers > 0 && parent->frame.width != data->frame.width))
-    return model_set_input(m, &data->frame, self->settings, data->name);
+    return model_set_input(m, &data->frame, options_for_input(self->settings), data->name);
   m->frame = parent->frame;
   m->layout = parent->layout;
   m->input_scale = parent->input_scale;
   m->any_kind = parent->any_kind;
   if (self->settings->normalize != NORMALIZE_NONE && keeps_statistics(self))
     DT_TRY(norm_copy(&parent->input_norm, m->frame.width, &m->input_norm));
-  return model_accept_input(m, &data->frame, self->settings, data->name);
+  return model_accept_input(m, &data->frame, options_for_input(self->settings), data->name);
 }
 
 static void describe_audio(setup *self) {
   const config *settings = self->settings;
   model_audio *audio = &self->model.audio;
   if (parent_of(self)) audio->variance_gain = parent_of(self)->audio.variance_gain;
-  if (CONFIG_GIVEN(settings, rate)) audio->rate = settings->rate;
-  if (CONFIG_GIVEN(settings, target))
-    audio->target = settings->target == TARGET_MASK ? AUDIO_TARGET_MASK : AUDIO_TARGET_SPECTRUM;
+  options_describe_audio(settings, audio);
 }
 
 /* A parent's target statistics simply lapse where the new targets are classes or probabilities. */
@@ -158,7 +157,7 @@ static dt_status fit_model(setup *self) {
   DT_TRY(model_build(m));
   describe_audio(self);
   DT_TRY(self->provider->match(self->provider, m));
-  DT_TRY(model_choose_loss(m, settings));
+  DT_TRY(model_choose_loss(m, options_loss(settings)));
   if (settings->normalize == NORMALIZE_BOTH) DT_TRY(check_normalised_targets(self));
 
   CONFIG_RESOLVE(settings, loss, m->loss);

@@ -1,11 +1,12 @@
-#include "src/tasks/convert_weights.h"
+#include "src/cli/convert_weights.h"
 
 #include "base/log.h"
+#include "src/cli/bptrain_model.h"
+#include "src/cli/setup/options.h"
 #include "src/formats/weights/dense.h"
-#include "src/model/model_file.h"
-#include "src/model/weights.h"
 #include "src/net/kind.h"
-#include "src/tasks/bptrain_model.h"
+#include "src/weights/detect.h"
+#include "src/weights/weights.h"
 
 #include <stdlib.h>
 
@@ -25,7 +26,7 @@ static dt_status weight_file_survey(weight_file *file, const config *settings) {
         DT_BAD_INPUT,
         "%s holds no weights: its format is %s. Data converts to .pfile, .npy, .idx, .htk or .norm.",
         file->path, file->format->name);
-  DT_TRY(model_file_is_described(file->path, &file->described));
+  DT_TRY(detect_model(file->path, &file->described));
   file->sizes = settings->bptrain.layersizes;
   if (file->sizes.count) return DT_OK;
   dense_stack *shapes = &file->shapes;
@@ -122,7 +123,7 @@ static dt_status model_by_net(const weight_file *file, const config *settings, m
   if (settings->norm_file) DT_TRY(model_read_norm(m, settings->norm_file));
   DT_TRY(model_build(m));
   m->any_targets = !CONFIG_GIVEN(settings, loss);
-  return m->any_targets ? DT_OK : model_choose_loss(m, settings);
+  return m->any_targets ? DT_OK : model_choose_loss(m, &settings->loss);
 }
 
 /* ---- Other ways to a net ---- */
@@ -202,9 +203,7 @@ dt_status convert_weights(const char *in, const char *out, const file_format *fo
   if (m.frame.rank != 3) settings->unmet |= NEEDS_CHANNELS;
   if (file.described || file.format->holds != HOLDS_TENSORS) settings->unmet |= NEEDS_STATE_DICT;
   config_warn_of_idle_keys(settings);
-  if (CONFIG_GIVEN(settings, rate)) m.audio.rate = settings->rate;
-  if (CONFIG_GIVEN(settings, target))
-    m.audio.target = settings->target == TARGET_MASK ? AUDIO_TARGET_MASK : AUDIO_TARGET_SPECTRUM;
+  options_describe_audio(settings, &m.audio);
   DT_TRY_GOTO(format->holds == HOLDS_TENSORS ? model_write(out, &m) : weights_save(&m, out, format));
   if (file.described && format->holds != HOLDS_TENSORS)
     log_info("%s holds the weights alone. The activations, scaling and normalisation stay in %s.", out, in);

@@ -1,8 +1,8 @@
-#include "src/model/weights.h"
+#include "src/weights/weights.h"
 
 #include "src/formats/weights/dense.h"
 #include "src/model/model_file.h"
-#include "src/model/state_dict.h"
+#include "src/weights/state_dict.h"
 
 #include <stdlib.h>
 #include <string.h>

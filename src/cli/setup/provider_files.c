@@ -1,11 +1,12 @@
 /* The provider of pfile, IDX, .npy and HTK files. */
 #include "base/memory.h"
+#include "src/cli/setup/data_checks.h"
+#include "src/cli/setup/provider.h"
 #include "src/data/loader/resident.h"
 #include "src/data/rows/fingerprint.h"
 #include "src/data/rows/training_data.h"
 #include "src/data/statistics/statistics.h"
-#include "src/train/inputs/data_checks.h"
-#include "src/train/inputs/provider.h"
+#include "src/eval/evaluate.h"
 
 #include <stdlib.h>
 
@@ -42,9 +43,9 @@ static dt_status measure(data_provider *head, double input_scale, norm *inputs, 
 static dt_status prepare(data_provider *head, const model *m) {
   file_provider *self = (file_provider *)head;
   DT_TRY(data_check_precision(self->data.train, m, self->settings));
-  DT_TRY(model_prepare_data(m, self->data.train->data));
+  DT_TRY(evaluate_prepare_data(m, self->data.train->data));
   if (!self->data.valid) return DT_OK;
-  DT_TRY(model_prepare_data(m, self->data.valid->data));
+  DT_TRY(evaluate_prepare_data(m, self->data.valid->data));
   return fingerprint_sample(self->data.valid, &head->validation_hash);
 }
 

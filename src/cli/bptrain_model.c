@@ -1,4 +1,4 @@
-#include "src/tasks/bptrain_model.h"
+#include "src/cli/bptrain_model.h"
 
 #include "base/text.h"
 

@@ -1,8 +1,8 @@
 /* The provider of random rows. */
 #include "base/integer.h"
 #include "base/memory.h"
+#include "src/cli/setup/provider.h"
 #include "src/data/sources/synthetic.h"
-#include "src/train/inputs/provider.h"
 
 #include <stdlib.h>
 

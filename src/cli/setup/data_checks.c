@@ -1,4 +1,4 @@
-#include "src/train/inputs/data_checks.h"
+#include "src/cli/setup/data_checks.h"
 
 #include "base/log.h"
 #include "src/data/statistics/sample.h"

@@ -1,6 +1,7 @@
 /* Warnings about training rows that a model takes, but probably not as their owner means. */
 #pragma once
 
+#include "src/config/config.h"
 #include "src/model/model.h"
 
 /* Logs the scale of 8-bit inputs, and warns where they, or targets that look like classes, seem misread. Call

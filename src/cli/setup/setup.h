@@ -1,7 +1,7 @@
 /* From a recipe's keys and data to a model that is ready to train, and its rows on the device. */
 #pragma once
 
-#include "src/train/inputs/provider.h"
+#include "src/cli/setup/provider.h"
 #include "src/train/loop/train.h"
 
 typedef struct {

@@ -1,4 +1,4 @@
-#include "src/model/state_dict.h"
+#include "src/weights/state_dict.h"
 
 #include "base/log.h"
 #include "src/model/model_file.h"

@@ -1,6 +1,7 @@
 /* A provider: the training and validation data that a run's keys name, taken up stage by stage. */
 #pragma once
 
+#include "src/config/config.h"
 #include "src/data/loader/iterator.h"
 #include "src/data/sources/file_source.h"
 #include "src/model/model.h"

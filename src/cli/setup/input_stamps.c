@@ -1,4 +1,4 @@
-#include "src/train/checkpoint/input_stamps.h"
+#include "src/cli/setup/input_stamps.h"
 
 #include "base/file.h"
 #include "base/log.h"

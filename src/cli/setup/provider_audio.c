@@ -1,14 +1,16 @@
 /* The provider of audio folders. */
 #include "base/log.h"
 #include "base/memory.h"
+#include "src/cli/setup/options.h"
+#include "src/cli/setup/provider.h"
 #include "src/data/mixtures/mixture.h"
-#include "src/train/inputs/provider.h"
 
 #include <stdlib.h>
 
 typedef struct {
   data_provider head;
   const config *settings;
+  mixture_options mixing;
   corpus *corpus;
   int offset;
 } audio_provider;
@@ -36,7 +38,7 @@ static dt_status match(data_provider *head, model *m) {
 
 static dt_status measure(data_provider *head, double input_scale, norm *inputs, norm *targets) {
   audio_provider *self = (audio_provider *)head;
-  DT_TRY(mixture_statistics(self->corpus, self->settings, inputs, targets));
+  DT_TRY(mixture_statistics(self->corpus, &self->mixing, inputs, targets));
   for (int k = 0; inputs && k < inputs->width; k++) {
     inputs->mean[k] *= (float)input_scale;
     inputs->scale[k] /= (float)input_scale;
@@ -48,12 +50,12 @@ static dt_status open_source(data_provider *head, const source_options *options,
                              stream_order *order, source **out) {
   (void)is_new, (void)order;
   audio_provider *self = (audio_provider *)head;
-  return mixture_source_open(self->corpus, self->settings, self->offset, options, out);
+  return mixture_source_open(self->corpus, &self->mixing, self->offset, options, out);
 }
 
 static dt_status open_iterator(data_provider *head, const iterator_options *options, iterator **out) {
   audio_provider *self = (audio_provider *)head;
-  return mixture_iterator_open(self->corpus, self->settings, self->offset, options, out);
+  return mixture_iterator_open(self->corpus, &self->mixing, self->offset, options, out);
 }
 
 static void close_provider(data_provider *head) {
@@ -101,12 +103,14 @@ dt_status provider_open_audio(config *settings, const hardware *hw, row_rule rul
                                     .open_iterator = open_iterator,
                                     .close = close_provider},
                            .settings = settings,
+                           .mixing = options_for_mixtures(settings),
                            .offset = rule.offset};
   *out = &self->head;
-  DT_TRY(corpus_open(settings, hw->device, hw->threads, hw->size > 1 ? comm_node_size(hw->ranks) : 1,
+  corpus_options options = options_for_corpus(settings);
+  DT_TRY(corpus_open(&options, hw->device, hw->threads, hw->size > 1 ? comm_node_size(hw->ranks) : 1,
                      &self->corpus));
   int bins = self->corpus->bins;
   self->head.frame = (row_form){.rank = 1, .dims = {bins}, .width = bins, .kind = ELEMENT_REAL};
-  self->head.valid_rows = mixture_valid_rows(self->corpus, settings);
+  self->head.valid_rows = mixture_valid_rows(self->corpus, &self->mixing);
   return DT_OK;
 }

@@ -1,0 +1,26 @@
+/* Values of more than one number, as options hold them. */
+#pragma once
+
+#include <stdint.h>
+
+/* `a,b,c`. Empty only if the key has no value. */
+typedef struct {
+  const double *values;
+  int count;
+} number_list;
+
+/* The value for an epoch (from 0): the last one repeats. */
+static inline double number_list_at(number_list list, int epoch) {
+  return list.values[epoch < list.count ? epoch : list.count - 1];
+}
+
+/* `low:high`, or one number for both. */
+typedef struct {
+  double low, high;
+} number_span;
+
+/* `500` or `30s`: exactly one of the two is positive. */
+typedef struct {
+  int64_t steps;
+  double seconds;
+} interval;

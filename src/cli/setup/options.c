@@ -1,0 +1,101 @@
+#include "src/cli/setup/options.h"
+
+#include "src/formats/media/sound.h"
+
+input_options options_for_input(const config *settings) {
+  return (input_options){.layout = settings->layout,
+                         .input_scale = CONFIG_GIVEN(settings, input_scale) ? settings->input_scale : 0,
+                         .has_layout = CONFIG_GIVEN(settings, layout)};
+}
+
+inference_options options_for_inference(const config *settings) {
+  return (inference_options){.precision = settings->precision, .general_path = !settings->fast_paths};
+}
+
+apply_options options_for_apply(const config *settings) {
+  return (apply_options){.range = settings->range,
+                         .device = settings->device,
+                         .threads = settings->threads,
+                         .input = options_for_input(settings),
+                         .inference = options_for_inference(settings)};
+}
+
+corpus_options options_for_corpus(const config *settings) {
+  return (corpus_options){.clean = settings->clean,
+                          .noise = settings->noise,
+                          .noisy = settings->noisy,
+                          .rate = settings->rate,
+                          .augment = settings->augment,
+                          .valid_split = settings->valid_split,
+                          .cache = settings->cache,
+                          .sound_flags =
+                              settings->audio_length == AUDIO_LENGTH_HEADER ? SOUND_TRUST_HEADER : 0,
+                          .seed = (uint64_t)settings->seed,
+                          .split_seed = (uint64_t)settings->split_seed};
+}
+
+mixture_options options_for_mixtures(const config *settings) {
+  return (mixture_options){.mixtures = settings->mixtures,
+                           .snr = settings->snr,
+                           .augment = settings->augment,
+                           .mask = settings->target == TARGET_MASK,
+                           .seed = (uint64_t)settings->seed,
+                           .split_seed = (uint64_t)settings->split_seed};
+}
+
+hardware_options options_for_hardware(const config *settings) {
+  return (hardware_options){.device = settings->device,
+                            .threads = settings->threads,
+                            .precision = settings->precision,
+                            .rank_timeout = settings->rank_timeout,
+                            .transport = settings->comm,
+                            .general_path = !settings->fast_paths};
+}
+
+schedule_options options_for_schedule(const config *settings) {
+  return (schedule_options){
+      .lr = settings->lr, .warmup = settings->warmup, .epochs = settings->epochs, .kind = settings->schedule};
+}
+
+train_options options_for_training(const config *settings) {
+  return (train_options){.bunch = settings->bunch,
+                         .shuffle = settings->shuffle,
+                         .cache = settings->cache,
+                         .optimizer = settings->optimizer,
+                         .momentum = settings->momentum,
+                         .weight_decay = settings->weight_decay,
+                         .clip = settings->clip,
+                         .exchange = settings->exchange,
+                         .sync_every = settings->sync_every,
+                         .wire = settings->wire,
+                         .checkpoint_every = settings->checkpoint_every,
+                         .log_every = settings->log_every,
+                         .seed = (uint64_t)settings->seed,
+                         .schedule = options_for_schedule(settings),
+                         .shares_validation = settings->validate == VALIDATE_ALL,
+                         .divergence_advice = "Lower lr, or set clip=1."};
+}
+
+folder_options options_for_folder(const config *settings) {
+  return (folder_options){.out = settings->out,
+                          .init = settings->init,
+                          .overwrite = settings->overwrite,
+                          .time_limit = settings->time_limit};
+}
+
+const loss_kind *options_loss(const config *settings) {
+  return CONFIG_GIVEN(settings, loss) ? &settings->loss : NULL;
+}
+
+void options_describe_audio(const config *settings, model_audio *audio) {
+  if (CONFIG_GIVEN(settings, rate)) audio->rate = settings->rate;
+  if (CONFIG_GIVEN(settings, target))
+    audio->target = settings->target == TARGET_MASK ? AUDIO_TARGET_MASK : AUDIO_TARGET_SPECTRUM;
+}
+
+dt_status options_open_dataset(config *settings, named_files inputs, named_files targets, dataset **data) {
+  DT_TRY(dataset_open(inputs, targets, data));
+  if ((*data)->inputs->row.rank != 3) settings->unmet |= NEEDS_CHANNELS;
+  config_warn_of_idle_keys(settings);
+  return DT_OK;
+}

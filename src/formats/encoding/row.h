@@ -1,0 +1,31 @@
+/* What a row is made of. Data files and models both describe theirs so. */
+#pragma once
+
+#include <stdbool.h>
+
+enum {
+  TABLE_MAX_RANK = 3,        /* of a row: channels, height, width */
+  TABLE_MAX_WIDTH = 1 << 24, /* values in a row */
+};
+
+typedef enum {
+  ELEMENT_BYTE,    /* unsigned 8-bit */
+  ELEMENT_INTEGER, /* any other integer, or a boolean */
+  ELEMENT_REAL,
+} element_kind;
+
+/* What one row holds. */
+typedef struct {
+  int rank; /* 0 in a one-dimensional file */
+  int dims[TABLE_MAX_RANK];
+  int width; /* the product of `dims`: at least 1 */
+  element_kind kind;
+} row_form;
+
+/* How a sentence's frames become rows. A row is named after its anchor, the frame whose target it has. */
+typedef struct {
+  int context;         /* frames in a window */
+  int offset;          /* the anchor's place in the window: context / 2 for a centred one */
+  bool whole_windows;  /* only windows that lie inside the sentence; else its edge frames repeat */
+  bool noise_estimate; /* a row also needs its sentence's first frames (gather_spec) */
+} row_rule;
