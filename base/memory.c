@@ -20,7 +20,7 @@ static int64_t limit_of(int resource) {
 
 bool memory_is_limited(void) { return min64(limit_of(RLIMIT_AS), limit_of(RLIMIT_DATA)) < INT64_MAX; }
 
-int64_t memory_address_room(void) {
+int64_t memory_address_space_left(void) {
   return min64(limit_of(RLIMIT_AS) - 1024 * proc_figure("/proc/self/status", "VmSize:", 0),
                limit_of(RLIMIT_DATA) - 1024 * proc_figure("/proc/self/status", "VmData:", 0));
 }

@@ -23,7 +23,7 @@ dt_status memory_fail(double bytes, const char *purpose);
 /* Whether ulimit -v or -d is set; the bytes that they still allow; and "" or a sentence that names the one.
  */
 bool memory_is_limited(void);
-int64_t memory_address_room(void);
+int64_t memory_address_space_left(void);
 const char *memory_advice(void);
 
 #ifdef __cplusplus

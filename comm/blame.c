@@ -9,7 +9,7 @@ enum { MOST_NAMED = 4 };
 typedef struct {
   int count, first;
   int length;
-  char names[(MOST_NAMED + 1) * (WATCHDOG_HOST_BYTES + 24)];
+  char names[(MOST_NAMED + 1) * (BEAT_HOST_BYTES + 24)];
 } suspects;
 
 static void add_suspect(suspects *found, const rank_view *views, int rank) {
@@ -46,7 +46,7 @@ static void describe_stall(const rank_view *views, int size, double timeout, cha
   suspects laggards = find_laggards(views, size);
   const beat *last = &views[laggards.first].last;
   bool is_everyone = laggards.count == size && size > 1;
-  char when[WATCHDOG_ACTIVITY_BYTES + 32];
+  char when[BEAT_ACTIVITY_BYTES + 32];
   if (*last->activity)
     snprintf(when, sizeof when, "while %s", last->activity);
   else

@@ -1,7 +1,9 @@
 /* Which rank a stalled job is waiting for, and how to say so. */
 #pragma once
 
-#include "comm/watchdog.h"
+#include "comm/beat.h"
+
+#include <stddef.h>
 
 /* What one rank knows of another. */
 typedef struct {

@@ -148,7 +148,7 @@ dt_status comm_gather_strings(comm *ranks, const char *mine, char ***all) {
   DT_TRY_GOTO(DT_NEW(padded, pitch));
   memcpy(padded, mine, bytes);
 
-  /* One block: the pointers, and then the text that they point at. */
+  /* One allocation: the pointers, and then the text that they point at. */
   DT_TRY_GOTO(DT_NEW(strings, size + size * pitch / sizeof *strings + 1));
   for (size_t rank = 0; rank < size; rank++) strings[rank] = (char *)(strings + size) + rank * pitch;
   DT_TRY_GOTO(comm_gather(ranks, padded, pitch, strings + size));

@@ -15,7 +15,7 @@ typedef struct progress_thread progress_thread;
 struct comm {
   int rank, size;
   int node_rank, node_size;
-  char host[WATCHDOG_HOST_BYTES];
+  char host[BEAT_HOST_BYTES];
   bool has_mpi; /* MPI was started. Host collectives use MPI_COMM_WORLD, and each thread a copy of it */
   MPI_Comm node;
 

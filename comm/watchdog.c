@@ -146,7 +146,7 @@ static dt_status start_thread(watchdog *self, const char *host) {
   DT_TRY(DT_NEW(self->views, 1));
   self->size = 1;
   self->timeout = DEFAULT_TIMEOUT_SECONDS;
-  snprintf(own_beat(self)->host, WATCHDOG_HOST_BYTES, "%s", host);
+  snprintf(own_beat(self)->host, BEAT_HOST_BYTES, "%s", host);
   watchdog_busy(self, "starting");
   int code = pthread_getcpuclockid(pthread_self(), &self->watched_clock);
   if (code != 0) return DT_FAIL(DT_FAILED, "cannot read this thread's CPU time: %s.", strerror(code));
@@ -227,7 +227,7 @@ void watchdog_work(watchdog *self) {
 
 void watchdog_busy(watchdog *self, const char *activity) {
   pthread_mutex_lock(&self->lock);
-  snprintf(own_beat(self)->activity, WATCHDOG_ACTIVITY_BYTES, "%s", activity ? activity : "");
+  snprintf(own_beat(self)->activity, BEAT_ACTIVITY_BYTES, "%s", activity ? activity : "");
   note_work(self);
   pthread_mutex_unlock(&self->lock);
 }

@@ -4,25 +4,8 @@
  * that the heartbeat thread carries. Every function here may be called from any thread, except as noted. */
 #pragma once
 
+#include "comm/beat.h"
 #include "comm/comm.h"
-
-#include <stdbool.h>
-#include <stdint.h>
-
-enum { WATCHDOG_HOST_BYTES = 64, WATCHDOG_ACTIVITY_BYTES = 48 };
-
-/* What a rank says of itself. */
-typedef struct {
-  uint64_t work; /* grows with any progress */
-  int64_t step;  /* steps finished */
-  dt_status
-      status; /* a failure of its own that the others have not agreed to; with has_ended, the exit code */
-  bool is_waiting;                        /* for other ranks */
-  bool has_ended;                         /* the reason has been printed, and every rank is to exit now */
-  bool is_leaving;                        /* its last beat */
-  char activity[WATCHDOG_ACTIVITY_BYTES]; /* for messages; empty while it takes steps */
-  char host[WATCHDOG_HOST_BYTES];
-} beat;
 
 typedef struct watchdog watchdog;
 

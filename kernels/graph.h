@@ -1,7 +1,7 @@
 /* What follows from the stages' inputs: where gradients flow, and how long an output lives. */
 #pragma once
 
-#include "kernels/plan.h"
+#include "kernels/plan_spec.h"
 
 typedef struct {
   /* How many inputs name its output. A lone reader's dgrad writes this stage's dy, through its epilogue. With

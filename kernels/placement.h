@@ -4,7 +4,7 @@
  * match the order of units. A stage's trained parameters follow each other directly. */
 #pragma once
 
-#include "kernels/plan.h"
+#include "kernels/plan_spec.h"
 
 #ifdef __cplusplus
 extern "C" {

@@ -2,7 +2,6 @@
 #include "kernels/plan.h"
 
 #include "base/memory.h"
-#include "kernels/backend.h"
 
 #include <stdlib.h>
 

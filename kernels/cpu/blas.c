@@ -18,7 +18,7 @@ static atomic_int buffers;
 static sem_t free_buffers;
 
 static dt_status add_buffers(int callers) {
-  int64_t free_bytes = memory_address_room();
+  int64_t free_bytes = memory_address_space_left();
   if (buffers == 0 && free_bytes < BUFFER_BYTES) return memory_fail(BUFFER_BYTES, "BLAS's work space");
   int had = buffers, count = had > 0 ? had : 1;
   while (count < callers && count < MAX_BUFFERS && (int64_t)(count + 1) * BUFFER_BYTES <= free_bytes / 3)

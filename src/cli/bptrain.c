@@ -121,7 +121,7 @@ static dt_status attach_data(const bptrain_run *run, trainer *loop) {
   source *rows = NULL;
   if (loop_validates(run) && trainer_iterator_options(loop, &validation))
     DT_TRY(open_validation(run, validation, &valid));
-  dt_status status = chunks_source_open(&run->inputs.tour, &options, &rows);
+  dt_status status = chunks_source_open(&run->inputs.order, &options, &rows);
   if (status == DT_OK) return trainer_attach(loop, rows, valid);
   iterator_close(valid);
   return status;

@@ -163,11 +163,11 @@ dt_status bptrain_inputs_open(config *settings, bptrain_inputs *inputs) {
     DT_TRY(weights_load(&inputs->model, keys->initwts_file, 0));
   else
     draw_weights(keys, &random, &inputs->model);
-  return chunks_plan(inputs->train, keys->traincache, keys->bunchsize, random, &inputs->tour);
+  return chunks_plan(inputs->train, keys->traincache, keys->bunchsize, random, &inputs->order);
 }
 
 void bptrain_inputs_close(bptrain_inputs *inputs) {
-  chunks_free(&inputs->tour);
+  chunks_free(&inputs->order);
   rowset_release(inputs->train);
   rowset_release(inputs->valid);
   dataset_release(inputs->data);

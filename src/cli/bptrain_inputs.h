@@ -9,7 +9,7 @@ typedef struct {
   model model;
   dataset *data;
   rowset *train, *valid; /* `valid` is NULL without cv_sent_range */
-  chunk_tour tour;
+  chunk_order order;
 } bptrain_inputs;
 
 /* Settles the variant in `settings`. Writes no file. Close it even on failure. */

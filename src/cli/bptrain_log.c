@@ -54,7 +54,7 @@ static void log_inputs(FILE *to, const bptrain_keys *keys, const bptrain_inputs 
   fprintf(to, "Get pfile info over: Training data has %" PRId64 " frames, %" PRId64 " sentences.\n", frames,
           sentences);
   fprintf(to, "Get chunk info over: Training sentences have %" PRId64 " chunks, %" PRId64 " samples.\n",
-          inputs->tour.count, inputs->train->rows);
+          inputs->order.count, inputs->train->rows);
 }
 
 static dt_status fail_to_write(dt_status status, const char *path) {
@@ -73,11 +73,11 @@ dt_status bptrain_log_open(const config *settings, const bptrain_inputs *inputs,
 
 void bptrain_log_chunks(bptrain_log *log, int64_t step) {
   if (!log->stream) return;
-  const chunk_tour *tour = &log->inputs->tour;
-  for (; log->chunks_logged < tour->count && tour->first_steps[log->chunks_logged] <= step;
+  const chunk_order *order = &log->inputs->order;
+  for (; log->chunks_logged < order->count && order->first_steps[log->chunks_logged] <= step;
        log->chunks_logged++)
     fprintf(log->stream, "Starting chunk %" PRId64 " of %" PRId64 " containing %" PRId64 " samples.\n",
-            log->chunks_logged + 1, tour->count, tour->chunks[log->chunks_logged].rows);
+            log->chunks_logged + 1, order->count, order->chunks[log->chunks_logged].rows);
   fflush(log->stream);
 }
 

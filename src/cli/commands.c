@@ -38,7 +38,7 @@ const command commands[] = {
      "Time the steps of the training loop."},
 
     {"doctor", COMMAND_DOCTOR, command_doctor, true, 0, 0, "[key=value ...]",
-     "Show versions and each rank's GPU, and time a checked matrix product and allreduce."},
+     "Show versions and each rank's GPU, and time a checked GEMM and allreduce."},
 };
 
 const int command_count = sizeof commands / sizeof *commands;

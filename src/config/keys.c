@@ -217,11 +217,10 @@ const config_key config_keys[] = {
     {KEY(device, CHOICE), "auto", LOOP | INFERENCE | COMMAND_DOCTOR, .choices = "auto|cuda|cpu",
      .help = "auto takes a GPU where one works, and says which it chose."},
     {KEY(precision, CHOICE), "tf32", TRAINING, TUNABLE, .choices = "fp32|tf32|bf16",
-     .help =
-         "Of the matrix products. bf16 keeps fp32 master weights, sums and loss. Hardware without the one "
-         "asked for uses fp32."},
+     .help = "Of the GEMMs. bf16 keeps fp32 master weights, sums and loss. Hardware without the one "
+             "asked for uses fp32."},
     {KEY(precision, CHOICE), "fp32", COMMAND_BPTRAIN | INFERENCE, .choices = "fp32|tf32|bf16",
-     .help = "Of the matrix products. Hardware without the one asked for uses fp32."},
+     .help = "Of the GEMMs. Hardware without the one asked for uses fp32."},
     {KEY(fast_paths, BOOL), "true", LOOP | INFERENCE,
      .help =
          "false runs every layer on a GPU's general path, with no fused or Hopper kernel: slower, and the "
@@ -260,7 +259,7 @@ const config_key config_keys[] = {
      .help = "Save a checkpoint and exit 75 after this long: 90s, 30m, 4h or 4:00:00."},
     {KEY(log_every, INT), "0", TRAINING, FROM(0), .needs = NEEDS_RUN,
      .help = "Also record the loss every so many steps."},
-    {KEY(steps, INT), NULL, COMMAND_BENCH, FROM(1), .help = "Steps in each timed block."},
+    {KEY(steps, INT), NULL, COMMAND_BENCH, FROM(1), .help = "Steps in each timed trial."},
     {KEY(output, CHOICE), "raw", COMMAND_PREDICT, .choices = "raw|prob|label",
      .help = "The net's outputs in the targets' units, class probabilities, or the likeliest class."},
     {KEY(plot, PATH), NULL, COMMAND_ENHANCE,

@@ -52,6 +52,9 @@ extern const int config_key_count;
 /* The row that `command` has under this name or alias, or NULL. */
 const config_key *key_find(command_id command, const char *name);
 
+/* The first row with the field at this offset. */
+int key_row_of_field(size_t offset);
+
 /* The name of the key of `command` that `name` most likely means, or NULL if none is near. */
 const char *key_nearest(command_id command, const char *name);
 

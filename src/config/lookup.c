@@ -23,6 +23,12 @@ const config_key *key_find(command_id command, const char *name) {
   return NULL;
 }
 
+int key_row_of_field(size_t offset) {
+  int row = 0;
+  while (row < config_key_count - 1 && config_keys[row].offset != offset) row++;
+  return row;
+}
+
 const char *key_nearest(command_id command, const char *name) {
   for (size_t i = 0; i < sizeof other_names / sizeof *other_names; i++)
     if (strcasecmp(name, other_names[i].theirs) == 0 && key_find(command, other_names[i].ours))

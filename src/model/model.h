@@ -4,7 +4,7 @@
  * `parameters` and set the rest. A shallow copy that points at other parameters may be written or planned. */
 #pragma once
 
-#include "kernels/backend.h"
+#include "kernels/plan.h"
 #include "src/formats/encoding/row.h"
 #include "src/formats/model/norm.h"
 #include "src/net/net.h"

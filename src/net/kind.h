@@ -83,7 +83,7 @@ void layer_append_pair(char text[LAYER_TEXT_BYTES], const char *prefix, int y, i
 /* The stride, unless it is the default one, and the pad, unless that is 0. */
 void layer_append_travel(char text[LAYER_TEXT_BYTES], const window *w, int stride_y, int stride_x);
 
-/* ---- For descriptors: shapes and parameters (net.c) ---- */
+/* ---- For descriptors: shapes and parameters (shapes.c, parameters.c) ---- */
 
 /* The output of l->window, with so many channels. */
 dt_status layer_slide_window(layer *l, int channels);

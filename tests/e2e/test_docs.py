@@ -136,7 +136,9 @@ def test_the_paths_and_names_that_the_pages_give_exist():
 def test_the_layout_table_is_the_order_that_includes_keep():
     table = (ROOT / "docs/architecture.md").read_text().split("## Layout")[1].split("\n## ")[0]
     first_column = "".join(re.findall(r"^\| (.*?) \|", table, re.M))
-    assert re.findall(r"`([\w/]+)/`", first_column) == FOLDERS
+    listed = re.findall(r"`([\w/]+/)`", first_column)
+    owners = [next((top for top in listed if folder.startswith(top)), folder) for folder in FOLDERS]
+    assert listed == list(dict.fromkeys(owners))
 
 
 def test_quoted_code_is_the_source_s():

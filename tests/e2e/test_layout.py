@@ -1,6 +1,10 @@
 """Includes point down the list of folders and form no circle, and each library stays behind its seam."""
 
+import graphlib
 import re
+from pathlib import PurePosixPath
+
+import pytest
 
 from launcher import ROOT
 
@@ -51,9 +55,41 @@ def upward(pairs):
     return [(path, header) for path, header in pairs if level(header) < level(path)]
 
 
+def find_circle(pairs):
+    """The modules of one circle, or none. x.c and x.h are one module, so a circle of files is found too."""
+    order = graphlib.TopologicalSorter()
+    for pair in pairs:
+        user, used = (str(PurePosixPath(path).with_suffix("")) for path in pair)
+        if user != used:
+            order.add(user, used)
+        elif not pair[1].endswith((".h", ".cuh")) or pair[0] == pair[1]:
+            return {user}
+    try:
+        order.prepare()
+    except graphlib.CycleError as error:
+        return set(error.args[1])
+    return set()
+
+
 def test_includes_point_down():
     assert {level(path) for path, _ in own_includes()} == set(range(len(FOLDERS)))
     assert upward(own_includes()) == []
+
+
+def test_includes_form_no_circle():
+    assert find_circle(own_includes()) == set()
+
+
+@pytest.mark.parametrize(
+    ("added", "circle"),
+    [
+        ([("base/a.h", "base/b.h"), ("base/b.h", "base/c.h"), ("base/c.h", "base/a.h")], "abc"),
+        ([("base/a.c", "base/b.h"), ("base/b.c", "base/a.h")], "ab"),
+        ([("base/a.c", "base/a.h"), ("base/a.h", "base/a.c")], "a"),
+    ],
+)
+def test_a_circle_is_found(added, circle):
+    assert find_circle(own_includes() + added) == {f"base/{name}" for name in circle}
 
 
 def test_an_upward_include_is_found():

@@ -2,6 +2,7 @@
  * main.c says how to run it, and cases.c holds the nets. */
 #pragma once
 
+#include "kernels/plan.h"
 #include "src/net/net.h"
 #include "tests/ops/reference.h"
 

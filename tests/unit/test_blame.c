@@ -18,7 +18,7 @@ static job job_at_step(int64_t step) {
   job ranks = {0};
   for (int rank = 0; rank < SIZE; rank++) {
     ranks.views[rank].last.step = step;
-    snprintf(ranks.views[rank].last.host, WATCHDOG_HOST_BYTES, "n%d", rank / 4);
+    snprintf(ranks.views[rank].last.host, BEAT_HOST_BYTES, "n%d", rank / 4);
   }
   return ranks;
 }
@@ -41,7 +41,7 @@ static void a_busy_rank_is_named_before_those_that_wait_on_their_gpus(void **sta
   (void)state;
   job ranks = job_at_step(40);
   ranks.views[0].last.step = 48;
-  snprintf(ranks.views[0].last.activity, WATCHDOG_ACTIVITY_BYTES, "validating");
+  snprintf(ranks.views[0].last.activity, BEAT_ACTIVITY_BYTES, "validating");
   expect_verdict(&ranks, NULL, "rank 0 on n0 stalled while validating,");
 }
 

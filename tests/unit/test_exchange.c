@@ -1,5 +1,5 @@
 /* The exchange scheduler: what travels, when it leaves and what waits for it; and that the CPU follows it. */
-#include "kernels/backend.h"
+#include "kernels/plan.h"
 #include "src/net/net.h"
 
 #include <setjmp.h>

@@ -4,11 +4,6 @@
 
 #define BLAS_TRY(call) DT_TRY(blas_status((call), #call))
 
-dt_status blas_status(cublasStatus_t status, const char *call) {
-  if (status == CUBLAS_STATUS_SUCCESS) return DT_OK;
-  return DT_FAIL(DT_FAILED, "cuBLASLt: %s, in %s.", cublasLtGetStatusString(status), call);
-}
-
 /* A row-major matrix of `rows` by `columns` is, to cuBLAS, its own column-major transpose. */
 static dt_status lay_out(cublasLtMatrixLayout_t layout, const Matrix &matrix, int rows, int columns) {
   if (matrix.transposed) std::swap(rows, columns);

@@ -19,7 +19,5 @@ struct Gemm {
 /* Accumulation is fp32 whatever c's type, and the algorithm follows from the shapes alone. */
 dt_status cublas_gemm(const Stream &stream, precision precision, const Gemm &gemm, Matrix c);
 
-dt_status blas_status(cublasStatus_t status, const char *call);
-
 /* The backend's `matmul`. */
 dt_status blas_matmul(backend_device *device, const matmul_job *job);

@@ -1,10 +1,13 @@
 #include "kernels/cuda/core/device.cuh"
 
-#include "kernels/cuda/core/cublas.cuh"
-
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
+
+dt_status blas_status(cublasStatus_t status, const char *call) {
+  if (status == CUBLAS_STATUS_SUCCESS) return DT_OK;
+  return DT_FAIL(DT_FAILED, "cuBLASLt: %s, in %s.", cublasLtGetStatusString(status), call);
+}
 
 /* What the code that the driver picked for this GPU was compiled with. It may be older than the GPU. */
 struct Compiled {

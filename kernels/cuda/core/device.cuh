@@ -10,6 +10,7 @@
 #define CUDA_TRY(call) DT_TRY(cuda_status((call), #call))
 
 dt_status cuda_status(cudaError_t error, const char *call);
+dt_status blas_status(cublasStatus_t status, const char *call);
 
 struct Device : backend_device {
   int index;

@@ -1,4 +1,5 @@
-/* The host's side of small_net.cuh: whether a net is small, and the reduction of the blocks' gradients. */
+/* The host's side of small_net_kernel.cuh: whether a net is small, and the reduction of the blocks'
+ * gradients. */
 #include "kernels/cuda/fused/fused.cuh"
 #include "kernels/cuda/fused/small_net_layout.cuh"
 

@@ -1,6 +1,6 @@
-/* The megakernel of small_net.cuh: mma.sync GEMMs whose operands are addressed through tables, with the usual
- * epilogues. */
-#include "kernels/cuda/fused/small_net.cuh"
+/* The megakernel of small_net_kernel.cuh: mma.sync GEMMs whose operands are addressed through tables, with
+ * the usual epilogues. */
+#include "kernels/cuda/fused/small_net_kernel.cuh"
 
 namespace {
 

@@ -1,5 +1,5 @@
-/* Lays out the shared memory of small_net.cuh, and builds its index tables: im2col, worked out ahead on the
- * host. */
+/* Lays out the shared memory of small_net_kernel.cuh, and builds its index tables: im2col, worked out ahead
+ * on the host. */
 #include "kernels/cuda/fused/small_net_layout.cuh"
 
 #include <algorithm>

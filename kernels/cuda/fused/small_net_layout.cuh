@@ -1,7 +1,7 @@
-/* The shared memory of small_net.cuh, worked out for a plan. */
+/* The shared memory of small_net_kernel.cuh, worked out for a plan. */
 #pragma once
 
-#include "kernels/cuda/fused/small_net.cuh"
+#include "kernels/cuda/fused/small_net_kernel.cuh"
 #include "kernels/cuda/plan.cuh"
 
 struct SmallLayout {

@@ -7,9 +7,6 @@
 #include "kernels/cuda/epilogue/split_k.cuh"
 #include "kernels/cuda/hopper/ptx.cuh"
 
-/* Encodes the TMA descriptor of a matrix, which is loaded in boxes (ptx.cuh). */
-dt_status make_tensor_map(CUtensorMap *map, const Matrix &matrix, int rows, int columns, int box_lines = BOX);
-
 /* y = x W^T: B, the weights, is transposed. */
 dt_status hopper_forward(const Stream &stream, const Gemm &gemm, const ForwardEpilogue &epilogue);
 

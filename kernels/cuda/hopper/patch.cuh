@@ -4,7 +4,7 @@
 #pragma once
 
 #include "kernels/cuda/core/window.cuh"
-#include "kernels/cuda/hopper/gemm.cuh"
+#include "kernels/cuda/hopper/tensor_map.cuh"
 #include "kernels/cuda/hopper/wgmma.cuh"
 
 enum {

@@ -5,8 +5,8 @@
  * shared memory, and runs their epilogue a row at a time during the next tile's mainloop. */
 #include "kernels/cuda/hopper/persistent.cuh"
 
-#include "kernels/cuda/hopper/gemm.cuh"
 #include "kernels/cuda/hopper/mainloop.cuh"
+#include "kernels/cuda/hopper/tensor_map.cuh"
 
 enum { THREADS = CONSUMER_THREADS + WARPGROUP_THREADS }; /* setmaxnreg acts on whole warpgroups */
 

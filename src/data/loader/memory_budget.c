@@ -14,7 +14,7 @@ static int64_t host_budget(int node_ranks) {
   int64_t taken = 1024 * proc_figure("/proc/self/status", "VmRSS:", 0);
   int64_t limit = (int64_t)fmin(cgroup_memory_bytes(), 0x1p62);
   int64_t share = min64(available / node_ranks, limit / node_ranks - taken);
-  return max64(min64(share, memory_address_room()), 0);
+  return max64(min64(share, memory_address_space_left()), 0);
 }
 
 dt_status memory_budget_measure(backend_device *device, int node_ranks, memory_budget *out) {

@@ -33,11 +33,11 @@ typedef struct {
   int64_t count;
   chunk *chunks;
   int64_t *first_steps; /* [count + 1] */
-} chunk_tour;
+} chunk_order;
 
-/* Free the tour even on failure. It borrows `set`. */
-dt_status chunks_plan(rowset *set, int64_t chunk_rows, int bunch, rand48 random, chunk_tour *tour);
-void chunks_free(chunk_tour *tour);
+/* Free the order even on failure. It borrows `set`. */
+dt_status chunks_plan(rowset *set, int64_t chunk_rows, int bunch, rand48 random, chunk_order *order);
+void chunks_free(chunk_order *order);
 
-/* One epoch, a slab for each chunk. The tour has at least one step, and outlives the source. */
-dt_status chunks_source_open(const chunk_tour *tour, const source_options *options, source **out);
+/* One epoch, a slab for each chunk. The order has at least one step, and outlives the source. */
+dt_status chunks_source_open(const chunk_order *order, const source_options *options, source **out);

@@ -83,12 +83,12 @@ static dt_status refuse_cut(const safetensors *file) {
 /* Whether `shape` lists dimensions small enough that the tensor's size cannot overflow. */
 static bool read_shape(const json_t *shape, tensor *t) {
   if (!json_is_array(shape) || json_array_size(shape) > TENSOR_MAX_RANK) return false;
-  int64_t room = (int64_t)1 << 56;
+  int64_t headroom = (int64_t)1 << 56;
   for (t->rank = 0; t->rank < (int)json_array_size(shape); t->rank++) {
     const json_t *item = json_array_get(shape, (size_t)t->rank);
     int64_t size = json_integer_value(item);
-    if (!json_is_integer(item) || size < 0 || size > room) return false;
-    if (size) room /= size;
+    if (!json_is_integer(item) || size < 0 || size > headroom) return false;
+    if (size) headroom /= size;
     t->dims[t->rank] = size;
   }
   return true;

@@ -6,6 +6,7 @@
  * everywhere. */
 #pragma once
 
+#include "kernels/plan.h"
 #include "src/train/hardware.h"
 
 enum { LAUNCH_LAG = 2 };

@@ -1,6 +1,7 @@
 /* The loss and the error on the validation rows. */
 #pragma once
 
+#include "kernels/plan.h"
 #include "src/data/loader/iterator.h"
 #include "src/train/hardware.h"
 

@@ -1,10 +1,9 @@
 /* Joining a job and leaving it. */
-#include "comm/job.h"
-
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "comm/heartbeat.h"
+#include "comm/job.h"
 #include "comm/leaks.h"
 
 #include <inttypes.h>

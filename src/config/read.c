@@ -1,7 +1,5 @@
-#include "src/config/config.h"
-
+/* From a command line and a recipe to a config. */
 #include "base/file.h"
-#include "base/memory.h"
 #include "src/config/entries.h"
 #include "src/config/value.h"
 
@@ -12,46 +10,6 @@
 
 enum { RECIPE_MAX_BYTES = 1 << 24 };
 
-/* ---- Memory ---- */
-
-struct config_allocation {
-  struct config_allocation *next;
-  max_align_t content[];
-};
-
-void *config_allocate(config *settings, size_t bytes) {
-  struct config_allocation *allocation = memory_zeroed(1, sizeof *allocation + bytes);
-  if (!allocation) return NULL;
-  allocation->next = settings->allocations;
-  settings->allocations = allocation;
-  return allocation->content;
-}
-
-char *config_copy(config *settings, const char *text) {
-  char *copy = config_allocate(settings, strlen(text) + 1);
-  return copy ? memcpy(copy, text, strlen(text) + 1) : NULL;
-}
-
-void config_free(config *settings) {
-  for (struct config_allocation *allocation = settings->allocations, *next; allocation; allocation = next) {
-    next = allocation->next;
-    free(allocation);
-  }
-  *settings = (config){0};
-}
-
-/* ---- Given keys. Rows that share a field share the first one's mark. ---- */
-
-static int row_of_field(size_t offset) {
-  int row = 0;
-  while (row < config_key_count - 1 && config_keys[row].offset != offset) row++;
-  return row;
-}
-
-bool config_is_given(const config *settings, size_t offset) { return settings->given[row_of_field(offset)]; }
-
-void config_mark_given(config *settings, size_t offset) { settings->given[row_of_field(offset)] = true; }
-
 /* ---- From entries to fields ---- */
 
 /* The fields of other commands' keys get their defaults too, so that one front end can fill in another's. */
@@ -59,7 +17,7 @@ static dt_status start(config *settings, command_id command) {
   *settings = (config){.command = command};
   for (const config_key *key = config_keys; key < config_keys + config_key_count; key++) {
     bool is_replaced = !(key->commands & command) &&
-                       (key_find(command, key->name) || key != &config_keys[row_of_field(key->offset)]);
+                       (key_find(command, key->name) || key != &config_keys[key_row_of_field(key->offset)]);
     if (key->fallback && !is_replaced) DT_TRY(value_parse(settings, key, key->fallback, NULL));
   }
   return DT_OK;

@@ -1,0 +1,83 @@
+/* The table of parameters, and their initial values. */
+#include "src/net/kind.h"
+
+#include "base/log.h"
+#include "base/random.h"
+#include "base/text.h"
+
+dt_status net_declare(net *n, layer *l, parameter p) {
+  double count = 1;
+  for (int i = 0; i < p.rank; i++) count *= (double)p.dims[i];
+  if ((double)n->parameters + count > NET_MAX_PARAMETERS)
+    return LAYER_REFUSE("it takes the net over the limit of %d parameters", NET_MAX_PARAMETERS);
+  if (n->table_count == NET_MAX_TENSORS)
+    return LAYER_REFUSE("it takes the net over the limit of %d tensors", NET_MAX_TENSORS);
+  p.layer = (int)(l - n->layers);
+  p.offset = n->parameters;
+  p.count = (size_t)count;
+  n->table[n->table_count++] = p;
+  n->parameters += p.count;
+  l->parameter_count++;
+  return DT_OK;
+}
+
+dt_status net_declare_weight_and_bias(net *n, layer *l, int rank, const int64_t *dims) {
+  parameter weight = {.name = "weight", .role = PARAMETER_MATRIX, .rank = rank};
+  memcpy(weight.dims, dims, (size_t)rank * sizeof *dims);
+  DT_TRY(net_declare(n, l, weight));
+  if (l->no_bias) return DT_OK;
+  return net_declare(n, l,
+                     (parameter){.name = "bias", .role = PARAMETER_VECTOR, .rank = 1, .dims = {dims[0]}});
+}
+
+const parameter *layer_parameter(const net *n, const layer *l, const char *name) {
+  for (int i = l->first_parameter; i < l->first_parameter + l->parameter_count; i++)
+    if (strcmp(n->table[i].name, name) == 0) return &n->table[i];
+  return NULL;
+}
+
+size_t layer_parameter_values(const net *n, const layer *l) {
+  size_t values = 0;
+  for (int i = 0; i < l->parameter_count; i++) values += n->table[l->first_parameter + i].count;
+  return values;
+}
+
+void net_log_table(const net *n) {
+  char name[LAYER_NAME_BYTES], text[LAYER_TEXT_BYTES], size[SHAPE_TEXT_BYTES], count[NUMBER_TEXT_BYTES];
+  int indent = 3, width = (int)strlen("layer");
+  for (int i = 0; i < n->count; i++) {
+    int name_length = (int)strlen(net_layer_name(n, i, name)),
+        length = (int)strlen(layer_format(&n->layers[i], text));
+    if (name_length > indent) indent = name_length;
+    if (length > width) width = length;
+  }
+  log_info("%*s  %-*s %12s %13s", indent, "", width, "layer", "output", "parameters");
+  log_info("%*s  %-*s %12s", indent, "", width, "input", shape_format(n->input, size));
+  for (int i = 0; i < n->count; i++) {
+    const layer *l = &n->layers[i];
+    log_info("%*s  %-*s %12s %13s", indent, net_layer_name(n, i, name), width, layer_format(l, text),
+             shape_format(l->out, size), text_from_count(layer_parameter_values(n, l), count));
+  }
+  log_info("%*s  %-*s %12s %13s", indent, "", width, "total", "", text_from_count(n->parameters, count));
+}
+
+/* Glorot's uniform weights. Weight i, in PyTorch's order, takes word i % 4 of Philox block i / 4. */
+static void draw_weights(const parameter *p, uint64_t seed, double gain, float *weights) {
+  double fan_in = (double)p->count / (double)p->dims[0], fan_out = (double)p->count / (double)p->dims[1];
+  float bound = (float)(gain * sqrt(6 / (fan_in + fan_out)));
+  for (size_t first = 0; first < p->count; first += 4) {
+    random_block block =
+        random_philox(seed, (uint32_t)(first / 4), 0, 0, RANDOM_TAG(RANDOM_WEIGHTS, p->layer));
+    for (size_t i = first; i < first + 4 && i < p->count; i++)
+      weights[i] = (2 * random_fraction(block.word[i % 4]) - 1) * bound;
+  }
+}
+
+void net_initialize(const net *n, uint64_t seed, double gain, double bias, float *values) {
+  for (const parameter *p = n->table; p < n->table + n->table_count; p++) {
+    if (p->role == PARAMETER_MATRIX)
+      draw_weights(p, seed, gain, values + p->offset);
+    else
+      for (size_t i = 0; i < p->count; i++) values[p->offset + i] = (float)bias;
+  }
+}
