@@ -20,7 +20,8 @@ enum { SLOPE_FROM_OUTPUT, SLOPE_FROM_INPUT };
   ROW(ACTIVATION_RELU, SLOPE_FROM_OUTPUT) \
   ROW(ACTIVATION_LEAKY_RELU, SLOPE_FROM_OUTPUT) \
   ROW(ACTIVATION_GELU, SLOPE_FROM_INPUT) \
-  ROW(ACTIVATION_SILU, SLOPE_FROM_INPUT)
+  ROW(ACTIVATION_SILU, SLOPE_FROM_INPUT) \
+  ROW(ACTIVATION_SCALE, SLOPE_FROM_OUTPUT)
 /* clang-format on */
 
 #define ACTIVATION_NAME(kind, source) kind,
@@ -45,6 +46,7 @@ PORTABLE float activation_value(activation a, float z) {
   case ACTIVATION_LEAKY_RELU: return z < 0.0f ? a.argument * z : z;
   case ACTIVATION_GELU: return z * math_normal_cdf(z);
   case ACTIVATION_SILU: return z * math_sigmoid(z);
+  case ACTIVATION_SCALE: return a.argument * z;
   }
   __builtin_unreachable();
 }
@@ -60,6 +62,7 @@ PORTABLE float activation_slope(activation a, float kept) {
   case ACTIVATION_LEAKY_RELU: return y > 0.0f ? 1.0f : a.argument;
   case ACTIVATION_GELU: return math_normal_cdf(z) + z * math_normal_density(z);
   case ACTIVATION_SILU: return math_sigmoid(z) * (1.0f + z * (1.0f - math_sigmoid(z)));
+  case ACTIVATION_SCALE: return a.argument;
   }
   __builtin_unreachable();
 }

@@ -14,6 +14,9 @@ static bool stage_fits(const plan_spec *spec, int index) {
     if (from < NET_INPUT || from >= index) return false;
     if (!shape_equals(s->in, from == NET_INPUT ? spec->stages[0].in : spec->stages[from].out)) return false;
   }
+  if (s->groups < 1 || s->in.channels % s->groups != 0 || s->out.channels % s->groups != 0) return false;
+  if (s->kind == STAGE_BATCHNORM) return s->parameter_count == NORM_RUNNING_VAR + 1;
+  if (s->kind == STAGE_LAYERNORM) return s->parameter_count == NORM_BIAS + 1;
   size_t weights = (size_t)s->out.channels * (size_t)stage_fan_in(s);
   return !stage_has_weights(s) ||
          (s->parameter_count > 0 && spec->parameters[s->first_parameter].count == weights);

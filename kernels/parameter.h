@@ -16,10 +16,19 @@ typedef enum {
   PARAMETER_STATISTIC, /* a vector that forward keeps up, and that has no gradient */
 } parameter_role;
 
+/* What a new run gives it. */
+typedef enum {
+  START_ZERO,
+  START_ONE,
+  START_RANDOM,
+  START_BIAS, /* the value that the run has for biases */
+} parameter_start;
+
 typedef struct {
   const char *name; /* within its layer, as in PyTorch: "weight" */
   int layer;        /* the index of that */
   parameter_role role;
+  parameter_start start;
   bool frozen;
   int rank;
   int64_t dims[PARAMETER_MAX_RANK];

@@ -19,7 +19,7 @@ typedef struct {
   /* A matrix. */
   int rows;          /* at least the output channels */
   int pitch;         /* from one row to the next */
-  int channel_pitch; /* from one (y, x) to the next: at least the input channels */
+  int channel_pitch; /* from one (y, x) to the next: at least stage_group_inputs */
 } placement;
 
 /* A backend's padding for a parameter of a stage: all but the offset. */

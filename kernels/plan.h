@@ -55,7 +55,7 @@ dt_status plan_evaluate(backend_plan *plan, const slab *data, int64_t first_row,
  *   start = weights */
 dt_status plan_block_begin(backend_plan *plan, float momentum);
 
-/* Collective. The weights and moments become their means over the ranks, and then
+/* Collective. The weights, running statistics and moments become their means over the ranks, and then
  *
  *   delta = momentum * delta + weights - start */
 dt_status plan_block_end(backend_plan *plan, float momentum);

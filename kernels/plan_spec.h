@@ -49,6 +49,11 @@ static inline bool part_is_moment(state_part part) {
 
 static inline bool plan_trains(const plan_spec *spec) { return spec->rows > 0; }
 
+/* Those over which a batchnorm sums, or NULL where its statistics are this rank's own. */
+static inline const communicator *batchnorm_ranks(const plan_spec *spec) {
+  return spec->exchange == EXCHANGE_BLOCK ? NULL : spec->ranks;
+}
+
 static inline bool plan_has_part(const plan_spec *spec, state_part part) {
   bool trains = plan_trains(spec), adamw = spec->optimizer.kind == OPTIMIZER_ADAMW;
   if (part == PART_MOMENT) return trains && (adamw || spec->optimizer.has_momentum);

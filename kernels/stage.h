@@ -35,6 +35,9 @@ typedef enum {
   STAGE_STOCHPOOL, /* see below */
   STAGE_COPY,      /* keeps the shape, or flattens an image in (channel, y, x) order */
   STAGE_ADD,       /* of two inputs */
+  STAGE_BATCHNORM, /* see below, for all three */
+  STAGE_LAYERNORM,
+  STAGE_LRN,
 } stage_kind;
 
 /* Stochastic pooling, with a = max(cell, 0) over the cells that lie inside the image. Training takes the
@@ -42,9 +45,33 @@ typedef enum {
  * at which the running sum of a exceeds (d + 0.5) / 65536 times the whole sum. Evaluation gives sum(a * a) /
  * sum(a). A window whose sum is zero gives zero and passes no gradient. */
 
+/* Batchnorm and layernorm give weight * (x - mean) / sqrt(variance + NORM_EPSILON) + bias, with a weight and
+ * a bias for each channel. Layernorm takes the mean and the biased variance of each pixel's channels.
+ *
+ * Batchnorm takes those of each channel, over all pixels of the step's `bunch_rows` live rows, and so over
+ * the ranks (batchnorm_ranks in plan.h). Forward then moves the running statistics by BATCHNORM_MOMENTUM
+ * towards the mean and the unbiased variance. With fewer than two values a channel they stay, and z is the
+ * bias. Evaluation, and a stage whose weight is frozen, take the running statistics and leave them as they
+ * are. */
+#define NORM_EPSILON 1e-5
+#define BATCHNORM_MOMENTUM 0.1
+
+/* Their parameters, from the stage's first. Layernorm has the first two. */
+enum { NORM_WEIGHT, NORM_BIAS, NORM_RUNNING_MEAN, NORM_RUNNING_VAR };
+
+/* Local response normalisation: z[c] = x[c] / (k + alpha / size * the sum of x[j]^2)^beta, over the pixel's
+ * channels j from c - size / 2 to c + (size - 1) / 2. */
+typedef struct {
+  int size;
+  double alpha, beta, k;
+} response_norm;
+
 typedef struct {
   int height, width, stride_y, stride_x, pad_y, pad_x;
+  int dilation_y, dilation_x; /* from one tap to the next: 1, except in a convolution */
 } window;
+
+static inline bool window_is_dilated(const window *w) { return w->dilation_y > 1 || w->dilation_x > 1; }
 
 /* Training zeroes a unit whose 16-bit draw (RANDOM_DROPOUT, `layer`) is below `threshold` and multiplies the
  * others by `train_scale`. Evaluation multiplies every unit by `eval_scale`. */
@@ -61,6 +88,8 @@ typedef struct {
   int inputs[STAGE_MAX_INPUTS], input_count; /* earlier stages, or NET_INPUT. All have the shape `in` */
   shape in, out;
   window window; /* convolutions and pools */
+  int groups;    /* at least 1. A convolution's output channels read only the input channels of their group */
+  response_norm lrn;
   activation activation;
   dropout dropout;
   int layer;                            /* the operation's index in the net */
@@ -74,9 +103,18 @@ static inline bool stage_has_weights(const stage *s) {
 
 static inline bool stage_has_bias(const stage *s) { return stage_has_weights(s) && s->parameter_count > 1; }
 
+/* Whether it is a convolution with neither dilation nor groups. */
+static inline bool stage_is_plain_conv(const stage *s) {
+  return s->kind == STAGE_CONV && s->groups == 1 && !window_is_dilated(&s->window);
+}
+
+/* The input channels that one output channel reads. */
+static inline int stage_group_inputs(const stage *s) { return s->in.channels / s->groups; }
+
 /* The weights of one output channel. */
 static inline int stage_fan_in(const stage *s) {
-  return s->kind == STAGE_CONV ? s->in.channels * s->window.height * s->window.width : shape_units(s->in);
+  return s->kind == STAGE_CONV ? stage_group_inputs(s) * s->window.height * s->window.width
+                               : shape_units(s->in);
 }
 
 /* ---- The optimiser, by PyTorch's formulas ---- */
@@ -133,6 +171,7 @@ typedef struct {
   int64_t first_row;  /* this rank's first descriptor in the slab */
   int32_t rows;       /* this rank's live rows, from 0 to the plan's `rows`; the rest have no gradient */
   int32_t global_row; /* the place of this rank's first row in the global bunch: it keys the draws */
+  int32_t bunch_rows; /* the live rows of all ranks; under EXCHANGE_BLOCK, `rows` */
   uint32_t step;      /* from 0 over the whole run: it keys the draws */
   float row_weight;   /* the gradient is this times the sum over rows: 1 / (rows in the global bunch) */
   float lr, momentum; /* AdamW does not read `momentum` */

@@ -44,7 +44,7 @@ static dt_status keep_gather(cpu_plan *plan) {
 placement cpu_place(const plan_spec *spec, int index, const parameter *p) {
   const stage *s = &spec->stages[index];
   if (p->role != PARAMETER_MATRIX) return (placement){.size = p->count};
-  return (placement){0, p->count, s->out.channels, stage_fan_in(s), s->in.channels};
+  return (placement){0, p->count, s->out.channels, stage_fan_in(s), stage_group_inputs(s)};
 }
 
 static const cpu_operation *operation_of(stage_kind kind) {
@@ -56,6 +56,9 @@ static const cpu_operation *operation_of(stage_kind kind) {
   case STAGE_STOCHPOOL: return &cpu_pool;
   case STAGE_COPY:
   case STAGE_ADD: return &cpu_copy;
+  case STAGE_BATCHNORM:
+  case STAGE_LAYERNORM:
+  case STAGE_LRN: return NULL;
   }
   __builtin_unreachable();
 }
@@ -73,6 +76,8 @@ static dt_status make_nodes(cpu_plan *plan) {
                 .by_factors = stage_route(&layout->schedule, i) == ROUTE_FACTORS,
                 .inputs = (size_t)shape_units(s->in),
                 .units = (size_t)shape_units(s->out)};
+    if (!n->operation || (s->kind == STAGE_CONV && !stage_is_plain_conv(s)))
+      return DT_FAIL(DT_BAD_INPUT, "net: the CPU backend lacks layer %d.", s->layer);
     if (stage_has_weights(s)) n->matrix = layout->places[s->first_parameter];
     if (stage_has_bias(s)) n->biases = layout->places[s->first_parameter + 1].offset;
   }

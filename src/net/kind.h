@@ -11,6 +11,9 @@
   ROW(avgpool_kind) \
   ROW(maxpool_kind) \
   ROW(stochpool_kind) \
+  ROW(batchnorm_kind) \
+  ROW(layernorm_kind) \
+  ROW(lrn_kind) \
   ROW(dropout_kind) \
   ROW(sigmoid_kind) \
   ROW(tanh_kind) \
@@ -18,6 +21,7 @@
   ROW(leakyrelu_kind) \
   ROW(gelu_kind) \
   ROW(silu_kind) \
+  ROW(scale_kind) \
   ROW(flatten_kind) \
   ROW(residual_kind)
 /* clang-format on */
@@ -91,7 +95,7 @@ dt_status layer_slide_window(layer *l, int channels);
 /* What the layers first .. end - 1 inside `l` make of its input. */
 shape net_branch_output(const net *n, const layer *l, int first, int end);
 
-/* Appends `p` to the table, given its name, role, rank and dims. */
+/* Appends `p` to the table, given its name, role, start, rank and dims. */
 dt_status net_declare(net *n, layer *l, parameter p);
 /* A matrix `weight` of these dimensions, and unless l->no_bias a `bias` for each of its rows. */
 dt_status net_declare_weight_and_bias(net *n, layer *l, int rank, const int64_t *dims);
@@ -108,6 +112,8 @@ struct lowering {
 
 /* Appends a stage from the value to l->out, with the layer's window and parameters. */
 stage *lower_operation(lowering *self, const layer *l, stage_kind kind);
+/* The same for an operation that goes by channel, to which a `flatten` before it matters. */
+stage *lower_by_channel(lowering *self, const layer *l, stage_kind kind);
 /* Appends a stage that only copies the value, for an activation or a dropout to join. */
 stage *lower_copy(lowering *self, const layer *l);
 /* Lowers layers first .. end - 1, from the value on. */

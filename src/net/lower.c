@@ -23,6 +23,7 @@ static stage *append(lowering *self, const layer *l, stage_kind kind, shape out)
                .input_count = 1,
                .in = value_shape(self),
                .out = out,
+               .groups = 1,
                .layer = (int)(l - self->net->layers)};
   self->value = self->result->count++;
   self->open = true;
@@ -35,6 +36,11 @@ stage *lower_operation(lowering *self, const layer *l, stage_kind kind) {
   s->first_parameter = l->first_parameter;
   s->parameter_count = l->parameter_count;
   return s;
+}
+
+stage *lower_by_channel(lowering *self, const layer *l, stage_kind kind) {
+  lower_to_shape(self, l, l->in);
+  return lower_operation(self, l, kind);
 }
 
 stage *lower_copy(lowering *self, const layer *l) { return append(self, l, STAGE_COPY, value_shape(self)); }

@@ -7,14 +7,14 @@
 #include "kernels/stage.h"
 
 enum {
-  NET_MAX_LAYERS = 256,    /* those inside others included */
+  NET_MAX_LAYERS = 1024,   /* those inside others included */
   NET_MAX_DEPTH = 8,       /* of layers inside each other */
   NET_MAX_WIDTH = 1 << 20, /* a dense layer's outputs, a convolution's maps */
-  NET_MAX_WINDOW = 4096,   /* k, stride and pad */
+  NET_MAX_WINDOW = 4096,   /* k, stride, pad and dilation */
   NET_MAX_UNITS = 1 << 26, /* values in one row, at any layer */
   NET_MAX_PARAMETERS = 2000000000,
   NET_MAX_TENSORS = 2 * NET_MAX_LAYERS,
-  LAYER_TEXT_BYTES = 96,
+  LAYER_TEXT_BYTES = 128,
   LAYER_NAME_BYTES = 16 * (NET_MAX_DEPTH + 2),
   NET_TEXT_BYTES = NET_MAX_LAYERS * LAYER_TEXT_BYTES,
   SHAPE_TEXT_BYTES = 40,
@@ -24,8 +24,11 @@ typedef struct layer_kind layer_kind; /* kind.h */
 
 typedef struct {
   const layer_kind *kind;
-  int width;          /* dense: outputs; conv: maps */
-  window window;      /* convolutions and pools */
+  int width;      /* dense: outputs; conv: maps */
+  window window;  /* convolutions and pools */
+  bool is_global; /* a pool's window is the whole map */
+  int groups;     /* conv */
+  response_norm lrn;
   double number;      /* dropout's rate, or an activation's argument */
   bool scale_in_test; /* dropout scales down in evaluation, not up in training */
   bool no_bias;
@@ -100,7 +103,8 @@ int64_t net_row_units(const net *n);
 void net_log_table(const net *n);
 
 /* Fills n->parameters values: weights uniform within gain * sqrt(6 / (fan in + fan out)), which depend only
- * on the seed, the layer's index and its shape, and biases equal to `bias`. */
+ * on the seed, the layer's index and its shape, and their biases equal to `bias`. Normalisation starts as in
+ * PyTorch. */
 void net_initialize(const net *n, uint64_t seed, double gain, double bias, float *values);
 
 /* ---- Stages ---- */

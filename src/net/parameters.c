@@ -22,12 +22,14 @@ dt_status net_declare(net *n, layer *l, parameter p) {
 }
 
 dt_status net_declare_weight_and_bias(net *n, layer *l, int rank, const int64_t *dims) {
-  parameter weight = {.name = "weight", .role = PARAMETER_MATRIX, .rank = rank};
+  parameter weight = {.name = "weight", .role = PARAMETER_MATRIX, .start = START_RANDOM, .rank = rank};
   memcpy(weight.dims, dims, (size_t)rank * sizeof *dims);
   DT_TRY(net_declare(n, l, weight));
   if (l->no_bias) return DT_OK;
-  return net_declare(n, l,
-                     (parameter){.name = "bias", .role = PARAMETER_VECTOR, .rank = 1, .dims = {dims[0]}});
+  return net_declare(
+      n, l,
+      (parameter){
+          .name = "bias", .role = PARAMETER_VECTOR, .start = START_BIAS, .rank = 1, .dims = {dims[0]}});
 }
 
 const parameter *layer_parameter(const net *n, const layer *l, const char *name) {
@@ -73,11 +75,17 @@ static void draw_weights(const parameter *p, uint64_t seed, double gain, float *
   }
 }
 
+static void fill(const parameter *p, float value, float *values) {
+  for (size_t i = 0; i < p->count; i++) values[i] = value;
+}
+
 void net_initialize(const net *n, uint64_t seed, double gain, double bias, float *values) {
   for (const parameter *p = n->table; p < n->table + n->table_count; p++) {
-    if (p->role == PARAMETER_MATRIX)
-      draw_weights(p, seed, gain, values + p->offset);
-    else
-      for (size_t i = 0; i < p->count; i++) values[p->offset + i] = (float)bias;
+    switch (p->start) {
+    case START_ZERO: fill(p, 0, values + p->offset); break;
+    case START_ONE: fill(p, 1, values + p->offset); break;
+    case START_RANDOM: draw_weights(p, seed, gain, values + p->offset); break;
+    case START_BIAS: fill(p, (float)bias, values + p->offset); break;
+    }
   }
 }

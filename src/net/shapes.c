@@ -31,10 +31,11 @@ dt_status layer_slide_window(layer *l, int channels) {
     return LAYER_REFUSE("it needs an image (rows x height x width, or rows x channels x height x width, "
                         "before any dense or flatten), but its input is flat");
   int height = l->in.height + 2 * w->pad_y, width = l->in.width + 2 * w->pad_x;
-  if (w->height > height || w->width > width)
-    return LAYER_REFUSE("its %dx%d window is larger than its %dx%d input, padding included", w->height,
-                        w->width, height, width);
-  l->out = (shape){channels, (height - w->height) / w->stride_y + 1, (width - w->width) / w->stride_x + 1};
+  int reach_y = (w->height - 1) * w->dilation_y + 1, reach_x = (w->width - 1) * w->dilation_x + 1;
+  if (reach_y > height || reach_x > width)
+    return LAYER_REFUSE("its %dx%d %swindow is larger than its %dx%d input, padding included", reach_y,
+                        reach_x, window_is_dilated(w) ? "dilated " : "", height, width);
+  l->out = (shape){channels, (height - reach_y) / w->stride_y + 1, (width - reach_x) / w->stride_x + 1};
   return DT_OK;
 }
 

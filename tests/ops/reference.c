@@ -118,6 +118,7 @@ static double activated(activation a, double z) {
   case ACTIVATION_LEAKY_RELU: return z < 0 ? a.argument * z : z;
   case ACTIVATION_GELU: return z * erfc(-z / sqrt(2)) / 2;
   case ACTIVATION_SILU: return z / (1 + exp(-z));
+  case ACTIVATION_SCALE: return a.argument * z;
   }
   abort();
 }
@@ -134,6 +135,7 @@ static double slope_at(activation a, double z, double margin) {
   case ACTIVATION_LEAKY_RELU: return positive ? 1 : a.argument;
   case ACTIVATION_GELU: return erfc(-z / sqrt(2)) / 2 + z * exp(-z * z / 2) / sqrt(2 * M_PI);
   case ACTIVATION_SILU: return y + (1 - y) / (1 + exp(-z));
+  case ACTIVATION_SCALE: return a.argument;
   }
   abort();
 }

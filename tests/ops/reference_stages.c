@@ -12,7 +12,7 @@ static int output_pixels(const stage *s) { return s->out.height * s->out.width; 
 
 static window window_of(const stage *s) {
   bool whole = s->kind == STAGE_DENSE || s->kind == STAGE_COPY;
-  return whole ? (window){s->in.height, s->in.width, 1, 1, 0, 0} : s->window;
+  return whole ? (window){s->in.height, s->in.width, 1, 1, 0, 0, 1, 1} : s->window;
 }
 
 /* In (channel, y, x) order, like PyTorch's weights. */

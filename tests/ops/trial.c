@@ -151,6 +151,7 @@ static void make_steps(trial *t) {
     t->steps[i] = (step_args){.first_row = (int64_t)turn * rows,
                               .rows = live,
                               .global_row = 3 + 70000 * turn,
+                              .bunch_rows = live,
                               .step = (uint32_t)number,
                               .row_weight = (t->of.mode->faint ? 1e-6f : 1) / (float)(rows + turn),
                               .momentum = t->spec.optimizer.has_momentum ? 0.9f - 0.2f * (float)turn : 0,

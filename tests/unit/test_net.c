@@ -91,7 +91,7 @@ static void test_limits(void **state) {
   net n;
   assert_int_equal(make(text, flat, &n), DT_OK);
   stpcpy(end, "dense:1");
-  assert_refused(text, flat, "limit of 256");
+  assert_refused(text, flat, "limit of 1024");
 }
 
 /* `expected` has "operation input>output" for each stage, then +activation, then its inputs unless it reads

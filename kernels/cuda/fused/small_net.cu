@@ -49,8 +49,8 @@ private:
 bool supports_stage(const Plan &plan, int index) {
   const stage &s = plan.stages[index];
   const bool is_pool = s.kind == STAGE_AVGPOOL || s.kind == STAGE_MAXPOOL || s.kind == STAGE_STOCHPOOL;
-  const bool is_gemm =
-      stage_has_bias(&s) && plan.trains(index) && stage_route(&plan.schedule, index) != ROUTE_FACTORS;
+  const bool is_gemm = (s.kind == STAGE_DENSE || stage_is_plain_conv(&s)) && stage_has_bias(&s) &&
+                       plan.trains(index) && stage_route(&plan.schedule, index) != ROUTE_FACTORS;
   return s.inputs[0] == index - 1 && !activation_keeps_input(s.activation) &&
          (is_gemm || (is_pool && WindowGeometry(s).taps() <= UINT8_MAX));
 }

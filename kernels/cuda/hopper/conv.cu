@@ -17,7 +17,7 @@ public:
   static bool supports(const Plan &plan, int index) {
     const size_t MAX_IM2COL_BYTES = size_t(1) << 30;
     const stage &s = plan.stages[index];
-    if (s.kind != STAGE_CONV || plan.spec.precision == PRECISION_FP32) return false;
+    if (!stage_is_plain_conv(&s) || plan.spec.precision == PRECISION_FP32) return false;
     const WeightLayout &place = plan.places[index];
     const WindowGeometry geometry = gemm_geometry(s, place);
     const Tensor x = has_few_channels(place) ? columns_of(s, place, plan.type, plan.max_rows())
@@ -28,7 +28,7 @@ public:
 
   /* The convolution that the GEMM kernels see. */
   static WindowGeometry gemm_geometry(stage s, const WeightLayout &place) {
-    if (has_few_channels(place)) s.in = s.out, s.window = {1, 1, 1, 1, 0, 0};
+    if (has_few_channels(place)) s.in = s.out, s.window = {1, 1, 1, 1, 0, 0, 1, 1};
     return WindowGeometry(s);
   }
 

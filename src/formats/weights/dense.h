@@ -3,7 +3,7 @@
 
 #include "src/formats/registry.h"
 
-enum { DENSE_MAX_LAYERS = 256 };
+enum { DENSE_MAX_LAYERS = 1024 };
 
 typedef struct {
   int inputs, outputs;

@@ -45,3 +45,22 @@ const layer_kind gelu_kind = {.name = "gelu",
 
 const layer_kind silu_kind = {
     .name = "silu", .help = "x / (1 + exp(-x)).", ACTIVATION_LAYER(ACTIVATION_SILU)};
+
+static dt_status read_factor(layer *l, char *text) {
+  if (text_to_number(text, &l->number) && isnormal((float)l->number)) return DT_OK;
+  return LAYER_REFUSE("the factor must be a number other than 0, within a float's range.");
+}
+
+static void format_factor(const layer *l, char text[LAYER_TEXT_BYTES]) {
+  char factor[NUMBER_TEXT_BYTES];
+  layer_append(text, ":%s", text_from_number(l->number, factor));
+}
+
+const layer_kind scale_kind = {
+    .name = "scale",
+    .usage = "scale:X",
+    .help = "Multiplies by the constant X.",
+    .read_argument = read_factor,
+    .format = format_factor,
+    ACTIVATION_LAYER(ACTIVATION_SCALE),
+};

@@ -2,7 +2,8 @@
 #include "src/net/kind.h"
 
 static dt_status read_maps(layer *l, char *text) {
-  l->window.stride_y = l->window.stride_x = 1;
+  l->window = (window){.stride_y = 1, .stride_x = 1, .dilation_y = 1, .dilation_x = 1};
+  l->groups = 1;
   return layer_read_width(l, text);
 }
 
@@ -10,8 +11,19 @@ static dt_status read_k(layer *l, char *text) {
   return layer_read_pair(text, "k", 1, &l->window.height, &l->window.width);
 }
 
+static dt_status read_dilation(layer *l, char *text) {
+  return layer_read_pair(text, "dilation", 1, &l->window.dilation_y, &l->window.dilation_x);
+}
+
+static dt_status read_groups(layer *l, char *text) {
+  return layer_read_size(text, "groups", 1, NET_MAX_WIDTH, &l->groups);
+}
+
 static dt_status check(const layer *l) {
-  return l->window.height > 0 ? DT_OK : LAYER_REFUSE("k is missing. Write it as %s.", l->kind->usage);
+  if (l->window.height == 0) return LAYER_REFUSE("k is missing. Write it as %s.", l->kind->usage);
+  if (l->width % l->groups != 0)
+    return LAYER_REFUSE("its %d maps do not divide into %d groups.", l->width, l->groups);
+  return DT_OK;
 }
 
 static void format(const layer *l, char text[LAYER_TEXT_BYTES]) {
@@ -19,30 +31,40 @@ static void format(const layer *l, char text[LAYER_TEXT_BYTES]) {
   layer_append_pair(text, ",k=", l->window.height, l->window.width);
   layer_append_travel(text, &l->window, 1, 1);
   if (l->no_bias) layer_append(text, ",bias=false");
+  if (window_is_dilated(&l->window))
+    layer_append_pair(text, ",dilation=", l->window.dilation_y, l->window.dilation_x);
+  if (l->groups > 1) layer_append(text, ",groups=%d", l->groups);
 }
 
 static dt_status output_shape(const net *n, layer *l) {
   (void)n;
-  return layer_slide_window(l, l->width);
+  DT_TRY(layer_slide_window(l, l->width));
+  if (l->in.channels % l->groups == 0) return DT_OK;
+  return LAYER_REFUSE("its %d input channels do not divide into %d groups", l->in.channels, l->groups);
 }
 
 static dt_status declare_parameters(net *n, layer *l) {
   return net_declare_weight_and_bias(
-      n, l, 4, (int64_t[]){l->width, l->in.channels, l->window.height, l->window.width});
+      n, l, 4, (int64_t[]){l->width, l->in.channels / l->groups, l->window.height, l->window.width});
 }
 
-static void lower(lowering *self, const layer *l) { lower_operation(self, l, STAGE_CONV); }
+static void lower(lowering *self, const layer *l) {
+  lower_operation(self, l, STAGE_CONV)->groups = l->groups;
+}
 
 const layer_kind conv_kind = {
     .name = "conv",
-    .usage = "conv:MAPS,k=K[,stride=S][,pad=P][,bias=false]",
-    .help = "A convolution with MAPS output channels. The stride is 1 and the pad 0 unless given. K, S and P "
-            "also take height by width, as 3x2.",
+    .usage = "conv:MAPS,k=K[,stride=S][,pad=P][,bias=false][,dilation=D][,groups=G]",
+    .help = "A convolution with MAPS output channels. The stride is 1 and the pad 0 unless given. Its taps "
+            "lie D apart, and each of G groups of maps reads its own share of the input channels. K, S, P "
+            "and D also take height by width, as 3x2.",
     .read_argument = read_maps,
     .options = {{"k", read_k},
                 {"stride", layer_read_stride},
                 {"pad", layer_read_pad},
-                {"bias", layer_read_bias}},
+                {"bias", layer_read_bias},
+                {"dilation", read_dilation},
+                {"groups", read_groups}},
     .check = check,
     .format = format,
     .output_shape = output_shape,

@@ -1,8 +1,13 @@
 /* torch.nn.AvgPool2d and MaxPool2d, and stochastic pooling (Zeiler and Fergus, 2013). */
 #include "src/net/kind.h"
 
+#include <strings.h>
+
 static dt_status read_window(layer *l, char *text) {
   window *w = &l->window;
+  w->dilation_y = w->dilation_x = 1;
+  l->is_global = strcasecmp(text, "global") == 0;
+  if (l->is_global) return DT_OK;
   DT_TRY(layer_read_pair(text, "the window", 1, &w->height, &w->width));
   w->stride_y = w->height;
   w->stride_x = w->width;
@@ -12,17 +17,24 @@ static dt_status read_window(layer *l, char *text) {
 /* As in PyTorch, so that every window holds a cell of the image. */
 static dt_status check(const layer *l) {
   const window *w = &l->window;
+  if (l->is_global && (w->stride_y || w->pad_y || w->pad_x))
+    return LAYER_REFUSE("a global pool has one window, and takes no stride or pad.");
   if (2 * w->pad_y <= w->height && 2 * w->pad_x <= w->width) return DT_OK;
   return LAYER_REFUSE("a pool's pad may be at most half its window.");
 }
 
 static void format(const layer *l, char text[LAYER_TEXT_BYTES]) {
+  if (l->is_global) {
+    layer_append(text, ":global");
+    return;
+  }
   layer_append_pair(text, ":", l->window.height, l->window.width);
   layer_append_travel(text, &l->window, l->window.height, l->window.width);
 }
 
 static dt_status output_shape(const net *n, layer *l) {
   (void)n;
+  if (l->is_global) l->window = (window){l->in.height, l->in.width, l->in.height, l->in.width, 0, 0, 1, 1};
   return layer_slide_window(l, l->in.channels);
 }
 
@@ -38,7 +50,7 @@ const layer_kind avgpool_kind = {
     .name = "avgpool",
     .usage = "avgpool:K[,stride=S][,pad=P]",
     .help = "The mean of each window, padding included. A pool's stride is K unless given, and its pad at "
-            "most K / 2.",
+            "most K / 2. K may be `global`, for the whole map.",
     .lower = lower_average,
     EVERY_POOL,
 };

@@ -77,6 +77,7 @@ static step_args next_step(const trainer *t, int bunch) {
       .first_row = t->next_row,
       .rows = rows,
       .global_row = first,
+      .bunch_rows = averaged_rows,
       .step = (uint32_t)t->launched,
       .row_weight = averaged_rows > 0 ? (float)(t->job.gradient_factor / averaged_rows) : 0,
       .lr = (float)rate_of(t, t->launched),

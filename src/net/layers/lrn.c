@@ -1,0 +1,47 @@
+/* torch.nn.LocalResponseNorm (Krizhevsky et al., 2012). kernels/stage.h has the formula. */
+#include "base/text.h"
+#include "src/net/kind.h"
+
+static const response_norm defaults = {.alpha = 1e-4, .beta = 0.75, .k = 1};
+
+static dt_status read_size(layer *l, char *text) {
+  l->lrn = defaults;
+  return layer_read_size(text, "the size", 1, NET_MAX_WINDOW, &l->lrn.size);
+}
+
+static dt_status read_within(const char *text, const char *what, double least, double most, double *value) {
+  if (text_to_number(text, value) && *value >= least && *value <= most) return DT_OK;
+  return LAYER_REFUSE("%s must be a number from %g to %g.", what, least, most);
+}
+
+static dt_status read_alpha(layer *l, char *text) {
+  return read_within(text, "alpha", 0, 1e6, &l->lrn.alpha);
+}
+static dt_status read_beta(layer *l, char *text) { return read_within(text, "beta", 0, 2, &l->lrn.beta); }
+/* It keeps the divisor above zero where all the channels are zero. */
+static dt_status read_k(layer *l, char *text) { return read_within(text, "k", 1e-12, 1e6, &l->lrn.k); }
+
+static void append_unless(char text[LAYER_TEXT_BYTES], const char *name, double value, double usual) {
+  char number[NUMBER_TEXT_BYTES];
+  if (value != usual) layer_append(text, ",%s=%s", name, text_from_number(value, number));
+}
+
+static void format(const layer *l, char text[LAYER_TEXT_BYTES]) {
+  layer_append(text, ":%d", l->lrn.size);
+  append_unless(text, "alpha", l->lrn.alpha, defaults.alpha);
+  append_unless(text, "beta", l->lrn.beta, defaults.beta);
+  append_unless(text, "k", l->lrn.k, defaults.k);
+}
+
+static void lower(lowering *self, const layer *l) { lower_by_channel(self, l, STAGE_LRN)->lrn = l->lrn; }
+
+const layer_kind lrn_kind = {
+    .name = "lrn",
+    .usage = "lrn:SIZE[,alpha=A][,beta=B][,k=K]",
+    .help = "Local response normalisation: x / (K + A * the mean of x^2 over SIZE neighbouring channels)^B. "
+            "Unless given, A is 0.0001, B 0.75 and K 1.",
+    .read_argument = read_size,
+    .options = {{"alpha", read_alpha}, {"beta", read_beta}, {"k", read_k}},
+    .format = format,
+    .lower = lower,
+};
