@@ -177,7 +177,9 @@ def refusal_of_odd_rank(dtrain, keys, **odd):
     return message
 
 
-@pytest.mark.parametrize("odd", [{"lr": 0.06}, {"wire": "bf16"}, {"validate": "all"}, {"device": "auto"}], ids=str)
+@pytest.mark.parametrize(
+    "odd", [{"lr": 0.06}, {"wire": "bf16"}, {"validate": "all"}, {"device": "auto"}, {"fast_paths": False}], ids=str
+)
 def test_ranks_with_different_settings_are_refused(dtrain, tmp_path, odd):
     (key,) = odd
     assert key in refusal_of_odd_rank(dtrain, small_problem(tmp_path, valid_split=0.2), **odd)
