@@ -12,6 +12,7 @@ include(GNUInstallDirs)
 include(CTest)
 include(cmake/Options.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Protobuf.cmake)
 
 # One library a folder. Each links the ones below it, as includes point.
 function(dtrain_library name)

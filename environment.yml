@@ -19,5 +19,6 @@ dependencies:
   - libsndfile
   - mpg123
   - soxr
+  - protobuf-c
   - cmocka
   - python # for the tests alone

@@ -17,7 +17,7 @@ if(TARGET dtrain-nccl)
 endif()
 string(JOIN ", " libraries ${cuda} ${mpi} "OpenBLAS ${OPENBLAS_VERSION}" "Jansson ${JANSSON_VERSION}"
        "zlib ${ZLIB_VERSION}" "xxHash ${XXHASH_VERSION}" "libpng ${PNG_VERSION}" "libsndfile ${SNDFILE_VERSION}"
-       "mpg123 ${MPG123_VERSION}" "soxr ${SOXR_VERSION}")
+       "mpg123 ${MPG123_VERSION}" "soxr ${SOXR_VERSION}" "protobuf-c ${PROTOBUF_VERSION}")
 
 set(version_header ${PROJECT_BINARY_DIR}/generated/version.h)
 add_custom_target(version
