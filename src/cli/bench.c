@@ -1,6 +1,7 @@
 /* dtrain bench: times the training loop, without validation or files, and prints one JSON object. */
 #include "base/clock.h"
 #include "base/integer.h"
+#include "base/log.h"
 #include "src/cli/commands.h"
 #include "src/cli/setup/options.h"
 #include "src/cli/setup/setup.h"
@@ -22,11 +23,12 @@ typedef struct {
 } trial_timing;
 
 typedef struct {
+  exchange_kind exchange;
   double first_step_seconds;
   int64_t trial_steps;
   trial_timing trials[TRIALS]; /* fastest first */
   double step_rows;
-  size_t device_bytes;
+  size_t device_bytes, wire_bytes, optimizer_bytes;
   char kernels[512];
 } measurement;
 
@@ -79,11 +81,14 @@ static dt_status measure(config *settings, const hardware *hw, measurement *resu
   DT_TRY_GOTO(setup_open(settings, hw, NULL, &rows));
   DT_TRY_GOTO(setup_fill_model(&rows));
   job.options = options_for_training(settings);
+  result->exchange = job.options.exchange;
   DT_TRY_GOTO(trainer_create(&job, &t));
   DT_TRY_GOTO(setup_attach(&rows, t, &order));
   DT_TRY_GOTO(warm_up(t, settings, hw, result));
   for (int i = 0; i < TRIALS; i++) DT_TRY_GOTO(time_trial(t, hw, result->trial_steps, &result->trials[i]));
   DT_TRY_GOTO(hw->device->ops->free_bytes(hw->device, &free_after));
+  DT_TRY_GOTO(trainer_wire_bytes(t, &result->wire_bytes));
+  result->optimizer_bytes = trainer_optimizer_bytes(t);
 
   qsort(result->trials, TRIALS, sizeof *result->trials, compare_timings);
   result->step_rows = (double)trainer_source(t)->rows / (double)trainer_source(t)->steps;
@@ -102,6 +107,10 @@ static void set_number(json_t *object, const char *key, double value) {
   json_object_set_new(object, key, json_real(value));
 }
 
+static void set_bytes(json_t *object, const char *key, size_t bytes) {
+  json_object_set_new(object, key, json_integer((json_int_t)bytes));
+}
+
 static json_t *describe(const config *settings, const hardware *hw, const measurement *m) {
   struct rusage usage;
   getrusage(RUSAGE_SELF, &usage);
@@ -114,14 +123,48 @@ static json_t *describe(const config *settings, const hardware *hw, const measur
   set_number(object, "samples_per_s", samples_per_s(m));
   set_number(object, "data_wait_us", 1e6 * median(m)->parts.data_wait);
   set_number(object, "first_step_seconds", m->first_step_seconds);
-  json_object_set_new(object, "host_memory_bytes", json_integer((json_int_t)usage.ru_maxrss * 1024));
-  if (!hw->device->is_host)
-    json_object_set_new(object, "device_memory_bytes", json_integer((json_int_t)m->device_bytes));
+  set_bytes(object, "host_memory_bytes", (size_t)usage.ru_maxrss * 1024);
+  if (!hw->device->is_host) set_bytes(object, "device_memory_bytes", m->device_bytes);
+  set_bytes(object, "optimizer_bytes", m->optimizer_bytes);
   return object;
 }
 
+static void add_exchange(json_t *object, const hardware *hw, const measurement *m, const measurement *alone) {
+  set_bytes(object, "wire_bytes", m->wire_bytes);
+  set_number(object, "compute_us", 1e6 * median(m)->parts.compute);
+  set_number(object, "exposed_exchange_us", 1e6 * median(m)->parts.exposed);
+  set_number(object, "overlap_us", 1e6 * median(m)->parts.overlap);
+  set_number(object, "efficiency", samples_per_s(m) / (hw->size * samples_per_s(alone)));
+}
+
+/* The exchanges that were timed. */
+typedef struct {
+  measurement each[EXCHANGE_ALL];
+  int count;
+} contest;
+
+/* Block momentum trains to another result, so it wins only where it was the one asked for. */
+static const measurement *winner(const contest *timed) {
+  const measurement *best = timed->each;
+  for (const measurement *m = timed->each; m < timed->each + timed->count; m++)
+    if (m->exchange != EXCHANGE_BLOCK && median(m)->seconds < median(best)->seconds) best = m;
+  return best;
+}
+
+static json_t *describe_each(const hardware *hw, const contest *timed, const measurement *alone) {
+  json_t *exchanges = json_object();
+  for (const measurement *m = timed->each; m < timed->each + timed->count; m++) {
+    json_t *figures = json_object();
+    set_number(figures, "us_per_step", 1e6 * median(m)->seconds);
+    set_bytes(figures, "optimizer_bytes", m->optimizer_bytes);
+    add_exchange(figures, hw, m, alone);
+    json_object_set_new(exchanges, exchange_name(m->exchange), figures);
+  }
+  return exchanges;
+}
+
 /* Rank 0 runs its share of the bunch alone, while the others wait. */
-static dt_status add_scaling(json_t *object, config *settings, const hardware *hw, const measurement *all) {
+static dt_status add_scaling(json_t *object, config *settings, const hardware *hw, const contest *timed) {
   hardware alone = *hw;
   alone.size = 1;
   alone.exchange = NULL;
@@ -130,17 +173,20 @@ static dt_status add_scaling(json_t *object, config *settings, const hardware *h
   DT_TRY(measure(settings, &alone, &one));
 
   json_object_set_new(object, "comm", json_string(comm_exchange_name(hw->ranks)));
-  set_number(object, "compute_us", 1e6 * median(all)->parts.compute);
-  set_number(object, "exposed_exchange_us", 1e6 * median(all)->parts.exposed);
-  set_number(object, "overlap_us", 1e6 * median(all)->parts.overlap);
+  json_object_set_new(object, "exchange", json_string(exchange_name(winner(timed)->exchange)));
+  add_exchange(object, hw, winner(timed), &one);
   set_number(object, "one_rank_us_per_step", 1e6 * median(&one)->seconds);
-  set_number(object, "efficiency", samples_per_s(all) / (hw->size * samples_per_s(&one)));
+  if (timed->count > 1) json_object_set_new(object, "exchanges", describe_each(hw, timed, &one));
   return DT_OK;
 }
 
-static dt_status report(config *settings, const hardware *hw, const measurement *m) {
-  json_t *object = describe(settings, hw, m);
-  dt_status status = hw->size > 1 ? add_scaling(object, settings, hw, m) : DT_OK;
+static dt_status report(config *settings, const hardware *hw, const contest *timed) {
+  hardware_log(hw, winner(timed)->exchange, settings->wire);
+  if (timed->count > 1)
+    log_info("exchange=%s is the fastest that gives one rank's result",
+             exchange_name(winner(timed)->exchange));
+  json_t *object = describe(settings, hw, winner(timed));
+  dt_status status = hw->size > 1 ? add_scaling(object, settings, hw, timed) : DT_OK;
   if (status == DT_OK) {
     json_dumpf(object, stdout, JSON_REAL_PRECISION(6));
     putchar('\n');
@@ -149,15 +195,28 @@ static dt_status report(config *settings, const hardware *hw, const measurement 
   return status;
 }
 
+static dt_status measure_exchanges(config *settings, const hardware *hw, contest *timed) {
+  bool takes_all = settings->exchange == EXCHANGE_ALL;
+  DT_TRY(comm_compare(hw->ranks, "settings", takes_all ? "exchange=all" : "one exchange"));
+  if (!takes_all) return measure(settings, hw, &timed->each[timed->count++]);
+  if (hw->size == 1)
+    return DT_FAIL(DT_BAD_INPUT, "exchange=all needs several ranks: start it with mpirun -np N or srun.");
+  for (exchange_kind exchange = 0; exchange < EXCHANGE_ALL; exchange++) {
+    if (exchange == EXCHANGE_BLOCK && settings->bunch < hw->size) continue; /* it needs a row for each */
+    settings->exchange = exchange;
+    DT_TRY(measure(settings, hw, &timed->each[timed->count++]));
+  }
+  return DT_OK;
+}
+
 dt_status command_bench(config *settings, comm *ranks) {
   settings->epochs = 1000000; /* the most that the key takes: the trials never reach the end */
   hardware hw = {0};
-  measurement result = {0};
+  contest timed = {0};
   dt_status status = DT_OK;
   DT_TRY_GOTO(hardware_open(options_for_hardware(settings), ranks, &hw));
-  DT_TRY_GOTO(measure(settings, &hw, &result));
-  hardware_log(&hw, settings->exchange, settings->wire);
-  if (hw.rank == 0) status = report(settings, &hw, &result);
+  DT_TRY_GOTO(measure_exchanges(settings, &hw, &timed));
+  if (hw.rank == 0) status = report(settings, &hw, &timed);
 done:
   hardware_close(&hw);
   return status;

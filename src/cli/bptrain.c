@@ -148,7 +148,7 @@ static dt_status train_epoch(bptrain_run *run) {
   DT_TRY_GOTO(trainer_create(&job, &loop));
   DT_TRY_GOTO(attach_data(run, loop));
   DT_TRY_GOTO(trainer_run(loop, INT64_MAX));
-  if (run->hardware.rank == 0) status = trainer_export(loop);
+  status = trainer_export(loop);
 done:
   trainer_destroy(loop);
   return status;

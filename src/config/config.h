@@ -36,6 +36,7 @@ typedef enum { TARGET_MASK, TARGET_SPECTRUM } target_choice;
 typedef enum { AUDIO_LENGTH_CONTENT, AUDIO_LENGTH_HEADER } audio_length_choice;
 typedef enum { COLUMNS_FEATURES, COLUMNS_LABELS } columns_choice;
 typedef enum { BYTE_ORDER_BIG, BYTE_ORDER_LITTLE } byte_order_choice;
+#define EXCHANGE_ALL ((exchange_kind)(EXCHANGE_SHARDED + 1)) /* bench's */
 typedef enum { VARIANT_ORIGINAL, VARIANT_2016, VARIANT_2017, VARIANT_2019 } variant_choice;
 
 /* BPtrain's own keys, spelled as it spells them. It shares `norm_file` with `train`. */

@@ -230,10 +230,15 @@ const config_key config_keys[] = {
     {KEY(comm, CHOICE), "auto", LOOP | COMMAND_DOCTOR, .choices = "auto|nccl|mpi|mpi_cuda|mpi_pinned",
      .help = "What carries the gradients. auto takes NCCL where every rank has its own GPU, else MPI. "
              "mpi_cuda gives MPI device pointers, and mpi_pinned copies through the host."},
-    {KEY(exchange, CHOICE), "allreduce", LOOP, KEY_DECIDES, .choices = "allreduce|block",
+    {KEY(exchange, CHOICE), "allreduce", COMMAND_TRAIN | COMMAND_BPTRAIN, KEY_DECIDES | KEY_RESUMABLE,
+     .choices = "allreduce|block|factors|sharded",
      .help =
-         "allreduce sums the gradients in every step. block takes local steps and averages the models with "
-         "block momentum; its result depends on the rank count."},
+         "allreduce sums the gradients in every step. factors sends a dense layer's inputs and errors "
+         "instead, where they are smaller. sharded divides the update and the optimiser's state among the "
+         "ranks. These three give one rank's result, and a run may resume under any of them. block takes "
+         "local steps and averages the models with block momentum; its result depends on the rank count."},
+    {KEY(exchange, CHOICE), "allreduce", COMMAND_BENCH, .choices = "allreduce|block|factors|sharded|all",
+     .help = "As for train. all times each, and names the fastest of those that give one rank's result."},
     {KEY(sync_every, INT), "50", LOOP, KEY_DECIDES, FROM(1), .needs = NEEDS_BLOCK,
      .help = "Steps between averages, for block."},
     {KEY(wire, CHOICE), "fp32", LOOP, KEY_DECIDES, .choices = "fp32|bf16",

@@ -38,7 +38,7 @@ static unsigned unmet_in_training(const config *s) {
   if (!s->init) unmet |= NEEDS_INIT | NEEDS_STATE_DICT;
   if (s->init && s->init_layers == 0) unmet |= NEEDS_RANDOM_WEIGHTS;
   if (s->optimizer != OPTIMIZER_SGD) unmet |= NEEDS_SGD;
-  if (s->exchange != EXCHANGE_BLOCK) unmet |= NEEDS_BLOCK;
+  if (s->exchange != EXCHANGE_BLOCK && s->exchange != EXCHANGE_ALL) unmet |= NEEDS_BLOCK;
   return unmet;
 }
 

@@ -28,12 +28,22 @@ void hardware_log(const hardware *hw, exchange_kind exchange, dt_type wire) {
     snprintf(instead, sizeof instead, " (this device has no %s)", precision_name(hw->asked.precision));
   if (hw->size > 1)
     snprintf(ranks, sizeof ranks, "%d ranks, %s over %s%s", hw->size,
-             exchange == EXCHANGE_BLOCK ? "block momentum" : "allreduce", comm_exchange_name(hw->ranks),
-             wire == DT_BF16 ? " in bf16" : "");
+             exchange == EXCHANGE_BLOCK ? "block momentum" : exchange_name(exchange),
+             comm_exchange_name(hw->ranks), wire == DT_BF16 ? " in bf16" : "");
   log_info("device %s: %s; precision %s%s; %s", hw->device->ops->name, hw->device->name,
            precision_name(hw->precision), instead, ranks);
 }
 
 const char *precision_name(precision p) {
   return p == PRECISION_BF16 ? "bf16" : p == PRECISION_TF32 ? "tf32" : "fp32";
+}
+
+const char *exchange_name(exchange_kind exchange) {
+  switch (exchange) {
+  case EXCHANGE_ALLREDUCE: return "allreduce";
+  case EXCHANGE_BLOCK: return "block";
+  case EXCHANGE_FACTORS: return "factors";
+  case EXCHANGE_SHARDED: return "sharded";
+  }
+  __builtin_unreachable();
 }

@@ -31,5 +31,6 @@ void hardware_close(hardware *hw);
 /* The start-up line: device, precision, ranks and transport. */
 void hardware_log(const hardware *hw, exchange_kind exchange, dt_type wire);
 
-/* As the key spells it. */
+/* As the keys spell them. */
 const char *precision_name(precision p);
+const char *exchange_name(exchange_kind exchange);

@@ -38,6 +38,9 @@ dt_status resume_check_settings(const resumption *self, const model *m) {
   if (!self->folder->earlier_recipe) return DT_OK;
   /* Without a checkpoint there are no hashes by which a file could be known in another place. */
   unsigned ignored = KEY_RESUMABLE | (self->folder->resumes ? KEY_FILES : 0);
+  exchange_kind before = self->earlier.exchange, after = self->settings->exchange;
+  if ((before == EXCHANGE_BLOCK) != (after == EXCHANGE_BLOCK))
+    return refuse_key(self, "exchange", exchange_name(before), exchange_name(after));
   config_change change;
   if (config_differs(&self->earlier, self->settings, ignored, &change))
     return refuse_key(self, change.key, change.before, change.after);
@@ -140,6 +143,9 @@ static void log_changes(const resumption *self, const run_position *at, int64_t 
   if (settings->shuffle && (old.slab_steps != order.slab_steps || old.substreams != order.substreams))
     log_warning("the rows take a new order to fit the lower cache%s.",
                 at->step % epoch_steps ? ", so this one epoch repeats some rows and leaves out others" : "");
+  if (earlier->exchange != settings->exchange)
+    log_info("exchange changes from %s to %s", exchange_name(earlier->exchange),
+             exchange_name(settings->exchange));
   if (earlier->clip != settings->clip) log_info("clip changes from %g to %g", earlier->clip, settings->clip);
   if (earlier->epochs != settings->epochs)
     log_info("epochs changes from %d to %d", earlier->epochs, settings->epochs);

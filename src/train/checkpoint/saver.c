@@ -109,6 +109,7 @@ static dt_status start_writing(saver *self, bool with_checkpoint) {
   dt_status status = thread_start(&self->thread, run_thread, self, "to write files");
   self->has_thread = status == DT_OK;
   if (!self->has_thread) self->is_writing = false;
+  if (!self->has_thread && self->exports_best) sem_post(&self->best_slot);
   return status;
 }
 
@@ -134,9 +135,14 @@ dt_status saver_poll(saver *self) {
   return saver_wait(self);
 }
 
+dt_status saver_release(saver *self, snapshot_slot slot) {
+  if (slot == SNAPSHOT_STATE) return saver_wait(self);
+  take_best_slot(self);
+  sem_post(&self->best_slot);
+  return DT_OK;
+}
+
 dt_status saver_save(saver *self, const run_position *position) {
-  DT_TRY(saver_wait(self));
-  DT_TRY(plan_snapshot(self->plan, SNAPSHOT_STATE));
   self->state.position = *position;
   self->state.inputs = self->folder->inputs;
   self->state.recipe = self->folder->recipe;
@@ -144,13 +150,9 @@ dt_status saver_save(saver *self, const run_position *position) {
   return start_writing(self, true);
 }
 
-dt_status saver_keep_best(saver *self) {
-  take_best_slot(self);
-  dt_status status = plan_snapshot(self->plan, SNAPSHOT_BEST);
-  sem_post(&self->best_slot);
+void saver_keep_best(saver *self) {
   self->best_is_on_device = self->best_is_unwritten = true;
   self->best_variance_gain = self->trained->audio.variance_gain;
-  return status;
 }
 
 dt_status saver_offer_best(saver *self) {

@@ -1,5 +1,6 @@
 /* Writes a run's checkpoints and models on a thread of its own, from snapshots that stay on the device. Rank
- * 0 has one. A failure on that thread is returned by a later call; after one, only wait and destroy. */
+ * 0 has one. A failure on that thread is returned by a later call; after one, only release, wait and destroy.
+ */
 #pragma once
 
 #include "src/train/checkpoint/folder.h"
@@ -13,12 +14,15 @@ dt_status saver_create(run_folder *folder, const model *trained, backend_plan *p
 /* Lets a write that is under way end. Takes NULL. */
 void saver_destroy(saver *self);
 
-/* Starts on checkpoint.safetensors, model.safetensors and any new best.safetensors, for the state as the
- * launches so far leave it. Waits only for the write before. */
+/* Waits until the thread has done with a slot, so that a new snapshot may be taken into it. */
+dt_status saver_release(saver *self, snapshot_slot slot);
+
+/* Starts on checkpoint.safetensors, model.safetensors and any new best.safetensors, from a new
+ * SNAPSHOT_STATE. */
 dt_status saver_save(saver *self, const run_position *position);
 
-/* Keeps the present weights as the best, on the device. */
-dt_status saver_keep_best(saver *self);
+/* Notes that SNAPSHOT_BEST is new. */
+void saver_keep_best(saver *self);
 
 /* Starts on best.safetensors if it is out of date, unless it was written seconds ago or the thread
  * is busy. */

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "src/eval/variance.h"
 #include "src/train/checkpoint/advice.h"
+#include "src/train/loop/exchanges.h"
 #include "src/train/loop/trainer.h"
 #include "src/train/loop/validation.h"
 
@@ -169,7 +170,25 @@ static dt_status collect(trainer *t, int pending) {
   return DT_OK;
 }
 
-/* ---- Blocks ---- */
+/* ---- Collectives between launches ---- */
+
+/* Their caller has noted GPU_AWAITED. */
+static dt_status await_collectives(trainer *t) {
+  const hardware *hw = t->job.hardware;
+  DT_TRY(t->ops->stream_follow_steps(hw->device, t->follower));
+  DT_TRY(t->ops->stream_wait(hw->device, t->follower));
+  comm_note_gpu(hw->ranks, hw->device, GPU_IDLE);
+  return DT_OK;
+}
+
+/* Sharded state has to be gathered, so every rank comes here, also when rank 0 can no longer write. */
+static dt_status take_snapshot(trainer *t, snapshot_slot slot) {
+  if (t->saver) check_write(t, saver_release(t->saver, slot));
+  if (t->exchange != EXCHANGE_SHARDED) return plan_snapshot(t->plan, slot);
+  comm_note_gpu(t->job.hardware->ranks, t->job.hardware->device, GPU_AWAITED);
+  DT_TRY(plan_snapshot(t->plan, slot));
+  return await_collectives(t);
+}
 
 static dt_status begin_block(trainer *t) {
   t->in_block = true;
@@ -179,34 +198,16 @@ static dt_status begin_block(trainer *t) {
 
 /* Waiting on both sides of the average costs little once a block, and tells compute from exchange. */
 static dt_status end_block(trainer *t) {
-  backend_device *device = t->job.hardware->device;
   DT_TRY(collect(t, 0));
   t->in_block = false;
   double computed = clock_seconds();
-  comm_note_gpu(t->job.hardware->ranks, device, GPU_AWAITED);
+  comm_note_gpu(t->job.hardware->ranks, t->job.hardware->device, GPU_AWAITED);
   DT_TRY(plan_block_end(t->plan, t->block_momentum));
-  DT_TRY(t->ops->stream_follow_steps(device, t->block_stream));
-  DT_TRY(t->ops->stream_wait(device, t->block_stream));
-  comm_note_gpu(t->job.hardware->ranks, device, GPU_IDLE);
+  DT_TRY(await_collectives(t));
   if (t->blocks++ == 0) return DT_OK; /* the first average also connects the ranks */
   t->times.compute += computed - t->block_started;
   t->times.exposed += clock_seconds() - computed;
   return DT_OK;
-}
-
-static void advise_on_exchange(trainer *t) {
-  const train_options *options = &t->job.options;
-  double total = t->times.compute + t->times.exposed;
-  bool is_measured = total > 2 || t->launcher.timed_steps >= 50;
-  if (t->advised || t->job.quiet || !is_measured || t->times.exposed <= t->times.compute) return;
-  t->advised = true;
-  progress_clear(&t->bar);
-  log_warning("the ranks spend %.0f%% of their time exchanging, more than computing. %s%s",
-              100 * t->times.exposed / total,
-              t->job.folder ? "Use fewer ranks. Or in a new run, " : "Use fewer ranks, or ",
-              t->sync_every > 0         ? "raise sync_every."
-              : options->wire == DT_F32 ? "set exchange=block or wire=bf16, or raise bunch."
-                                        : "set exchange=block, or raise bunch.");
 }
 
 /* ---- The end of an epoch ---- */
@@ -228,7 +229,8 @@ static dt_status validate(trainer *t, epoch_metrics *metrics) {
     at->best_epoch = metrics->epoch;
     at->best_loss = figures.loss;
   }
-  if (writes(t) && is_best) DT_TRY(saver_keep_best(t->saver));
+  if (t->job.folder && is_best) DT_TRY(take_snapshot(t, SNAPSHOT_BEST));
+  if (writes(t) && is_best) saver_keep_best(t->saver);
   if (writes(t)) check_write(t, saver_offer_best(t->saver));
   return DT_OK;
 }
@@ -272,6 +274,7 @@ static dt_status save_checkpoint(trainer *t) {
   DT_TRY(collect(t, 0));
   t->launcher.agreed.save = false;
   t->saved_step = t->launched;
+  DT_TRY(take_snapshot(t, SNAPSHOT_STATE));
   if (!writes(t)) return DT_OK;
 
   run_position position = t->position;
@@ -305,7 +308,7 @@ static dt_status run_until(trainer *t, int64_t end) {
 
     if (t->sync_every > 0) DT_TRY(end_block(t));
     if (step_in_epoch(t) == 0) DT_TRY(end_epoch(t));
-    advise_on_exchange(t);
+    exchanges_advise_on_time(t);
     if (!checkpoint_due(t)) continue;
 
     DT_TRY(save_checkpoint(t));
@@ -315,7 +318,14 @@ static dt_status run_until(trainer *t, int64_t end) {
 }
 
 dt_status trainer_run(trainer *t, int64_t steps) {
+  DT_TRY(exchanges_advise_on_bytes(t));
   dt_status status = run_until(t, t->launched + min64(steps, INT64_MAX - t->launched));
   progress_clear(&t->bar);
   return status;
+}
+
+dt_status trainer_export(trainer *t) {
+  DT_TRY(take_snapshot(t, SNAPSHOT_STATE));
+  if (t->job.hardware->rank != 0) return DT_OK;
+  return plan_export(t->plan, SNAPSHOT_STATE, PART_WEIGHTS, t->job.model->parameters);
 }

@@ -85,7 +85,7 @@ bool trainer_finished(const trainer *t);
 const source *trainer_source(const trainer *t);
 const run_position *trainer_position(const trainer *t);
 
-/* Copies the weights as they now are into the job's model. Rank 0 alone has the memory for that. */
+/* Copies the weights as they now are into rank 0's model. Collective. */
 dt_status trainer_export(trainer *t);
 
 /* Seconds since trainer_create, as means over the ranks. */
@@ -95,6 +95,10 @@ typedef struct {
 } train_times;
 
 train_times trainer_times(const trainer *t);
+
+/* What this rank sends in a step, on average, and the optimiser's state that it holds. */
+dt_status trainer_wire_bytes(const trainer *t, size_t *bytes);
+size_t trainer_optimizer_bytes(const trainer *t);
 
 /* plan_describe's words. */
 const char *trainer_kernels(const trainer *t);

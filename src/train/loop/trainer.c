@@ -5,6 +5,7 @@
 #include "base/integer.h"
 #include "base/memory.h"
 #include "src/data/rows/fingerprint.h"
+#include "src/train/loop/exchanges.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -35,7 +36,7 @@ static bool has_momentum(const train_options *options) {
 static dt_status prepare_blocks(trainer *t) {
   const train_options *options = &t->job.options;
   const hardware *hw = t->job.hardware;
-  if (options->exchange != EXCHANGE_BLOCK || hw->size == 1) return DT_OK;
+  if (t->exchange != EXCHANGE_BLOCK) return DT_OK;
   if (options->bunch < hw->size)
     return DT_FAIL(DT_BAD_INPUT,
                    "exchange=block needs a row for each rank, but a bunch has %d for %d ranks. Raise "
@@ -43,7 +44,7 @@ static dt_status prepare_blocks(trainer *t) {
                    options->bunch, hw->size);
   t->sync_every = options->sync_every;
   t->block_momentum = 1 - 1 / (float)hw->size;
-  return t->ops->stream_create(hw->device, &t->block_stream);
+  return DT_OK;
 }
 
 dt_status trainer_create(const train_job *job, trainer **out) {
@@ -54,7 +55,9 @@ dt_status trainer_create(const train_job *job, trainer **out) {
   t->job = *job;
   t->ops = hw->device->ops;
   t->eval_rows = choose_eval_rows(job);
+  t->exchange = hw->size > 1 ? options->exchange : EXCHANGE_ALLREDUCE;
   DT_TRY(prepare_blocks(t));
+  if (hw->size > 1) DT_TRY(t->ops->stream_create(hw->device, &t->follower));
 
   plan_spec spec = {
       .optimizer = {options->optimizer, has_momentum(options), (float)options->weight_decay,
@@ -66,14 +69,15 @@ dt_status trainer_create(const train_job *job, trainer **out) {
       .rows = (int)divide_up(options->bunch, hw->size),
       .eval_rows = t->eval_rows,
       .ranks = hw->exchange,
-      .exchange = hw->size > 1 ? options->exchange : EXCHANGE_ALLREDUCE,
+      .exchange = t->exchange,
       .wire = options->wire,
       .snapshots = hw->rank == 0,
   };
   for (int part = 0; part < PART_COUNT; part++) t->parts |= (unsigned)plan_has_part(&spec, part) << part;
   /* Making a plan may exchange values, which a rank that has failed would leave the others waiting for. */
-  if (hw->size > 1) DT_TRY(comm_agree(hw->ranks, DT_OK));
+  if (hw->size > 1) DT_TRY(exchanges_compare_keys(t));
   DT_TRY(model_plan_create(job->model, hw->device, spec, &t->plan));
+  if (t->exchange == EXCHANGE_FACTORS) DT_TRY(exchanges_compare_kernels(t));
   t->launcher = launcher_create(hw, t->plan, t->sync_every > 0, hw->asked.rank_timeout);
   return DT_OK;
 }
@@ -83,7 +87,7 @@ void trainer_destroy(trainer *t) {
   progress_stop(&t->bar);
   saver_destroy(t->saver);
   plan_destroy(t->plan); /* it waits for the steps that still read the slabs */
-  if (t->block_stream) t->ops->stream_destroy(t->job.hardware->device, t->block_stream);
+  if (t->follower) t->ops->stream_destroy(t->job.hardware->device, t->follower);
   if (t->source) t->source->close(t->source);
   iterator_close(t->valid);
   free(t);
@@ -172,15 +176,12 @@ dt_status trainer_attach(trainer *t, source *rows, iterator *valid) {
 
 /* ---- Results ---- */
 
-dt_status trainer_export(trainer *t) {
-  DT_TRY(plan_snapshot(t->plan, SNAPSHOT_STATE));
-  return plan_export(t->plan, SNAPSHOT_STATE, PART_WEIGHTS, t->job.model->parameters);
-}
-
 const source *trainer_source(const trainer *t) { return t->source; }
 
 const run_position *trainer_position(const trainer *t) { return &t->position; }
 
 train_times trainer_times(const trainer *t) { return t->times; }
+
+size_t trainer_optimizer_bytes(const trainer *t) { return plan_optimizer_bytes(t->plan); }
 
 const char *trainer_kernels(const trainer *t) { return plan_describe(t->plan); }

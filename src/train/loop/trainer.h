@@ -12,7 +12,9 @@ struct trainer {
   train_job job;
   const backend *ops;
   backend_plan *plan;
-  unsigned parts; /* a bit for each state_part that the plan has */
+  unsigned parts;           /* a bit for each state_part that the plan has */
+  exchange_kind exchange;   /* the options', but allreduce for one rank */
+  backend_stream *follower; /* by which the host waits for collectives outside a launch */
   int eval_rows;
   source *source;
   iterator *valid;
@@ -27,7 +29,6 @@ struct trainer {
   /* Block momentum. sync_every is 0 when every step is in sync. */
   int sync_every;
   float block_momentum;
-  backend_stream *block_stream;
   bool in_block; /* a run that one rank saved may resume between two syncs */
   double block_started;
   int64_t blocks; /* that this process has ended */
@@ -40,5 +41,5 @@ struct trainer {
   progress bar;
   train_times times;
   double epoch_started;
-  bool advised;
+  bool weighed, advised; /* each piece of advice is given once */
 };
