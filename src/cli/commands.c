@@ -7,7 +7,7 @@ const command commands[] = {
     {"train", COMMAND_TRAIN, command_train, true, 0, 0, "[RECIPE.ini] [key=value ...]",
      "Train a net into a run folder. The same command again resumes."},
 
-    {"eval", COMMAND_EVAL, command_eval, false, 1, 1, "MODEL x=FILE y=FILE [key=value ...]",
+    {"eval", COMMAND_EVAL, command_eval, false, 1, 1, "MODEL x=FILE [y=FILE] [key=value ...]",
      "Print a model's loss on a data set as JSON, and for class labels its error and confusion matrix."},
 
     {"predict", COMMAND_PREDICT, command_predict, false, 3, 3, "MODEL IN OUT [key=value ...]",

@@ -29,17 +29,16 @@ static void print_score(const model *m, const eval_score *score) {
 
 dt_status command_eval(config *settings, comm *ranks) {
   (void)ranks;
-  if (!settings->x || !settings->y)
-    return DT_FAIL(DT_BAD_INPUT, "eval needs %s. Usage: dtrain eval MODEL x=FILE y=FILE",
-                   settings->x ? "y, the targets" : "x, the inputs");
+  if (!settings->x)
+    return DT_FAIL(DT_BAD_INPUT, "eval needs x, the inputs. Usage: dtrain eval MODEL x=FILE [y=FILE]");
   model m;
   eval_score score = {0};
   dt_status status = detect_and_read_model(settings->operands[0], &m);
   dataset *data = NULL;
   apply_options options = options_for_apply(settings);
   if (status == DT_OK)
-    status = options_open_dataset(settings, (named_files){"x", settings->x}, (named_files){"y", settings->y},
-                                  &data);
+    status = options_open_dataset(settings, &m, (named_files){"x", settings->x},
+                                  (named_files){"y", settings->y}, &data);
   if (status == DT_OK)
     status = apply_evaluate(&m, data, &options, settings->labels, options_loss(settings), &score);
   if (status == DT_OK) print_score(&m, &score);

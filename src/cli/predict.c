@@ -1,6 +1,6 @@
 #include "src/cli/commands.h"
 #include "src/cli/setup/options.h"
-#include "src/formats/tables/csv.h"
+#include "src/formats/tables/csv_writer.h"
 #include "src/tasks/apply.h"
 #include "src/weights/detect.h"
 
@@ -16,7 +16,7 @@ dt_status command_predict(config *settings, comm *ranks) {
   dataset *data = NULL;
   apply_options options = options_for_apply(settings);
   if (status == DT_OK)
-    status = options_open_dataset(settings, (named_files){"IN", inputs}, (named_files){0}, &data);
+    status = options_open_dataset(settings, &m, (named_files){"IN", inputs}, (named_files){0}, &data);
   if (status == DT_OK) status = apply_predict(&m, data, &options, settings->output, out);
   dataset_release(data);
   model_free(&m);

@@ -102,7 +102,7 @@ typedef struct {
   int64_t seed;
 
   /* Data. */
-  const char *train_x, *train_y, *valid_x, *valid_y;
+  const char *train, *train_x, *train_y, *valid, *valid_x, *valid_y;
   glob_order_choice glob_order;
   label_mode labels;
   double input_scale;

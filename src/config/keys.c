@@ -54,6 +54,9 @@ const config_key config_keys[] = {
      .help = "Decides the random weights, the row order, dropout and audio mixtures."},
 
     /* ---- Data ---- */
+    {KEY(train, PATHS), NULL, TRAINING, INPUT, .needs = NEEDS_FILES,
+     .help = "Training data that holds inputs and targets, in place of train_x and train_y."},
+    {KEY(valid, PATHS), NULL, TRAINING, INPUT, .needs = NEEDS_FILES, .help = "The same for validation."},
     {KEY(train_x, PATHS), NULL, TRAINING, INPUT, .needs = NEEDS_FILES,
      .help = "Training inputs: pfile, IDX (plain or gzip), .npy or HTK. One file, a comma list or a glob."},
     {KEY(train_y, PATHS), NULL, TRAINING, INPUT, .needs = NEEDS_FILES,
@@ -65,7 +68,7 @@ const config_key config_keys[] = {
      .help =
          "How a glob's matches are sorted: natural puts part2 before part10. A resumed run keeps its own."},
     {KEY(x, PATHS), NULL, COMMAND_EVAL, .help = "Inputs: pfile, IDX (plain or gzip), .npy or HTK."},
-    {KEY(y, PATHS), NULL, COMMAND_EVAL, .help = "Their targets: class labels or values."},
+    {KEY(y, PATHS), NULL, COMMAND_EVAL, .help = "Their targets, unless x holds them too."},
     {KEY(range, RANGE), NULL, READS_ROWS | COMMAND_CONVERT, .needs = NEEDS_DATA_CONVERSION,
      .help = "Use only these sentences of a pfile, or rows of another file: from 0, inclusive."},
     {KEY(labels, CHOICE), "auto", TRAINING | COMMAND_EVAL, KEY_DECIDES, .choices = "auto|classes|values",

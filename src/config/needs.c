@@ -15,7 +15,7 @@ static const struct {
     {NEEDS_FILES, "where the rows come from clean or input_shape"},
     {NEEDS_AUDIO, "unless the run trains from audio, with clean"},
     {NEEDS_MIXING, "beside noisy, whose pairs are taken as they are"},
-    {NEEDS_NO_VALIDATION_SET, "beside valid_x or valid_range"},
+    {NEEDS_NO_VALIDATION_SET, "beside valid, valid_x or valid_range"},
     {NEEDS_SPLIT, "without valid_split"},
     {NEEDS_VALIDATION, "without validation data"},
     {NEEDS_INIT, "without init"},
@@ -27,7 +27,7 @@ static const struct {
 };
 
 static unsigned unmet_in_training(const config *s) {
-  bool has_validation_set = s->valid_x || s->valid_range, splits = s->clean || s->valid_split > 0;
+  bool has_validation_set = s->valid || s->valid_x || s->valid_range, splits = s->clean || s->valid_split > 0;
   unsigned unmet = 0;
   if (s->command == COMMAND_BENCH) unmet |= NEEDS_RUN;
   if (s->clean || CONFIG_GIVEN(s, input_shape)) unmet |= NEEDS_FILES;

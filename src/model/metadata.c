@@ -1,5 +1,6 @@
 #include "src/model/metadata.h"
 
+#include "base/memory.h"
 #include "base/text.h"
 
 #include <float.h>
@@ -85,6 +86,28 @@ static dt_status put_outputs(const model *m, json_t *metadata) {
   return DT_OK;
 }
 
+/* A JSON array of strings, inside the string. */
+static dt_status put_names(json_t *metadata, const char *key, const name_list *names) {
+  if (names->count == 0) return DT_OK;
+  json_t *array = json_array();
+  int failed = 0;
+  for (int i = 0; i < names->count; i++) failed |= json_array_append_new(array, json_string(names->items[i]));
+  char *text = failed ? NULL : json_dumps(array, JSON_COMPACT);
+  dt_status status = put_text(metadata, key, text);
+  free(text);
+  json_decref(array);
+  return status;
+}
+
+static dt_status put_schema(const schema *s, json_t *metadata) {
+  DT_TRY(put_names(metadata, "input_names", &s->inputs));
+  DT_TRY(put_names(metadata, "target_names", &s->targets));
+  DT_TRY(put_names(metadata, "class_names", &s->classes));
+  if (!s->means) return DT_OK;
+  DT_TRY(put_text(metadata, "fills_missing", truths[s->fills_missing]));
+  return put_array(metadata, "input_fill", NULL, s->means, s->inputs.count);
+}
+
 dt_status metadata_from_model(const model *m, json_t *metadata) {
   char text[NET_TEXT_BYTES];
   net_format(&m->net, text);
@@ -92,6 +115,7 @@ dt_status metadata_from_model(const model *m, json_t *metadata) {
   DT_TRY(put_number(metadata, "format_version", MODEL_FORMAT_VERSION));
   DT_TRY(put_text(metadata, "net", text));
   DT_TRY(put_inputs(m, metadata));
+  DT_TRY(put_schema(&m->names, metadata));
   return put_outputs(m, metadata);
 }
 
@@ -136,7 +160,7 @@ static dt_status get_array(const safetensors *file, const char *key, int least, 
       doubles[i] = json_real_value(item);
     else
       floats[i] = (float)json_real_value(item);
-    good = json_is_real(item) && isfinite(floats[i]);
+    good = json_is_real(item) && (doubles || isfinite(floats[i]));
   }
   json_decref(array);
   *count = (int)size;
@@ -218,6 +242,32 @@ static dt_status get_audio(const safetensors *file, model_audio *audio) {
   return DT_OK;
 }
 
+/* There are none, or `count`. */
+static dt_status get_names(const safetensors *file, const char *key, int count, name_list *names) {
+  if (!safetensors_text(file, key)) return DT_OK;
+  json_t *array = json_loads(safetensors_text(file, key), 0, NULL);
+  dt_status status = json_array_size(array) == (size_t)count ? DT_OK : refuse(file, key);
+  for (int i = 0; status == DT_OK && i < count; i++) {
+    const char *name = json_string_value(json_array_get(array, (size_t)i));
+    status = name ? names_add(names, name) : refuse(file, key);
+  }
+  json_decref(array);
+  return status;
+}
+
+static dt_status get_schema(const safetensors *file, model *m) {
+  schema *s = &m->names;
+  DT_TRY(get_names(file, "input_names", m->frame.width, &s->inputs));
+  DT_TRY(get_names(file, "target_names", m->classes ? 1 : m->net.outputs, &s->targets));
+  DT_TRY(get_names(file, "class_names", model_class_count(m), &s->classes));
+  if (!safetensors_text(file, "input_fill")) return DT_OK;
+  int count = s->inputs.count, fills;
+  DT_TRY(get_choice(file, "fills_missing", truths, &fills));
+  s->fills_missing = fills;
+  DT_TRY(DT_NEW(s->means, (size_t)count));
+  return get_array(file, "input_fill", m->frame.width, &count, NULL, s->means);
+}
+
 static dt_status get_model(const safetensors *file, model *m) {
   int version;
   DT_TRY(get_integer(file, "format_version", 1, INT32_MAX, &version));
@@ -231,6 +281,7 @@ static dt_status get_model(const safetensors *file, model *m) {
   DT_TRY(get_rule(file, &m->rule));
   DT_TRY(model_infer_shapes(m));
   DT_TRY(get_targets(file, m));
+  DT_TRY(get_schema(file, m));
   return get_audio(file, &m->audio);
 }
 

@@ -10,6 +10,7 @@ void model_free(model *m) {
   free(m->parameters);
   norm_free(&m->input_norm);
   norm_free(&m->target_norm);
+  schema_free(&m->names);
   memset(m, 0, sizeof *m);
 }
 

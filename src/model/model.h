@@ -6,6 +6,7 @@
 
 #include "kernels/plan.h"
 #include "src/formats/encoding/row.h"
+#include "src/formats/encoding/schema.h"
 #include "src/formats/model/norm.h"
 #include "src/net/net.h"
 
@@ -37,6 +38,7 @@ typedef struct {
   float loss_exponent; /* of LOSS_POWER, which only `bptrain` trains; not stored */
   bool any_targets;    /* `classes` and `loss` mean nothing: the model was converted, and not told its loss */
   model_audio audio;
+  schema names; /* of the training data */
 } model;
 
 void model_free(model *m); /* leaves it zeroed; a zeroed model may be freed */

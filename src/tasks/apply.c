@@ -2,7 +2,7 @@
 
 #include "base/integer.h"
 #include "base/memory.h"
-#include "src/formats/tables/csv.h"
+#include "src/formats/tables/csv_writer.h"
 #include "src/formats/tables/table_writer.h"
 
 #include <math.h>
@@ -16,6 +16,7 @@ typedef struct {
   backend_device *device;
   inference inference;
   iterator *iterator;
+  int64_t first_row; /* in the files */
 } pass;
 
 static dt_status pass_start(pass *p, const model *m, const apply_options *options) {
@@ -28,6 +29,7 @@ static dt_status pass_start(pass *p, const model *m, const apply_options *option
   if (rows->rows == 0)
     DT_TRY_GOTO(DT_FAIL(DT_BAD_INPUT, "%s gives no rows%s. Check the file and range.", p->data->inputs->name,
                         m->rule.whole_windows ? ": no sentence is as long as the model's window" : ""));
+  p->first_row = rowset_anchor(rows, 0);
   DT_TRY_GOTO(comm_open_device(NULL, options->device, options->threads, &p->device));
   DT_TRY_GOTO(inference_open(m, p->device, options->inference, &p->inference));
   iterator_options reading = {.device = p->device,
@@ -110,7 +112,50 @@ typedef struct {
   double *restored; /* for DT_F64 */
   table_writer *npy;
   csv_writer csv; /* if there is no `npy` */
+  int64_t written;
 } predictions;
+
+static void put_heading(csv_writer *csv, const name_list *names, int index, const char *stem, int first) {
+  char numbered[32];
+  snprintf(numbered, sizeof numbered, "%s%d", stem, first + index);
+  csv_put_text(csv, names->count ? names->items[index] : numbered);
+}
+
+static void put_header(const pass *p, predictions *out) {
+  const model *m = p->inference.model;
+  const schema *names = &m->names;
+  const char *row_heading = p->data->inputs->tables[0]->row_heading;
+  if (row_heading) csv_put_text(&out->csv, row_heading);
+  if (out->output == OUTPUT_LABEL)
+    csv_put_text(&out->csv, m->classes && names->targets.count ? names->targets.items[0] : "label");
+  for (int c = 0; out->output != OUTPUT_LABEL && c < m->net.outputs; c++) {
+    if (out->output == OUTPUT_RAW && !names->classes.count)
+      put_heading(&out->csv, m->classes ? &names->classes : &names->targets, c, "y", 1);
+    else if (!m->classes && names->targets.count)
+      csv_put_text(&out->csv, names->targets.items[c]);
+    else /* a single output stands for class 1 */
+      put_heading(&out->csv, &names->classes, c + (m->net.outputs == 1), "", 0);
+  }
+  csv_end_line(&out->csv);
+}
+
+static void put_rows(const pass *p, const void *values, int64_t rows, predictions *out) {
+  const model *m = p->inference.model;
+  const file_list *inputs = p->data->inputs;
+  int width = out->output == OUTPUT_LABEL ? 1 : m->net.outputs;
+  for (int64_t row = 0; row < rows; row++, out->written++) {
+    const void *cells = (const char *)values + (size_t)(row * width) * type_bytes(out->type);
+    if (inputs->tables[0]->row_heading) {
+      const char *name = file_list_row_name(inputs, p->first_row + out->written);
+      csv_put_text(&out->csv, name ? name : "");
+    }
+    if (out->output == OUTPUT_LABEL && m->names.classes.count)
+      csv_put_text(&out->csv, m->names.classes.items[*(const int32_t *)cells]);
+    else
+      csv_put_numbers(&out->csv, cells, out->type, width);
+    csv_end_line(&out->csv);
+  }
+}
 
 static dt_status predict_slab(const pass *p, int64_t index, predictions *out) {
   const model *m = p->inference.model;
@@ -130,16 +175,16 @@ static dt_status predict_slab(const pass *p, int64_t index, predictions *out) {
     for (int64_t row = 0; row < part.rows; row++) softmax(outputs + row * m->net.outputs, m->net.outputs);
   }
   if (out->npy) return table_append(out->npy, values, part.rows);
-  csv_append(&out->csv, values, out->type, part.rows);
+  put_rows(p, values, part.rows, out);
   return DT_OK;
 }
 
 static dt_status create_file(const pass *p, const char *path, predictions *out) {
   int width = p->inference.model->net.outputs;
   if (csv_is_named(path)) {
-    if (out->output == OUTPUT_LABEL) return csv_create(path, 1, "label", -1, &out->csv);
-    if (out->output == OUTPUT_RAW) return csv_create(path, width, "y", 1, &out->csv);
-    return csv_create(path, width, "", width == 1, &out->csv); /* a single output is class 1's probability */
+    DT_TRY(csv_create(path, &out->csv));
+    put_header(p, out);
+    return DT_OK;
   }
   row_form values = {.rank = 1, .dims = {width}, .width = width, .kind = ELEMENT_REAL},
            label = {.width = 1, .kind = ELEMENT_INTEGER};

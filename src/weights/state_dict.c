@@ -13,16 +13,16 @@ static const char weight_suffix[] = "weight";
 /* A comma list for a message. What does not fit ends in "...". */
 typedef struct {
   char text[1024];
-} name_list;
+} listed_names;
 
-static void name_list_add(name_list *list, const char *name, int length) {
+static void list_name(listed_names *list, const char *name, int length) {
   size_t used = strlen(list->text), capacity = sizeof list->text - used;
   if ((size_t)snprintf(list->text + used, capacity, "%s%.*s", used ? "," : "", length, name) >= capacity)
     memcpy(list->text + sizeof list->text - sizeof "...", "...", sizeof "...");
 }
 
-static void name_list_add_layer(name_list *list, const state_dict_layer *l) {
-  name_list_add(list, l->weights->name, l->name_length);
+static void name_list_add_layer(listed_names *list, const state_dict_layer *l) {
+  list_name(list, l->weights->name, l->name_length);
 }
 
 /* ---- Listing ---- */
@@ -38,7 +38,7 @@ static state_dict_layer layer_of(const safetensors *file, const tensor *weights)
 
 /* A layer goes by NAME or by NAME.weight. */
 static dt_status place_name(state_dict *dict, const char *name, size_t length, int place) {
-  name_list known = {0};
+  listed_names known = {0};
   for (state_dict_layer *l = dict->layers; l < dict->layers + dict->count; l++) {
     name_list_add_layer(&known, l);
     bool fits = length == (size_t)l->name_length || length == strlen(l->weights->name);
@@ -84,7 +84,7 @@ static bool same_shape(const tensor *a, const tensor *b) {
 
 dt_status state_dict_pair(state_dict *dict, const net *n, const layer *own, int index) {
   tensor wanted = parameter_tensor(&n->table[own->first_parameter]);
-  name_list left = {0};
+  listed_names left = {0};
   char shape_text[TENSOR_TEXT_BYTES], text[256];
   for (state_dict_layer *l = dict->layers; l < dict->layers + dict->count; l++) {
     if (l->partner) continue;
@@ -93,7 +93,7 @@ dt_status state_dict_pair(state_dict *dict, const net *n, const layer *own, int 
       return DT_OK;
     }
     snprintf(text, sizeof text, "%.50s (%s)", l->weights->name, tensor_format_shape(l->weights, shape_text));
-    name_list_add(&left, text, (int)strlen(text));
+    list_name(&left, text, (int)strlen(text));
   }
   layer_format(own, text);
   return DT_FAIL(
@@ -117,7 +117,7 @@ static bool number_orders(const char *a, const char *b) {
 }
 
 static void warn_of_guesses(const state_dict *dict) {
-  name_list guessed = {0}, order = {0};
+  listed_names guessed = {0}, order = {0};
   const state_dict_layer *end = dict->layers + dict->count;
   for (const state_dict_layer *a = dict->layers; a < end; a++) {
     bool is_guess = false, has_equal = false;
@@ -143,11 +143,11 @@ static bool is_taken(const state_dict *dict, const tensor *t) {
 
 static dt_status report_leftovers(const state_dict *dict, bool whole) {
   const safetensors *file = dict->file;
-  name_list left = {0};
+  listed_names left = {0};
   bool has_layer = false, has_normalisation = false;
   for (const tensor *t = file->tensors; t < file->tensors + file->count; t++) {
     if (is_taken(dict, t)) continue;
-    name_list_add(&left, t->name, (int)strlen(t->name));
+    list_name(&left, t->name, (int)strlen(t->name));
     has_layer |= file_has_suffix(t->name, weight_suffix);
     has_normalisation |= file_has_suffix(t->name, weight_suffix) && t->rank == 1;
   }

@@ -93,8 +93,16 @@ void options_describe_audio(const config *settings, model_audio *audio) {
     audio->target = settings->target == TARGET_MASK ? AUDIO_TARGET_MASK : AUDIO_TARGET_SPECTRUM;
 }
 
-dt_status options_open_dataset(config *settings, named_files inputs, named_files targets, dataset **data) {
-  DT_TRY(dataset_open(inputs, targets, data));
+table_request options_for_tables(const config *settings, const model *m) {
+  (void)settings;
+  table_request request = {0};
+  if (m) request.known = m->names;
+  return request;
+}
+
+dt_status options_open_dataset(config *settings, const model *m, named_files inputs, named_files targets,
+                               dataset **data) {
+  DT_TRY(dataset_open_with(inputs, targets, GLOB_ORDER_NATURAL, options_for_tables(settings, m), data));
   if ((*data)->inputs->row.rank != 3) settings->unmet |= NEEDS_CHANNELS;
   config_warn_of_idle_keys(settings);
   return DT_OK;

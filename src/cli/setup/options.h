@@ -22,5 +22,9 @@ const loss_kind *options_loss(const config *settings);
 /* Sets the rate and the target, each where its key is given. */
 void options_describe_audio(const config *settings, model_audio *audio);
 
-/* dataset_open, and then a warning of each key that has no effect on such data. */
-dt_status options_open_dataset(config *settings, named_files inputs, named_files targets, dataset **data);
+/* `m` may be NULL. */
+table_request options_for_tables(const config *settings, const model *m);
+
+/* Opens data to fit the model, and then gives a warning of each key that has no effect on such data. */
+dt_status options_open_dataset(config *settings, const model *m, named_files inputs, named_files targets,
+                               dataset **data);

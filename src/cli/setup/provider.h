@@ -19,7 +19,7 @@ struct data_provider {
    * fingerprint of training rows that the checkpoint had resident, and that now stream. */
   uint64_t all_validation_hash, resident_hash;
 
-  /* Checks the net's outputs against the targets, and sets `classes`. */
+  /* Checks the net's outputs against the targets, and sets `classes` and `names`. */
   dt_status (*match)(data_provider *self, model *m);
   /* The statistics of the inputs, times input_scale, and of the targets. Either may be NULL. Collective. */
   dt_status (*measure)(data_provider *self, double input_scale, norm *inputs, norm *targets);
@@ -36,8 +36,10 @@ struct data_provider {
   void (*close)(data_provider *self);
 };
 
-/* From train_x and the keys beside it. Close `*out` if it is set, on failure too. */
-dt_status provider_open_files(const config *settings, const hardware *hw, row_rule rule, data_provider **out);
+/* From `train` or train_x, and the keys beside them. The files are read to fit `parent`, unless that is NULL.
+ * Close `*out` if it is set, on failure too. */
+dt_status provider_open_files(const config *settings, const hardware *hw, row_rule rule, const model *parent,
+                              data_provider **out);
 
 /* From `clean`, with `noise` or `noisy`. Settles the keys whose defaults are different for audio. */
 dt_status provider_open_audio(config *settings, const hardware *hw, row_rule rule, data_provider **out);

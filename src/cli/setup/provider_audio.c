@@ -74,6 +74,8 @@ static dt_status check_keys(const config *s) {
                       : s->valid_x ? "valid_x"
                       : s->valid_y ? "valid_y"
                                    : NULL;
+  if (s->train) other = "train";
+  if (s->valid) other = "valid";
   if (s->train_range) other = "train_range";
   if (s->valid_range) other = "valid_range";
   if (s->labels == LABELS_CLASSES) other = "labels";

@@ -1,6 +1,7 @@
-/* The provider of pfile, IDX, .npy and HTK files. */
+/* The provider of data files. */
 #include "base/memory.h"
 #include "src/cli/setup/data_checks.h"
+#include "src/cli/setup/options.h"
 #include "src/cli/setup/provider.h"
 #include "src/data/loader/resident.h"
 #include "src/data/rows/fingerprint.h"
@@ -26,6 +27,7 @@ static dt_status match(data_provider *head, model *m) {
   DT_TRY(training_data_match_outputs(&self->data, self->settings->labels, m->net.outputs,
                                      net_ends_in_sigmoid(&m->net)));
   m->classes = self->data.train->data->target_type == DT_I32;
+  DT_TRY(schema_copy(&self->data.train->data->names, &m->names));
   if (net_ends_in_sigmoid(&m->net) && !m->classes && self->settings->normalize != NORMALIZE_BOTH)
     DT_TRY(
         statistics_warn_beyond_sigmoid(self->data.train, "Scale them to 0 to 1, or drop the last sigmoid."));
@@ -74,11 +76,11 @@ static void close_provider(data_provider *head) {
   free(head);
 }
 
-dt_status provider_open_files(const config *settings, const hardware *hw, row_rule rule,
+dt_status provider_open_files(const config *settings, const hardware *hw, row_rule rule, const model *parent,
                               data_provider **out) {
   file_provider *self = NULL;
   DT_TRY(DT_NEW(self, 1));
-  *self = (file_provider){.head = {.name = settings->train_x,
+  *self = (file_provider){.head = {.name = settings->train ? settings->train : settings->train_x,
                                    .match = match,
                                    .measure = measure,
                                    .prepare = prepare,
@@ -90,7 +92,10 @@ dt_status provider_open_files(const config *settings, const hardware *hw, row_ru
                           .hardware = hw};
   *out = &self->head;
 
-  training_data_spec spec = {.train_x = settings->train_x,
+  training_data_spec spec = {.train = settings->train,
+                             .valid = settings->valid,
+                             .request = options_for_tables(settings, parent),
+                             .train_x = settings->train_x,
                              .train_y = settings->train_y,
                              .valid_x = settings->valid_x,
                              .valid_y = settings->valid_y,
@@ -100,6 +105,7 @@ dt_status provider_open_files(const config *settings, const hardware *hw, row_ru
                              .valid_split = settings->valid_split,
                              .split_seed = (uint64_t)settings->split_seed,
                              .rule = rule};
+  spec.request.may_differ = true;
   DT_TRY(training_data_open(&spec, &self->data));
   self->head.frame = self->data.train->data->inputs->row;
   self->head.valid_rows = self->data.valid ? self->data.valid->rows : 0;

@@ -24,6 +24,7 @@ static dt_status refuse_data(const resumption *self, const char *what) {
 }
 
 static const char *training_keys(const config *settings) {
+  if (settings->train) return "training data (train)";
   return settings->clean ? "training data (clean, noise or noisy)" : "training data (train_x or train_y)";
 }
 
@@ -96,14 +97,18 @@ dt_status resume_check_inputs(const resumption *self, const source *rows, const 
   if (inputs->data != (data->resident_hash ? data->resident_hash : rows->fingerprint))
     return refuse_data(self, training_keys(settings));
   if (inputs->validation != data->validation_hash)
-    return refuse_data(self, "validation data (valid_x or valid_y)");
+    return refuse_data(self,
+                       settings->valid ? "validation data (valid)" : "validation data (valid_x or valid_y)");
   DT_TRY(check_start_file(self, "init", earlier->init, settings->init, inputs->init));
   DT_TRY(check_start_file(self, "norm_file", earlier->norm_file, settings->norm_file, inputs->norm_file));
   if (inputs->all_validation && inputs->all_validation != data->all_validation_hash)
     log_warning(
         "some validation rows have changed since the checkpoint, so the losses before and after it do not "
         "compare. Check %s.",
-        settings->valid_x ? "valid_x and valid_y" : "train_x and train_y");
+        settings->valid     ? "valid"
+        : settings->valid_x ? "valid_x and valid_y"
+        : settings->train   ? "train"
+                            : "train_x and train_y");
   if (inputs->stamp != rows->stamp && !data->resident_hash)
     log_warning(
         "the %s was copied or modified since the checkpoint. It is too large to compare in full, and the "

@@ -101,11 +101,11 @@ static dt_status open_provider(setup *self) {
   }
   if (settings->clean || settings->noise || settings->noisy)
     return provider_open_audio(settings, self->hardware, self->model.rule, &self->provider);
-  if (settings->command == COMMAND_BENCH && !settings->train_x)
+  if (settings->command == COMMAND_BENCH && !settings->train_x && !settings->train)
     return DT_FAIL(DT_BAD_INPUT,
                    "there are no rows to time. Give train_x and train_y, or input_shape (such as 784 "
                    "or 1x28x28) for random ones.");
-  return provider_open_files(settings, self->hardware, self->model.rule, &self->provider);
+  return provider_open_files(settings, self->hardware, self->model.rule, parent_of(self), &self->provider);
 }
 
 /* Weights were trained under the parent's statistics, so those stay unless a key asks for the data's. */

@@ -1,6 +1,7 @@
 #include "src/data/files/dataset.h"
 
 #include "base/memory.h"
+#include "src/data/files/classes.h"
 #include "src/data/files/pairing.h"
 
 #include <inttypes.h>
@@ -47,24 +48,43 @@ static dt_status check_same_sentences(const file_list *x, const file_list *y) {
   return DT_OK;
 }
 
-static dt_status open_sides(dataset *data, named_files inputs, named_files targets, glob_order_choice order) {
-  DT_TRY(file_list_open(inputs.key, inputs.files, order, &data->inputs));
-  DT_TRY(check_one_kind(data->inputs));
-  data->frame_type = data->inputs->row.kind == ELEMENT_BYTE ? DT_U8 : DT_F32;
-  data->target_type = DT_F32;
-  if (!targets.files) return DT_OK;
-  DT_TRY(file_list_open(targets.key, targets.files, order, &data->targets));
+static dt_status take_targets(dataset *data, const char *key) {
+  for (int i = 0; i < data->inputs->count; i++)
+    if (!data->inputs->tables[i]->targets)
+      return DT_FAIL(DT_BAD_INPUT, "%s, given as %s, holds no targets beside its inputs, so dtrain needs %s.",
+                     data->inputs->tables[i]->path, data->inputs->key, key);
+  return file_list_take_targets(data->inputs, &data->targets);
+}
+
+static dt_status open_targets(dataset *data, named_files targets, table_request request) {
+  if (!targets.files) return take_targets(data, targets.key);
+  request.wants = WANTS_TARGETS;
+  DT_TRY(file_list_open(targets.key, targets.files, data->inputs->order, request, &data->targets));
   DT_TRY(check_same_rows(data->inputs, data->targets));
   pairing_report(data->inputs, data->targets);
   return check_same_sentences(data->inputs, data->targets);
 }
 
-dt_status dataset_open_sorted(named_files inputs, named_files targets, glob_order_choice order,
-                              dataset **out) {
+static dt_status open_sides(dataset *data, named_files inputs, named_files targets, glob_order_choice order,
+                            table_request request) {
+  request.wants = targets.key && !targets.files ? WANTS_BOTH : WANTS_INPUTS;
+  DT_TRY(file_list_open(inputs.key, inputs.files, order, request, &data->inputs));
+  DT_TRY(check_one_kind(data->inputs));
+  DT_TRY(names_copy(&data->inputs->tables[0]->columns, &data->names.inputs));
+  data->frame_type = data->inputs->row.kind == ELEMENT_BYTE ? DT_U8 : DT_F32;
+  data->target_type = DT_F32;
+  if (!targets.key) return DT_OK;
+  DT_TRY(open_targets(data, targets, request));
+  DT_TRY(names_copy(&data->targets->tables[0]->columns, &data->names.targets));
+  return classes_number(data->targets, &request, &data->names.classes);
+}
+
+dt_status dataset_open_with(named_files inputs, named_files targets, glob_order_choice order,
+                            table_request request, dataset **out) {
   dataset *data = NULL;
   DT_TRY(DT_NEW(data, 1));
   data->references = 1;
-  dt_status status = open_sides(data, inputs, targets, order);
+  dt_status status = open_sides(data, inputs, targets, order, request);
   if (status == DT_OK)
     *out = data;
   else
@@ -81,6 +101,7 @@ void dataset_release(dataset *data) {
   if (!data || --data->references > 0) return;
   file_list_close(data->inputs);
   file_list_close(data->targets);
+  schema_free(&data->names);
   free(data);
 }
 
@@ -90,9 +111,30 @@ static bool wants_pfile_label(const dataset *data, label_mode mode, int outputs)
   return mode == LABELS_AUTO && strcmp(data->inputs->name, data->targets->name) == 0;
 }
 
+static dt_status match_named_classes(dataset *data, label_mode mode, int outputs) {
+  const name_list *classes = &data->names.classes;
+  char listed[NAMES_TEXT_BYTES];
+  names_format(classes, listed);
+  if (mode == LABELS_VALUES)
+    return DT_FAIL(DT_BAD_INPUT, "%s has the classes %s where values are wanted. Check labels and %s.",
+                   data->targets->name, listed, data->targets->key);
+  if (classes->count == 1)
+    return DT_FAIL(DT_BAD_INPUT, "%s has only the class %s. Give two or more.", data->targets->name, listed);
+  if (classes->count != (outputs == 1 ? 2 : outputs))
+    return DT_FAIL(DT_BAD_INPUT,
+                   "%s has %d classes (%s), but the net's last layer has %d output%s. End it with dense:%d, "
+                   "or mend the labels.",
+                   data->targets->name, classes->count, listed, outputs, outputs == 1 ? "" : "s",
+                   classes->count);
+  data->target_type = DT_I32;
+  data->classes = classes->count;
+  return DT_OK;
+}
+
 dt_status dataset_match_outputs(dataset *data, label_mode mode, int outputs, bool ends_in_sigmoid) {
   file_list *y = data->targets;
   if (!y) return DT_OK;
+  if (data->names.classes.count > 0) return match_named_classes(data, mode, outputs);
   if (wants_pfile_label(data, mode, outputs)) file_list_use_label(y);
   const char *unit = y->marks_sentences ? "frame" : "row";
   if (mode == LABELS_CLASSES && y->row.width != 1)

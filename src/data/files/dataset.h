@@ -17,16 +17,18 @@ typedef struct {
   dt_type frame_type;          /* how frames are kept: DT_U8 for 8-bit inputs, else DT_F32 */
   dt_type target_type;         /* DT_F32 values, or DT_I32 once dataset_match_outputs has chosen classes */
   int classes;                 /* with DT_I32: a label outside 0 .. classes - 1 is refused with its row */
+  schema names;
   int references;
 } dataset;
 
 /* Opens the files and checks that inputs and targets have the same rows and, if both are pfiles, the same
- * sentences. Reads no rows. The keys must outlast the data set. */
-dt_status dataset_open_sorted(named_files inputs, named_files targets, glob_order_choice order,
-                              dataset **out);
+ * sentences. The keys must outlast the data set. Where `targets` has a key but no files, they come from the
+ * files of `inputs`. */
+dt_status dataset_open_with(named_files inputs, named_files targets, glob_order_choice order,
+                            table_request request, dataset **out);
 
 static inline dt_status dataset_open(named_files inputs, named_files targets, dataset **out) {
-  return dataset_open_sorted(inputs, targets, GLOB_ORDER_NATURAL, out);
+  return dataset_open_with(inputs, targets, GLOB_ORDER_NATURAL, (table_request){0}, out);
 }
 
 /* Whatever is built on a data set holds a reference of its own. The last release closes the files. */

@@ -10,11 +10,11 @@
 #include <string.h>
 #include <sys/resource.h>
 
-static dt_status add_table(file_list *list, const char *path) {
+static dt_status add_table(file_list *list, const char *path, const table_request *request) {
   table **grown = (table **)realloc((void *)list->tables, ((size_t)list->count + 1) * sizeof(table *));
   if (!grown) return DT_FAIL(DT_FAILED, "Out of memory while listing the files of %s.", list->key);
   list->tables = grown;
-  DT_TRY(table_open(path, &list->tables[list->count]));
+  DT_TRY(table_open_with(path, request, &list->tables[list->count]));
   list->count++;
   return DT_OK;
 }
@@ -32,21 +32,22 @@ static int compare_naturally(const void *a, const void *b) {
 }
 
 /* A name that exists is never taken as a pattern. */
-static dt_status add_item(file_list *list, const char *item) {
-  if (file_exists(item) || !strpbrk(item, "*?[")) return add_table(list, item);
+static dt_status add_item(file_list *list, const char *item, const table_request *request) {
+  if (file_exists(item) || !strpbrk(item, "*?[")) return add_table(list, item, request);
   glob_t found = {0};
   dt_status status = DT_OK;
   if (glob(item, 0, NULL, &found) != 0)
     status = DT_FAIL(DT_BAD_INPUT, "No file matches %s. Check %s.", item, list->key);
   if (status == DT_OK && list->order == GLOB_ORDER_NATURAL)
     qsort((void *)found.gl_pathv, found.gl_pathc, sizeof *found.gl_pathv, compare_naturally);
-  for (size_t i = 0; status == DT_OK && i < found.gl_pathc; i++) status = add_table(list, found.gl_pathv[i]);
+  for (size_t i = 0; status == DT_OK && i < found.gl_pathc; i++)
+    status = add_table(list, found.gl_pathv[i], request);
   globfree(&found);
   return status;
 }
 
-static dt_status add_items(file_list *list) {
-  if (file_exists(list->name)) return add_table(list, list->name);
+static dt_status add_items(file_list *list, const table_request *request) {
+  if (file_exists(list->name)) return add_table(list, list->name, request);
   allow_many_open_files();
   char *items = NULL;
   DT_TRY(DT_NEW(items, strlen(list->name) + 1));
@@ -54,7 +55,7 @@ static dt_status add_items(file_list *list) {
   dt_status status = DT_OK;
   for (char *rest = items; status == DT_OK && rest;) {
     const char *item = text_trim(strsep(&rest, ","));
-    if (*item) status = add_item(list, item);
+    if (*item) status = add_item(list, item, request);
   }
   free(items);
   return status;
@@ -110,15 +111,20 @@ static dt_status number_rows(file_list *list) {
   return DT_OK;
 }
 
-dt_status file_list_open(const char *key, const char *name, glob_order_choice order, file_list **out) {
+static dt_status create(const char *key, const char *name, glob_order_choice order, file_list **out) {
   /* The name's copy lies behind the structure. */
-  file_list *list = memory_zeroed(1, sizeof *list + strlen(name) + 1);
+  file_list *list = *out = memory_zeroed(1, sizeof *list + strlen(name) + 1);
   if (!list) return DT_FAILED;
   list->key = key;
   list->order = order;
   list->name = memcpy(list + 1, name, strlen(name) + 1);
-  dt_status status = add_items(list);
-  if (status == DT_OK && list->count == 0) status = DT_FAIL(DT_BAD_INPUT, "%s names no file. Give one.", key);
+  return DT_OK;
+}
+
+/* Hands over a list that has its tables, or closes it. */
+static dt_status finish(file_list *list, dt_status status, file_list **out) {
+  if (status == DT_OK && list->count == 0)
+    status = DT_FAIL(DT_BAD_INPUT, "%s names no file. Give one.", list->key);
   if (status == DT_OK) status = settle_form(list);
   if (status == DT_OK) status = number_rows(list);
   if (status == DT_OK)
@@ -126,6 +132,24 @@ dt_status file_list_open(const char *key, const char *name, glob_order_choice or
   else
     file_list_close(list);
   return status;
+}
+
+dt_status file_list_open(const char *key, const char *name, glob_order_choice order, table_request request,
+                         file_list **out) {
+  file_list *list;
+  DT_TRY(create(key, name, order, &list));
+  return finish(list, add_items(list, &request), out);
+}
+
+dt_status file_list_take_targets(file_list *list, file_list **out) {
+  file_list *targets;
+  DT_TRY(create(list->key, list->name, list->order, &targets));
+  dt_status status = DT_NEW(targets->tables, (size_t)list->count);
+  for (int i = 0; status == DT_OK && i < list->count; i++) {
+    targets->tables[targets->count++] = list->tables[i]->targets;
+    list->tables[i]->targets = NULL;
+  }
+  return finish(targets, status, out);
 }
 
 void file_list_close(file_list *list) {
@@ -159,6 +183,12 @@ int file_list_find(const file_list *list, int64_t row) {
       low = middle + 1;
   }
   return low;
+}
+
+const char *file_list_row_name(const file_list *list, int64_t row) {
+  int i = file_list_find(list, row);
+  const name_list *names = &list->tables[i]->row_names;
+  return names->count ? names->items[row - list->first_rows[i]] : NULL;
 }
 
 static dt_status read_normalised(const file_list *list, const table *part, int64_t first, int64_t count,

@@ -25,7 +25,12 @@ typedef struct {
 } file_list;
 
 /* `name` is a file, or a comma list of files and globs. `order` sorts each glob's matches. */
-dt_status file_list_open(const char *key, const char *name, glob_order_choice order, file_list **out);
+dt_status file_list_open(const char *key, const char *name, glob_order_choice order, table_request request,
+                         file_list **out);
+
+/* Moves the targets of files that were opened with WANTS_BOTH into a list of their own. */
+dt_status file_list_take_targets(file_list *list, file_list **out);
+
 void file_list_close(file_list *list); /* takes NULL */
 
 /* Refuses files whose rows are not shaped like those of `example`. */
@@ -37,6 +42,9 @@ void file_list_use_label(file_list *list);
 
 /* The table that holds `row`. */
 int file_list_find(const file_list *list, int64_t row);
+
+/* The name of a row, or NULL if its file has none. */
+const char *file_list_row_name(const file_list *list, int64_t row);
 
 /* As table_read, across files. Any thread. */
 dt_status file_list_read(const file_list *list, int64_t first, int64_t count, dt_type type, void *to);

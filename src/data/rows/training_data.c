@@ -7,14 +7,32 @@
 static bool is_set(const char *text) { return text && *text; }
 static bool is_range(const char *text) { return is_set(text) && strcmp(text, "all") != 0; }
 
-static dt_status check_keys(const training_data_spec *spec) {
-  if (!is_set(spec->train_x) || !is_set(spec->train_y))
-    return DT_FAIL(DT_BAD_INPUT, "%s is not set. Give train_x the inputs and train_y their targets.",
-                   is_set(spec->train_x) ? "train_y" : "train_x");
-  if (is_set(spec->valid_x) != is_set(spec->valid_y))
-    return DT_FAIL(DT_BAD_INPUT, "%s is not set. Give both valid_x and valid_y, or neither.",
-                   is_set(spec->valid_x) ? "valid_y" : "valid_x");
-  return DT_OK;
+/* A set is one key's files, or two keys'. `stem` is "train" or "valid". */
+static dt_status check_keys(const char *stem, const char *both, const char *x, const char *y) {
+  if (is_set(both) && (is_set(x) || is_set(y)))
+    return DT_FAIL(DT_BAD_INPUT,
+                   "%s holds inputs and targets, so %s_%s is one too many. Leave one of them out.", stem,
+                   stem, is_set(x) ? "x" : "y");
+  if (is_set(x) == is_set(y)) return DT_OK;
+  return DT_FAIL(
+      DT_BAD_INPUT,
+      "%s_%s is not set. Give both %s_x and %s_y, or %s alone for a file that holds inputs and targets.",
+      stem, is_set(x) ? "y" : "x", stem, stem, stem);
+}
+
+static bool has_valid_files(const training_data_spec *spec) {
+  return is_set(spec->valid) || is_set(spec->valid_x);
+}
+
+static dt_status open_train_files(const training_data_spec *spec, dataset **data) {
+  if (is_set(spec->train))
+    return dataset_open_with((named_files){"train", spec->train}, (named_files){"train_x and train_y", NULL},
+                             spec->glob_order, spec->request, data);
+  if (!is_set(spec->train_x))
+    return DT_FAIL(DT_BAD_INPUT, "train_x is not set. Give train_x the inputs and train_y their targets, or "
+                                 "train a file that holds both.");
+  return dataset_open_with((named_files){"train_x", spec->train_x}, (named_files){"train_y", spec->train_y},
+                           spec->glob_order, spec->request, data);
 }
 
 static dt_status check_same_form(const file_list *train, const file_list *valid) {
@@ -28,8 +46,13 @@ static dt_status check_same_form(const file_list *train, const file_list *valid)
 
 static dt_status open_valid_files(const training_data_spec *spec, const dataset *train, rowset **valid) {
   dataset *data = NULL;
-  DT_TRY(dataset_open_sorted((named_files){"valid_x", spec->valid_x}, (named_files){"valid_y", spec->valid_y},
-                             spec->glob_order, &data));
+  named_files inputs = {"valid_x", spec->valid_x}, targets = {"valid_y", spec->valid_y};
+  if (is_set(spec->valid))
+    inputs = (named_files){"valid", spec->valid}, targets = (named_files){"valid_x and valid_y", NULL};
+  table_request request = spec->request;
+  request.known = train->names;
+  request.may_differ = false;
+  DT_TRY(dataset_open_with(inputs, targets, spec->glob_order, request, &data));
   data_range range;
   dt_status status = check_same_form(train->inputs, data->inputs);
   if (status == DT_OK) status = data_range_parse(data, "valid_range", spec->valid_range, &range);
@@ -42,11 +65,11 @@ static dt_status open_valid_files(const training_data_spec *spec, const dataset 
 static dt_status select_rows(const training_data_spec *spec, dataset *files, training_data *data) {
   data_range range, valid_range;
   DT_TRY(data_range_parse(files, "train_range", spec->train_range, &range));
-  if (spec->valid_split > 0 && !is_set(spec->valid_x) && !is_range(spec->valid_range))
+  if (spec->valid_split > 0 && !has_valid_files(spec) && !is_range(spec->valid_range))
     return rowset_split(files, spec->rule, range, spec->valid_split, spec->split_seed, &data->train,
                         &data->valid);
   DT_TRY(rowset_select(files, spec->rule, range, &data->train));
-  if (is_set(spec->valid_x)) return open_valid_files(spec, files, &data->valid);
+  if (has_valid_files(spec)) return open_valid_files(spec, files, &data->valid);
   if (!is_range(spec->valid_range)) return DT_OK;
   DT_TRY(data_range_parse(files, "valid_range", spec->valid_range, &valid_range));
   if (valid_range.first < range.end && range.first < valid_range.end)
@@ -64,10 +87,10 @@ static dt_status check_has_rows(const rowset *set, const char *purpose) {
 
 dt_status training_data_open(const training_data_spec *spec, training_data *data) {
   *data = (training_data){0};
-  DT_TRY(check_keys(spec));
+  DT_TRY(check_keys("train", spec->train, spec->train_x, spec->train_y));
+  DT_TRY(check_keys("valid", spec->valid, spec->valid_x, spec->valid_y));
   dataset *files = NULL;
-  DT_TRY(dataset_open_sorted((named_files){"train_x", spec->train_x}, (named_files){"train_y", spec->train_y},
-                             spec->glob_order, &files));
+  DT_TRY(open_train_files(spec, &files));
   dt_status status = select_rows(spec, files, data);
   dataset_release(files);
   if (status == DT_OK) status = check_has_rows(data->train, "training");

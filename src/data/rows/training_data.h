@@ -5,7 +5,8 @@
 
 /* The keys of these names. Unset text is NULL or empty. */
 typedef struct {
-  const char *train_x, *train_y, *valid_x, *valid_y;
+  const char *train, *train_x, *train_y, *valid, *valid_x, *valid_y;
+  table_request request;
   glob_order_choice glob_order;
   const char *train_range, *valid_range;
   double valid_split;
@@ -19,7 +20,7 @@ typedef struct {
   rowset *valid; /* NULL without validation data; else at least one row, of the same form */
 } training_data;
 
-/* Reads headers only. Not collective: agree on the status afterwards. */
+/* Not collective: agree on the status afterwards. */
 dt_status training_data_open(const training_data_spec *spec, training_data *data);
 
 /* dataset_match_outputs for both sets. Classes were chosen if train->data->target_type is then DT_I32. */

@@ -50,14 +50,15 @@ static dt_status refuse_as_data(const char *path, const file_format *format) {
                  format_list(format_holds_rows, list));
 }
 
-static dt_status open_in_its_format(const char *path, table *t) {
-  const file_format *format;
-  DT_TRY(format_detect(path, &format));
-  if (!format_holds_rows(format)) return refuse_as_data(path, format);
-  DT_TRY(DT_NEW(t->path, strlen(path) + 1));
-  memcpy(t->path, path, strlen(path) + 1);
-  t->format = format;
-  DT_TRY(format->reader->open(t));
+static dt_status create(const char *path, const file_format *format, table **out) {
+  DT_TRY(DT_NEW(*out, 1));
+  (*out)->format = format;
+  DT_TRY(DT_NEW((*out)->path, strlen(path) + 1));
+  memcpy((*out)->path, path, strlen(path) + 1);
+  return DT_OK;
+}
+
+static dt_status default_to_one_sentence(table *t) {
   if (t->starts) return DT_OK;
   DT_TRY(DT_NEW(t->starts, 2));
   t->starts[1] = t->rows;
@@ -65,9 +66,43 @@ static dt_status open_in_its_format(const char *path, table *t) {
   return DT_OK;
 }
 
-dt_status table_open(const char *path, table **out) {
-  DT_TRY(DT_NEW(*out, 1));
-  dt_status status = open_in_its_format(path, *out);
+dt_status table_attach_targets(table *t) {
+  DT_TRY(create(t->path, t->format, &t->targets));
+  t->targets->rows = t->rows;
+  return default_to_one_sentence(t->targets);
+}
+
+static dt_status open_as(const char *path, const file_format *format, const table_request *request,
+                         table **out) {
+  DT_TRY(create(path, format, out));
+  table *t = *out;
+  t->reader = format->reader;
+  t->request = request;
+  dt_status status = t->reader->open(t);
+  t->request = NULL;
+  return status == DT_OK ? default_to_one_sentence(t) : status;
+}
+
+static dt_status open_wanted(const char *path, const table_request *request, table **out) {
+  const file_format *format;
+  DT_TRY(format_detect(path, &format));
+  if (!format_holds_rows(format)) return refuse_as_data(path, format);
+  DT_TRY(open_as(path, format, request, out));
+  table *t = *out;
+  if (request->wants == WANTS_TARGETS && t->targets) {
+    *out = t->targets;
+    t->targets = NULL;
+    table_close(t);
+  } else if (request->wants == WANTS_BOTH && t->label_columns > 0 && t->row.kind == ELEMENT_REAL) {
+    DT_TRY(open_as(path, format, request, &t->targets));
+    table_use_labels(t->targets);
+  }
+  return DT_OK;
+}
+
+dt_status table_open_with(const char *path, const table_request *request, table **out) {
+  *out = NULL;
+  dt_status status = open_wanted(path, request, out);
   if (status != DT_OK) {
     table_close(*out);
     *out = NULL;
@@ -76,15 +111,21 @@ dt_status table_open(const char *path, table **out) {
 }
 
 void table_close(table *t) {
-  if (!t) return;
-  if (t->format) t->format->reader->close(t);
-  free(t->starts);
-  free(t->path);
-  free(t);
+  while (t) {
+    table *targets = t->targets;
+    if (t->reader) t->reader->close(t);
+    names_free(&t->columns);
+    names_free(&t->classes);
+    names_free(&t->row_names);
+    free(t->starts);
+    free(t->path);
+    free(t);
+    t = targets;
+  }
 }
 
 void table_use_labels(table *t) {
-  if (t->label_columns > 0) t->format->reader->use_labels(t);
+  if (t->label_columns > 0) t->reader->use_labels(t);
 }
 
 /* ---- Reading ---- */
@@ -105,5 +146,5 @@ dt_status table_read(const table *t, int64_t first, int64_t count, dt_type type,
                    (long long)t->rows, (long long)count, (long long)first);
   if (type == DT_BF16 || (type == DT_U8 && t->row.kind != ELEMENT_BYTE))
     return DT_FAIL(DT_BAD_INPUT, "%s holds %s values, which cannot be narrowed.", t->path, t->element);
-  return t->format->reader->read(t, first, count, type, to);
+  return t->reader->read(t, first, count, type, to);
 }

@@ -8,6 +8,7 @@
 #include "base/type.h"
 #include "src/formats/encoding/element.h"
 #include "src/formats/encoding/row.h"
+#include "src/formats/encoding/schema.h"
 #include "src/formats/registry.h"
 
 #include <stdbool.h>
@@ -18,9 +19,19 @@ enum { ROW_TEXT_BYTES = 12 * TABLE_MAX_RANK };
 /* "784" or "3x6x6". Returns `text`. */
 const char *row_form_format(row_form row, char text[ROW_TEXT_BYTES]);
 
+typedef enum { WANTS_INPUTS, WANTS_TARGETS, WANTS_BOTH } table_wants;
+
+/* How to read a file that leaves choices. Zeroed, it takes all of the file for inputs. */
 typedef struct {
+  table_wants wants;
+  schema known;    /* borrowed: the names of the model or the training data that the file must fit */
+  bool may_differ; /* unless it has others, since the model is only a start for training */
+} table_request;
+
+typedef struct table {
   char *path;
   const file_format *format;
+  const struct table_reader_ops *reader;
   const char *element; /* as stored, for people: "float32", "uint8", ... */
   bool exceeds_float;  /* that type has values which float32 rounds */
   int64_t rows;        /* may be 0 */
@@ -32,9 +43,23 @@ typedef struct {
   int label_columns; /* a pfile's. Its rows are its features or, if it has none, these labels. */
   bool by_columns;   /* Fortran order: the first index varies fastest, so short reads are slow */
   void *state;       /* the format's own */
+
+  /* Names, where the file has them. table_close frees them. */
+  name_list columns;       /* one for each value of a row */
+  name_list classes;       /* only on a table of labels.h */
+  name_list row_names;     /* one for each row, such as a picture's file: the first column of `predict` */
+  const char *row_heading; /* that column's name */
+
+  struct table *targets;        /* with WANTS_BOTH. It can outlive this table, which otherwise closes it. */
+  const table_request *request; /* only while the table is being opened */
 } table;
 
-dt_status table_open(const char *path, table **out);
+dt_status table_open_with(const char *path, const table_request *request, table **out);
+
+static inline dt_status table_open(const char *path, table **out) {
+  return table_open_with(path, &(table_request){0}, out);
+}
+
 void table_close(table *t); /* takes NULL */
 
 /* From now on the rows of a table with label columns are those labels, not its features. */
@@ -48,8 +73,8 @@ dt_status table_read(const table *t, int64_t first, int64_t count, dt_type type,
 
 /* ---- For a format's file ----
  * Rows at fixed byte offsets, in the file or parsed into memory, need only a header's reader: see strided.h.
- * A format that a library reads keeps its handle in `state`. One that holds targets beside its inputs sets
- * `label_columns` and has `use_labels`. */
+ * A format that a library reads keeps its handle in `state`. One that holds targets beside its inputs gives
+ * the table its `targets`, unless t->request wants inputs alone: see labels.h. */
 
 typedef struct table_reader_ops {
   /* Opens t->path, and calls table_set_shape. It may allocate `starts`, which table_close frees. */
@@ -63,6 +88,9 @@ typedef struct table_reader_ops {
 /* Sets the table's rows and form from the file's element and shape, rows first. Refuses a shape past the
  * limits, so that the size of all rows in bytes cannot overflow. */
 dt_status table_set_shape(table *t, element e, const uint64_t *dims, int rank);
+
+/* Gives `t`, whose rows are counted, `targets` with as many. The format sets their form, reader and state. */
+dt_status table_attach_targets(table *t);
 
 /* The failure for a value that element_convert could not make a `type`. */
 dt_status table_refuse_value(const table *t, double value, dt_type type, int64_t row, int64_t column);
