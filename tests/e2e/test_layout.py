@@ -89,12 +89,12 @@ def test_includes_form_no_circle():
     ],
 )
 def test_a_circle_is_found(added, circle):
-    assert find_circle(own_includes() + added) == {f"base/{name}" for name in circle}
+    assert find_circle([("base/d.c", "base/a.h"), *added]) == {f"base/{name}" for name in circle}
 
 
 def test_an_upward_include_is_found():
     added = [("src/model/model.h", "comm/comm.h"), ("kernels/cuda/core/device.cu", "kernels/cuda/plan.cuh")]
-    assert upward(own_includes() + added) == added
+    assert upward([("comm/comm.h", "base/error.h"), *added]) == added
 
 
 def test_libraries_stay_behind_their_seams():
