@@ -16,6 +16,7 @@ typedef enum {
   RANDOM_SPLIT = 4,
   RANDOM_MIXTURE = 5,
   RANDOM_SYNTHETIC = 6,
+  RANDOM_AUGMENT = 7,
 } random_purpose;
 
 typedef struct {

@@ -4,8 +4,8 @@
 #include "kernels/exchange.h"
 
 typedef struct {
-  /* Its stages, parameters and communicator are the plan's own copies. The gather's arrays are the caller's,
-   * and may be read only while the executor is made. */
+  /* Its stages, parameters and communicator are the plan's own copies. The gather's arrays and the
+   * class weights are the caller's, and may be read only while the executor is made. */
   plan_spec spec;
   activation last_activation; /* the loss applies it, as it needs z, and so the last stage has none */
   stage_links *links;         /* for each stage */

@@ -13,6 +13,9 @@ typedef enum {
   LOSS_HUBER,   /* sum((y - t)^2 / 2 where |y - t| < 1, and else |y - t| - 1/2) / n */
   LOSS_POWER,   /* sum(|y - t|^exponent) */
   LOSS_BPTRAIN, /* sum((y - t)^2), but dz = y - t, without the last activation's slope */
+  /* LOSS_POWER, with an output's dz times loss_likelihood_factor. That is the gradient of the likelihood
+   * under a generalised Gaussian with a scale for each output (Chai, Du, Liu and Lee, 2019). */
+  LOSS_LIKELIHOOD,
 } loss_kind;
 
 /* One output: z, and what the last activation makes of it. */
@@ -24,7 +27,8 @@ typedef struct {
 /* What the outputs of a row have in common. */
 typedef struct {
   float share;                        /* 1 / n */
-  float exponent;                     /* LOSS_POWER */
+  float exponent;                     /* LOSS_POWER and LOSS_LIKELIHOOD */
+  float weight_of_0, weight_of_1;     /* LOSS_BCE: what a target of 0 counts for, and one of 1 */
   float largest, log_sum, target_sum; /* LOSS_XENT: max(y), log(sum(exp(y - largest))) and sum(t) */
 } loss_row;
 
@@ -42,10 +46,12 @@ PORTABLE loss_term loss_of_output(loss_kind kind, loss_row row, loss_output out)
   switch (kind) {
   case LOSS_MSE: term.loss *= row.share, term.dz = 2 * row.share * miss * out.slope; break;
   case LOSS_MAE: term.loss = size * row.share, term.dz = loss_sign(miss) * row.share * out.slope; break;
-  case LOSS_BCE:
-    term.loss = (fmaxf(out.z, 0) - out.target * out.z + log1pf(expf(-fabsf(out.z)))) * row.share;
-    term.dz = miss * row.share;
+  case LOSS_BCE: {
+    const float share = row.share * (row.weight_of_0 + out.target * (row.weight_of_1 - row.weight_of_0));
+    term.loss = (fmaxf(out.z, 0) - out.target * out.z + log1pf(expf(-fabsf(out.z)))) * share;
+    term.dz = miss * share;
     break;
+  }
   case LOSS_XENT: {
     const float log_p = out.y - row.largest - row.log_sum;
     term.loss = -out.target * log_p, term.dz = (expf(log_p) * row.target_sum - out.target) * out.slope;
@@ -57,10 +63,28 @@ PORTABLE loss_term loss_of_output(loss_kind kind, loss_row row, loss_output out)
     term.dz = (size < 1 ? miss : loss_sign(miss)) * row.share * out.slope;
     break;
   case LOSS_POWER:
+  case LOSS_LIKELIHOOD:
     term.loss = exp2f(row.exponent * log2f(size));
     term.dz = miss == 0 ? 0 : row.exponent * term.loss / miss * out.slope;
     break;
   case LOSS_BPTRAIN: break;
   }
   return term;
+}
+
+/* ---- What takes a sum over the whole bunch, which has `rows` live rows ---- */
+
+/* A sum of zero has only terms without a gradient. */
+PORTABLE float loss_reciprocal_mean(float sum, float rows) { return sum == 0 ? 0 : rows / sum; }
+
+/* `sum` is that of the output's terms of the loss. */
+PORTABLE float loss_likelihood_factor(float exponent, float sum, float rows) {
+  return loss_reciprocal_mean(sum, rows) / exponent;
+}
+
+/* LOSS_XENT is linear in its targets, so PyTorch's label_smoothing and weight are a change of those. Target j
+ * becomes this, times class j's weight, times the reciprocal mean of the rows' weights. A row weighs what its
+ * label's class does, or 1 if its targets are probabilities. */
+PORTABLE float loss_smooth_target(float target, float smoothing, int classes) {
+  return (1 - smoothing) * target + smoothing / (float)classes;
 }

@@ -20,7 +20,10 @@ typedef struct {
   int parameter_count;
   gather_spec gather;
   loss_kind loss;
-  float loss_exponent; /* of LOSS_POWER: above 0 */
+  float loss_exponent; /* of LOSS_POWER and LOSS_LIKELIHOOD: above 0 */
+  /* In training only; see loss.h. */
+  float label_smoothing;      /* with LOSS_XENT */
+  const float *class_weights; /* NULL, or [outputs] with LOSS_XENT, or [2] with LOSS_BCE and one output */
   optimizer optimizer;
   precision precision;
   bool general_path; /* takes none of the backend's fast paths */
@@ -52,6 +55,11 @@ static inline bool plan_trains(const plan_spec *spec) { return spec->rows > 0; }
 /* Those over which a batchnorm sums, or NULL where its statistics are this rank's own. */
 static inline const communicator *batchnorm_ranks(const plan_spec *spec) {
   return spec->exchange == EXCHANGE_BLOCK ? NULL : spec->ranks;
+}
+
+/* Whether training changes the gathered targets. */
+static inline bool plan_weighs_targets(const plan_spec *spec) {
+  return spec->loss == LOSS_XENT && (spec->label_smoothing > 0 || spec->class_weights);
 }
 
 static inline bool plan_has_part(const plan_spec *spec, state_part part) {

@@ -7,6 +7,7 @@
 
 #include "base/type.h"
 #include "kernels/activation.h"
+#include "kernels/augment.h"
 #include "kernels/loss.h"
 #include "kernels/parameter.h"
 
@@ -129,7 +130,8 @@ typedef struct {
   optimizer_kind kind;
   bool has_momentum; /* SGD keeps a velocity: some step's momentum is not zero */
   float weight_decay;
-  float clip; /* the gradient is multiplied by min(1, clip / (norm + 1e-6)); 0 is off */
+  float clip;    /* the gradient is multiplied by min(1, clip / (norm + 1e-6)); 0 is off */
+  bool nesterov; /* SGD steps by the gradient plus momentum times the new velocity */
 } optimizer;
 
 /* ---- Rows ---- */
@@ -164,6 +166,8 @@ typedef struct {
   const float *target_mean,
       *target_scale; /* [outputs], applied alike to DT_F32 targets; both NULL for none */
   dropout dropout;
+  /* Before the dropout, for rows of one frame. A flat first stage has the image in (channel, y, x) order. */
+  augmentation augment;
 } gather_spec;
 
 /* What differs from one step to the next. Steps read these on the device, so one graph serves them all. */

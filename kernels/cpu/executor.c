@@ -27,13 +27,15 @@ static dt_status keep_floats(cpu_plan *plan, const float **values, size_t count,
   return DT_OK;
 }
 
-static dt_status keep_gather(cpu_plan *plan) {
+static dt_status keep_arrays(cpu_plan *plan) {
   gather_spec *gather = &plan->spec.gather;
   size_t width = (size_t)gather->frame_width, outputs = plan_last_node(plan)->units;
   DT_TRY(keep_floats(plan, &gather->mean, width, 0));
   DT_TRY(keep_floats(plan, &gather->scale, width, 1));
   DT_TRY(keep_floats(plan, &gather->target_mean, outputs, 0));
   DT_TRY(keep_floats(plan, &gather->target_scale, outputs, 1));
+  if (plan->spec.class_weights)
+    DT_TRY(keep_floats(plan, &plan->spec.class_weights, outputs == 1 ? 2 : outputs, 1));
   if (!gather->columns) return DT_OK;
   int32_t *columns;
   DT_TRY(OWN(plan, columns, width));
@@ -184,7 +186,7 @@ dt_status cpu_create(backend_device *device, const plan_layout *layout, cpu_plan
   snprintf(plan->description, sizeof plan->description, "openblas-%s %s", openblas_get_corename(),
            update_name(plan));
   DT_TRY_GOTO(make_nodes(plan));
-  DT_TRY_GOTO(keep_gather(plan));
+  DT_TRY_GOTO(keep_arrays(plan));
   DT_TRY_GOTO(allocate_outputs(plan));
   for (node *n = plan->nodes; n <= plan_last_node(plan); n++)
     if (plan_trains(&plan->spec) && n->links.needs_dy) DT_TRY_GOTO(allocate_backward(plan, n));

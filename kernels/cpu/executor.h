@@ -49,7 +49,7 @@ typedef struct {
 
 struct backend_executor {
   const plan_layout *layout;
-  plan_spec spec; /* the layout's, with copies of the gather's arrays */
+  plan_spec spec; /* the layout's, with copies of the gather's arrays and the class weights */
   int threads;
   char description[96];
 
@@ -166,6 +166,10 @@ void cpu_sum_readers(const pass *p, const node *n);
 /* Applies the last activation and returns the loss summed over the rows, or 0 without targets. In training it
  * also fills the last node's dy, times the row weight. */
 double cpu_loss(const pass *p);
+/* After the gather, where plan_weighs_targets. Collective. */
+dt_status cpu_weigh_targets(const pass *p);
+/* After cpu_loss, for LOSS_LIKELIHOOD: finishes the last node's dy. Collective. */
+dt_status cpu_scale_by_likelihood(const pass *p);
 
 /* ---- update.c ---- */
 

@@ -1,4 +1,5 @@
 /* From a slab's frames to the first stage's input, and from its targets to rows of values. */
+#include "base/random.h"
 #include "kernels/cpu/executor.h"
 #include "kernels/cpu/vector.h"
 
@@ -39,7 +40,7 @@ static void estimate_noise(const pass *p, row_descriptor row, float *spare, floa
   for (size_t column = 0; column < width; column++) estimate[column] /= (float)frames;
 }
 
-/* `scratch` holds two frames. */
+/* `scratch` holds two frames, of which only the noise estimate takes the second. */
 static void gather_input(const pass *p, row_descriptor row, float *scratch, float *out) {
   const gather_spec *gather = &p->plan->spec.gather;
   for (int32_t frame = row.first; frame < row.first + gather->context; frame++) {
@@ -52,6 +53,24 @@ static void gather_input(const pass *p, row_descriptor row, float *scratch, floa
     estimate_noise(p, row, scratch, estimate);
     place_frame(gather, estimate, out);
   }
+}
+
+/* An image's pixels lie its channels apart, and a flat row's are neighbours, in a plane for each channel. */
+static void augment_input(const pass *p, size_t row, const float *image, float *out) {
+  const plan_spec *spec = &p->plan->spec;
+  augmentation a = spec->gather.augment;
+  random_block drawn = random_philox(spec->seed, 0, (uint32_t)p->step->global_row + (uint32_t)row,
+                                     p->step->step, RANDOM_TAG(RANDOM_AUGMENT, 0));
+  augment_choice choice = augment_choose(a, drawn.word);
+  shape in = spec->stages[0].in;
+  int pixel_step = in.height * in.width > 1 ? in.channels : 1;
+  for (int plane = 0; plane < spec->gather.frame_width; plane += a.height * a.width * pixel_step)
+    for (int y = 0; y < a.height; y++)
+      for (int x = 0; x < a.width; x++) {
+        int source = augment_source(a, choice, y, x);
+        for (int c = 0; c < pixel_step; c++)
+          *out++ = source == AUGMENT_BLANK ? 0 : image[plane + source * pixel_step + c];
+      }
 }
 
 static void gather_target(const pass *p, row_descriptor row, size_t outputs, float *out) {
@@ -69,10 +88,13 @@ static void gather_task(const void *job, task self) {
   const pass *p = job;
   cpu_plan *plan = p->plan;
   size_t inputs = plan->nodes[0].inputs, outputs = plan_last_node(plan)->units;
+  float *scratch = plan->workspaces[self.index].scratch;
+  bool augments = p->step && augment_is_on(plan->spec.gather.augment);
   span rows = pass_share(p, self);
   for (size_t row = rows.first; row < span_end(rows); row++) {
     float *input = plan->gathered + row * inputs;
-    gather_input(p, p->descriptors[row], plan->workspaces[self.index].scratch, input);
+    gather_input(p, p->descriptors[row], scratch, augments ? scratch + inputs : input);
+    if (augments) augment_input(p, row, scratch + inputs, input);
     cpu_dropout(p, &plan->spec.gather.dropout, row, (span){0, inputs}, input);
     if (p->data->targets) gather_target(p, p->descriptors[row], outputs, plan->targets + row * outputs);
   }

@@ -22,11 +22,13 @@ static dt_status run_step(const pass *p, launch_record *record, int index) {
   plan->first_start = 0;
 
   cpu_gather(p);
+  if (plan_weighs_targets(spec)) DT_TRY(cpu_weigh_targets(p));
   for (int i = 0; i < spec->stage_count; i++) {
     DT_TRY(cpu_exchange_until(p, time_before_forward(i)));
     plan->nodes[i].operation->forward(p, &plan->nodes[i]);
   }
   record->loss[index] = (float)cpu_loss(p);
+  if (spec->loss == LOSS_LIKELIHOOD) DT_TRY(cpu_scale_by_likelihood(p));
 
   for (int i = spec->stage_count - 1; i >= 0; i--) {
     const node *n = &plan->nodes[i];

@@ -8,6 +8,7 @@
 typedef struct {
   step_args step;
   float scale, decay;
+  bool nesterov;
 } rates;
 
 /* The three optimisers return whether they met a gradient that is not finite, which is one whose exponent
@@ -28,8 +29,9 @@ VECTORIZED static bool sgd_momentum(rates r, const float *restrict gradient, flo
   uint32_t faults = 0;
   for (size_t i = 0; i < count; i++) {
     faults |= fault_bits(gradient[i]);
-    velocity[i] = r.step.momentum * velocity[i] + (r.scale * gradient[i] + r.decay * weight[i]);
-    weight[i] -= r.step.lr * velocity[i];
+    float g = r.scale * gradient[i] + r.decay * weight[i];
+    velocity[i] = r.step.momentum * velocity[i] + g;
+    weight[i] -= r.step.lr * (r.nesterov ? r.step.momentum * velocity[i] + g : velocity[i]);
   }
   return faults >> 31;
 }
@@ -54,7 +56,7 @@ static void apply(const pass *p, task self, span at, size_t moments, const float
                   parameter_role role) {
   float *const *state = p->plan->state, *weights = state[PART_WEIGHTS] + at.first;
   const optimizer *o = &p->plan->spec.optimizer;
-  rates r = {*p->step, scale, role == PARAMETER_MATRIX ? o->weight_decay : 0.0f};
+  rates r = {*p->step, scale, role == PARAMETER_MATRIX ? o->weight_decay : 0.0f, o->nesterov};
   bool fault;
   if (o->kind == OPTIMIZER_ADAMW)
     fault = adamw(r, gradient, weights, state[PART_MOMENT] + moments, state[PART_SECOND_MOMENT] + moments,

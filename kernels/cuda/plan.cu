@@ -72,6 +72,7 @@ UpdateEpilogue Context::wgrad_epilogue(int stage) const {
           plan.places[stage].biases,
           plan.places[stage].end,
           plan.spec.optimizer.weight_decay,
+          plan.spec.optimizer.nesterov,
           step,
           fault};
 }

@@ -4,6 +4,7 @@
 #include "kernels/cuda/epilogue/update.cuh"
 #include "kernels/cuda/ops/gather.cuh"
 #include "kernels/cuda/ops/loss.cuh"
+#include "kernels/cuda/ops/targets.cuh"
 
 #include <array>
 #include <memory>
@@ -101,6 +102,11 @@ struct backend_executor {
   Loss loss;
   GatherTables gather_tables;
   Pass training, evaluation;
+
+  /* Sums over the bunch, for the loss. Each is NULL unless needed. */
+  const float *class_weights;
+  BunchWeight *bunch_weights; /* [LAUNCH_MAX_STEPS] */
+  float *output_sums;
 
   /* The kernels. */
   std::vector<std::unique_ptr<Layer>> layers;

@@ -144,8 +144,9 @@ dt_status model_build(model *m) {
 
 const char *model_loss_name(loss_kind loss) {
   static const char *const names[] = {
-      [LOSS_MSE] = "mse", [LOSS_MAE] = "mae",     [LOSS_BCE] = "bce",     [LOSS_XENT] = "xent",
-      [LOSS_SSE] = "sse", [LOSS_HUBER] = "huber", [LOSS_POWER] = "power", [LOSS_BPTRAIN] = "bptrain"};
+      [LOSS_MSE] = "mse",     [LOSS_MAE] = "mae",         [LOSS_BCE] = "bce",
+      [LOSS_XENT] = "xent",   [LOSS_SSE] = "sse",         [LOSS_HUBER] = "huber",
+      [LOSS_POWER] = "power", [LOSS_BPTRAIN] = "bptrain", [LOSS_LIKELIHOOD] = "likelihood"};
   return names[loss];
 }
 
@@ -217,7 +218,8 @@ dt_status model_plan_create(const model *m, backend_device *device, plan_spec sp
   spec.parameter_count = m->net.table_count;
   spec.loss = m->loss;
   spec.loss_exponent = m->loss_exponent;
-  spec.gather = (gather_spec){.frame_width = m->frame.width,
+  spec.gather = (gather_spec){.augment = spec.gather.augment,
+                              .frame_width = m->frame.width,
                               .context = m->rule.context,
                               .noise_estimate = m->rule.noise_estimate,
                               .mean = inputs.mean,

@@ -16,6 +16,8 @@
 #define DENSE_PATHS(in_tf32, in_bf16) PATHS("dense-cublas", in_tf32, in_bf16)
 #define DENSE_PATH(word) DENSE_PATHS(word, word)
 #define SMALL_NET_PATH .words = {"small-net", "small-net", "small-net"}
+#define CHANNELS_PATH .words = {"gather-channels", "gather-channels", "gather-channels"}
+#define AUGMENTED .augment = {.crop = 2, .cutout = 3, .flip = true}
 
 /* clang-format off */
 const net_case net_cases[] = {
@@ -55,6 +57,16 @@ const net_case net_cases[] = {
     {"loss-xent", "dense:12 tanh dense:43", {11}, .rows = 13, .loss = LOSS_XENT, .labels = true},
     {"loss-xent-soft", "dense:7 tanh", {11}, .rows = 13, .loss = LOSS_XENT},
     {"loss-bptrain", "dense:12 sigmoid dense:9 sigmoid", {11}, .rows = 13, .loss = LOSS_BPTRAIN},
+    {"loss-likelihood", "dense:12 tanh dense:35", {11}, .rows = 41, .loss = LOSS_LIKELIHOOD},
+    {"loss-likelihood-narrow", "conv:3,k=2 tanh dense:5", {2, 4, 4}, .rows = 13, .loss = LOSS_LIKELIHOOD},
+    {"loss-smoothed", "dense:12 tanh dense:43", {11}, .rows = 13, .loss = LOSS_XENT, .labels = true, .label_smoothing = 0.2f},
+    {"loss-weighted", "dense:12 tanh dense:7", {11}, .rows = 13, .loss = LOSS_XENT, .labels = true, .label_smoothing = 0.1f,
+     .class_weights = true, .every_mode = true},
+    {"loss-weighted-small-net", "conv:3,k=2 tanh dense:5", {2, 4, 4}, .rows = 300, .loss = LOSS_XENT, .labels = true,
+     .class_weights = true},
+    {"loss-weighted-soft", "dense:7 tanh", {11}, .rows = 13, .loss = LOSS_XENT, .label_smoothing = 0.1f, .class_weights = true},
+    {"loss-weighted-binary", "dense:12 tanh dense:1 sigmoid", {11}, .rows = 13, .loss = LOSS_BCE, .labels = true,
+     .class_weights = true},
 
     /* The gather. */
     {"gather-context", "dropout:0.1 dense:9", {13}, .rows = 17, .context = 5, .normalized = true},
@@ -63,6 +75,18 @@ const net_case net_cases[] = {
     {"gather-all", "dropout:0.3 dense:9", {10}, .rows = 17, .context = 11, .noise_estimate = true, .bytes = true,
      .permuted = true},
     {"gather-image", "dropout:0.2 dense:6", {3, 5, 4}, .rows = 7, .normalized = true, .permuted = true},
+    {"gather-channels", "dropout:0.2 conv:4,k=3 tanh avgpool:8 dense:3", {3, 35, 33}, .rows = 5, .bytes = true, .by_channel = true,
+     .planar = true, CHANNELS_PATH},
+
+    /* Augmentation: of either order of frames, by channels or by tables, and for an image or a flat row. */
+    {"augment-planar", "conv:4,k=3 tanh dense:3", {3, 7, 9}, .rows = 11, .bytes = true, .by_channel = true, .planar = true,
+     AUGMENTED, .every_mode = true, CHANNELS_PATH},
+    {"augment-interleaved", "dropout:0.2 conv:4,k=3 tanh avgpool:8 dense:3", {4, 33, 35}, .rows = 5, .normalized = true,
+     .by_channel = true, AUGMENTED, CHANNELS_PATH},
+    {"augment-grey", "conv:4,k=3 tanh dense:3", {1, 6, 5}, .rows = 9, .augment = {.flip = true}, CHANNELS_PATH},
+    {"augment-tables", "dropout:0.2 conv:4,k=3 tanh avgpool:4 dense:3", {11, 23, 25}, .rows = 5, .bytes = true, .planar = true,
+     AUGMENTED},
+    {"augment-flat", "dropout:0.2 dense:6", {3, 7, 9}, .rows = 7, .normalized = true, .permuted = true, AUGMENTED},
 
     /* Convolutions. The one below takes the gradient that the one under test passes down. */
     {"conv-alone", "conv:5,k=3 flatten", {2, 6, 5}, .rows = 5},
@@ -202,6 +226,7 @@ const training_mode training_modes[] = {
     {"fused", .every_case = true},
     {"bucket", .every_case = true, .fake = FAKE_EAGER},
     {"plain", .rule = RULE_PLAIN},
+    {"nesterov", .rule = RULE_NESTEROV},
     {"adamw", .rule = RULE_ADAMW},
     {"adamw-faint", .rule = RULE_ADAMW, .faint = true},
     {"empty", .empty_steps = true},

@@ -17,7 +17,7 @@
 enum { PRECISION_COUNT = PRECISION_BF16 + 1 };
 extern const char *const precision_names[PRECISION_COUNT];
 
-typedef enum { RULE_OF_CASE, RULE_MOMENTUM, RULE_PLAIN, RULE_ADAMW } update_rule;
+typedef enum { RULE_OF_CASE, RULE_MOMENTUM, RULE_NESTEROV, RULE_PLAIN, RULE_ADAMW } update_rule;
 
 /* ---- cases.c ---- */
 
@@ -30,6 +30,10 @@ typedef struct {
   update_rule rule; /* SGD with momentum, unless given */
   int context;      /* frames in a row; 1 unless given */
   bool noise_estimate, bytes, normalized, permuted, labels;
+  bool by_channel, planar; /* an image's statistics, and its frames in (channel, y, x) order */
+  augmentation augment;    /* without the image's size */
+  float label_smoothing;
+  bool class_weights;
   /* Inputs and weights are small multiples of a power of two. Sums are then exact in any order, so that ties
    * are common, and in fp32 and bf16 a ReLU or a max pool has no excuse for deciding otherwise. */
   bool exact;

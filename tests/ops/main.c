@@ -61,8 +61,8 @@ static void add_in_mode(suite *s, const char *family, CMUnitTestFunction test, s
 }
 
 static void add_case(suite *s, subject of) {
-  /* BPtrain's dy is not its loss's gradient, and at a tie there is no gradient. */
-  if (of.device->is_host && of.net->loss != LOSS_BPTRAIN && !of.net->exact)
+  /* BPtrain's two dy are not their losses' gradients, and at a tie there is no gradient. */
+  if (of.device->is_host && of.net->loss != LOSS_BPTRAIN && of.net->loss != LOSS_LIKELIHOOD && !of.net->exact)
     add_in_mode(s, "differences", test_finite_differences, of, "gradient");
   if (!of.device->is_host) add_in_mode(s, "kernels", test_kernels, of, "gradient");
   add_in_mode(s, "evaluation", test_evaluation, of, "gradient");

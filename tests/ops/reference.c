@@ -85,6 +85,25 @@ static double input_value(const reference *r, const slab *data, row_descriptor r
   return sum / frames;
 }
 
+/* The unit of the plain row that training shows at `unit`, or -1 for a zero. */
+static int augmented_unit(const reference *r, int row, int unit) {
+  augmentation a = r->spec.gather.augment;
+  if (!r->step || !(a.crop || a.cutout || a.flip)) return unit;
+  random_block drawn = random_philox(r->spec.seed, 0, (uint32_t)(r->step->global_row + row), r->step->step,
+                                     RANDOM_TAG(RANDOM_AUGMENT, 0));
+  int choices[] = {2 * a.crop + 1, 2 * a.crop + 1, a.height - a.cutout + 1, a.width - a.cutout + 1};
+  for (int i = 0; i < 4; i++) choices[i] = (int)(drawn.word[i] * 0x1p-32 * choices[i]);
+
+  shape in = r->spec.stages[0].in;
+  int along_x = in.height * in.width > 1 ? in.channels : 1, along_y = along_x * a.width;
+  int y = unit / along_y % a.height, x = unit / along_x % a.width;
+  if (y >= choices[2] && y < choices[2] + a.cutout && x >= choices[3] && x < choices[3] + a.cutout) return -1;
+  int from_y = y + choices[0] - a.crop,
+      from_x = (a.flip && drawn.word[0] & 1 ? a.width - 1 - x : x) + choices[1] - a.crop;
+  if (from_y < 0 || from_y >= a.height || from_x < 0 || from_x >= a.width) return -1;
+  return unit + (from_y - y) * along_y + (from_x - x) * along_x;
+}
+
 static double target_value(const reference *r, const slab *data, row_descriptor row, int output) {
   const gather_spec *g = &r->spec.gather;
   if (data->target_type == DT_I32) {
@@ -100,11 +119,26 @@ static void gather(reference *r, const slab *data, int64_t first_row) {
 #pragma omp parallel for if (r->rows * units > 1 << 14)
   for (int row = 0; row < r->rows; row++) {
     row_descriptor descriptor = data->rows[first_row + row];
-    for (int unit = 0; unit < units; unit++)
-      r->inputs[row * units + unit] = stored(r, input_value(r, data, descriptor, unit) *
-                                                    dropout_factor(r, &r->spec.gather.dropout, row, unit));
+    for (int unit = 0; unit < units; unit++) {
+      int source = augmented_unit(r, row, unit);
+      double value = source < 0 ? 0 : input_value(r, data, descriptor, source);
+      r->inputs[row * units + unit] =
+          stored(r, value * dropout_factor(r, &r->spec.gather.dropout, row, unit));
+    }
     for (int j = 0; j < outputs; j++) r->targets[row * outputs + j] = target_value(r, data, descriptor, j);
   }
+}
+
+/* As torch.nn.functional.cross_entropy has it. Its mean divides by the labels' weights, or else by the rows.
+ */
+static void weigh_targets(reference *r, bool has_labels) {
+  const float *weights = r->spec.class_weights;
+  int n = outputs_of(r), count = r->rows * n;
+  double divisor = 0, smoothing = r->spec.label_smoothing;
+  for (int k = 0; k < count && weights && has_labels; k++) divisor += weights[k % n] * r->targets[k];
+  for (int k = 0; k < count; k++)
+    r->targets[k] = (r->targets[k] + smoothing * (1.0 / n - r->targets[k])) * (weights ? weights[k % n] : 1) *
+                    (divisor > 0 ? r->rows / divisor : 1);
 }
 
 /* ---- Activations and losses ---- */
@@ -156,16 +190,19 @@ static double row_loss(const reference *r, const double *y, const double *t, dou
       dy[j] = fmax(-1, fmin(miss, 1)) / n;
       break;
     case LOSS_POWER:
+    case LOSS_LIKELIHOOD:
       loss += pow(fabs(miss), r->spec.loss_exponent);
       dy[j] = miss == 0 ? 0 : r->spec.loss_exponent * sign * pow(fabs(miss), r->spec.loss_exponent - 1);
       break;
     case LOSS_MAE:
       loss += fabs(miss) / n, dy[j] = (fabs(miss) < r->arithmetic.doubt ? -sign : sign) / n;
       break;
-    case LOSS_BCE:
-      loss -= (t[j] * log(y[j]) + (1 - t[j]) * log(1 - y[j])) / n;
-      dy[j] = ((1 - t[j]) / (1 - y[j]) - t[j] / y[j]) / n;
+    case LOSS_BCE: {
+      double weight = r->step && r->spec.class_weights ? r->spec.class_weights[(int)t[j]] : 1;
+      loss -= weight * (t[j] * log(y[j]) + (1 - t[j]) * log(1 - y[j])) / n;
+      dy[j] = weight * ((1 - t[j]) / (1 - y[j]) - t[j] / y[j]) / n;
       break;
+    }
     case LOSS_XENT:
       loss -= t[j] * log(exp(y[j]) / exponentials);
       dy[j] = mass * exp(y[j]) / exponentials - t[j];
@@ -173,6 +210,16 @@ static double row_loss(const reference *r, const double *y, const double *t, dou
     }
   }
   return loss;
+}
+
+static void scale_by_likelihood(const reference *r, const double *y, double *dy) {
+  int n = outputs_of(r);
+  for (int j = 0; j < n; j++) {
+    double mean = 0;
+    for (int k = j; k < r->rows * n; k += n)
+      mean += pow(fabs(y[k] - r->targets[k]), r->spec.loss_exponent) / r->rows;
+    for (int k = j; k < r->rows * n; k += n) dy[k] /= r->spec.loss_exponent * mean;
+  }
 }
 
 /* ---- Forward and backward ---- */
@@ -205,11 +252,13 @@ double reference_forward(reference *r, const slab *data, int64_t first_row, int 
 #pragma omp parallel for if (r->parameters > 1 << 16)
   for (size_t k = 0; k < r->parameters; k++) r->operands[k] = operand(r, r->state[PART_WEIGHTS][k]);
   gather(r, data, first_row);
+  if (step && r->spec.loss == LOSS_XENT) weigh_targets(r, data->target_type == DT_I32);
   for (int i = 0; i < r->spec.stage_count; i++) stage_forward(r, i);
   reference_stage *last = &r->stages[r->spec.stage_count - 1];
   double loss = 0;
   for (ptrdiff_t row = 0, k = 0; row < rows; row++, k += outputs_of(r))
     loss += r->row_losses[row] = row_loss(r, last->outputs + k, r->targets + k, last->dy + k);
+  if (r->spec.loss == LOSS_LIKELIHOOD) scale_by_likelihood(r, last->outputs, last->dy);
   return loss;
 }
 
@@ -243,7 +292,7 @@ static void update_one(reference *r, size_t k, double gradient, double decay) {
          *v = &r->state[PART_SECOND_MOMENT][k];
   if (r->spec.optimizer.kind == OPTIMIZER_SGD) {
     *m = step->momentum * *m + gradient + decay * *w;
-    *w -= step->lr * *m;
+    *w -= step->lr * (r->spec.optimizer.nesterov ? gradient + decay * *w + step->momentum * *m : *m);
     return;
   }
   *w *= 1 - step->lr * decay;

@@ -52,8 +52,17 @@ static void make_net(trial *t) {
   t->spec.parameters = t->net.table;
   t->spec.parameter_count = t->net.table_count;
   for (int i = 0; i < t->net.table_count; i++) t->net.table[i].frozen = t->net.table[i].layer < c->frozen;
-  t->spec.gather =
-      (gather_spec){shape_units(frame), context, c->noise_estimate, .dropout = t->stages.input_dropout};
+  t->spec.gather = (gather_spec){shape_units(frame), context, c->noise_estimate,
+                                 .dropout = t->stages.input_dropout, .augment = c->augment};
+  t->spec.gather.augment.height = frame.height;
+  t->spec.gather.augment.width = frame.width;
+}
+
+/* Gives each column the statistics of its channel's first. */
+static void share_by_channel(const net_case *c, float *values) {
+  int pixels = c->frame.height * c->frame.width;
+  for (int i = 0; i < shape_units(c->frame); i++)
+    values[i] = values[c->planar ? i / pixels * pixels : i % c->frame.channels];
 }
 
 static void make_gather_arrays(trial *t) {
@@ -68,8 +77,13 @@ static void make_gather_arrays(trial *t) {
     g->target_mean = random_floats(t, outputs, 0, 0.5f);
     g->target_scale = random_floats(t, outputs, 1, 0.5f);
   }
-  if (!c->permuted) return;
+  if (c->by_channel && g->mean) share_by_channel(c, (float *)g->mean), share_by_channel(c, (float *)g->scale);
   int32_t *columns;
+  if (c->planar) {
+    CHECK(net_gather_columns(&t->net, false, &columns));
+    g->columns = columns;
+  }
+  if (!c->permuted) return;
   g->columns = TEST_NEW(columns, width);
   for (int place = 0; place < g->frame_width; place++) {
     int other = random_below(t, place + 1);
@@ -216,9 +230,13 @@ static void make_spec(trial *t) {
   plan_spec *spec = &t->spec;
   spec->loss = t->of.net->loss;
   spec->loss_exponent = 2.5f;
+  spec->label_smoothing = t->of.net->label_smoothing;
+  if (t->of.net->class_weights)
+    spec->class_weights = random_floats(t, t->net.outputs == 1 ? 2 : (size_t)t->net.outputs, 2, 1.8f);
   spec->snapshots = true;
   spec->optimizer.kind = rule == RULE_ADAMW ? OPTIMIZER_ADAMW : OPTIMIZER_SGD;
-  spec->optimizer.has_momentum = rule <= RULE_MOMENTUM;
+  spec->optimizer.has_momentum = rule <= RULE_NESTEROV;
+  spec->optimizer.nesterov = rule == RULE_NESTEROV;
   spec->precision = t->of.precision;
   spec->seed = 0x9E3779B97F4A7C15u;
   spec->bunch = spec->rows = t->of.net->rows;
@@ -260,8 +278,9 @@ trial *trial_create(const subject *of) {
 
 void trial_destroy(trial *t) {
   const gather_spec *g = &t->spec.gather;
-  const void *arrays[] = {g->mean,         g->scale,       g->columns,      g->target_mean,
-                          g->target_scale, t->host.frames, t->host.targets, t->host.rows};
+  const void *arrays[] = {g->mean,         g->scale,        g->columns,
+                          g->target_mean,  g->target_scale, t->host.frames,
+                          t->host.targets, t->host.rows,    t->spec.class_weights};
   plan_destroy(t->plan);
   release_data(t);
   for (size_t i = 0; i < COUNT_OF(arrays); i++) free((void *)arrays[i]);

@@ -1,6 +1,6 @@
 /* The optimiser step, as wgrad's epilogue (see activation.cuh). With gradient g, as in torch.optim:
  *
- *   SGD    m = momentum m + g + decay w;  w -= lr m
+ *   SGD    m = momentum m + g + decay w;  w -= lr m, or with Nesterov lr (g + decay w + momentum m)
  *   AdamW  m = b1 m + (1 - b1) g;  v = b2 v + (1 - b2) g^2;
  *          w = (1 - lr decay) w - lr m / (1 - b1^t) / (sqrt(v / (1 - b2^t)) + eps) */
 #pragma once
@@ -20,6 +20,7 @@ struct UpdateEpilogue {
   size_t biases;                 /* where the stage's biases start: they do not decay */
   size_t end = SIZE_MAX;         /* of its parameters. The gradient of biases that it lacks is dropped */
   float weight_decay;
+  bool nesterov;
   const step_args *step;
   float *fault; /* set where a gradient is not finite */
 
@@ -50,11 +51,13 @@ struct UpdateEpilogue {
       }
       second_moment.store(at, second);
     } else {
-      const float momentum = step->momentum;
+      const float momentum = step->momentum, by_gradient = nesterov ? lr : 0.f,
+                  by_velocity = nesterov ? lr * momentum : lr;
 #pragma unroll
       for (int i = 0; i < VEC; i++) {
-        first[i] = fmaf(momentum, first[i], fmaf(decay, w[i], gradient[i]));
-        w[i] = fmaf(-lr, first[i], w[i]);
+        const float decayed = fmaf(decay, w[i], gradient[i]);
+        first[i] = fmaf(momentum, first[i], decayed);
+        w[i] = fmaf(-by_velocity, first[i], fmaf(-by_gradient, decayed, w[i]));
       }
     }
     if (moment.words) moment.store(at, first);

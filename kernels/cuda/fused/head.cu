@@ -83,7 +83,8 @@ bool head_supports(const Plan &plan) {
   const int last = plan.spec.stage_count - 1;
   const size_t weights = size_t(plan.loss.outputs) * plan.places[last].pitch;
   return plan.stages[last].kind == STAGE_DENSE && plan.needs_dgrad(last) &&
-         plan.loss.outputs <= MAX_OUTPUTS && weights <= 64 << 10 && weights * plan.training.rows <= 8 << 20;
+         plan.loss.kind != LOSS_LIKELIHOOD && plan.loss.outputs <= MAX_OUTPUTS && weights <= 64 << 10 &&
+         weights * plan.training.rows <= 8 << 20;
 }
 
 dt_status head_forward_and_dgrad(const Context &context) {

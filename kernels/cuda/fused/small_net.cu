@@ -60,7 +60,7 @@ bool supports(const Plan &plan) {
   for (int i = 0; i < plan.spec.stage_count; i++)
     if (!supports_stage(plan, i)) return false;
   return plan.device->has_tensor_formats && plan.schedule.is_tiny && plan.stages[0].kind == STAGE_CONV &&
-         plan.spec.stage_count <= SMALL_NET_STAGES;
+         plan.spec.stage_count <= SMALL_NET_STAGES && plan.loss.kind != LOSS_LIKELIHOOD;
 }
 
 /* Checked before the tables are made, which for a large net would take long. */

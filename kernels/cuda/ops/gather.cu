@@ -2,8 +2,11 @@
  *
  *   input[row][j] = dropout((frames[first + frame[j]][column[j]] - mean[j]) * scale[j])
  *
- * Loads are coalesced and software-pipelined, and shared memory transposes them into Vec8s. */
+ * Loads are coalesced and software-pipelined, and shared memory transposes them into Vec8s. Most images,
+ * and all that are augmented, go through gather_image.cu, and only their targets through this kernel. */
 #include "kernels/cuda/ops/gather.cuh"
+
+#include "kernels/cuda/ops/gather_image.cuh"
 
 #include <vector>
 
@@ -39,6 +42,7 @@ dt_status gather_prepare(Device &device, const gather_spec &spec, const Tensor &
 
   char *next = static_cast<char *>(memory);
   tables->frame_width = spec.frame_width;
+  tables->augment = spec.augment;
   DT_TRY(append_table(device, frame, &next, &tables->frame));
   DT_TRY(append_table(device, column, &next, &tables->column));
   DT_TRY(append_table(device, mean, &next, &tables->mean));
@@ -194,8 +198,12 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_SM)
 }
 
 dt_status gather(const Stream &stream, const GatherTables &tables, const LaunchArgs *args, int first_step,
-                 int count, const Dropout &dropout, const Tensor &input, int input_stride,
-                 const Tensor &targets, int32_t *labels) {
+                 int count, const Dropout &dropout, Tensor input, int input_stride, const Tensor &targets,
+                 int32_t *labels) {
+  if (tables.by_channel.count || augment_is_on(tables.augment)) {
+    DT_TRY(gather_images(stream, tables, args, first_step, count, dropout, input, input_stride));
+    input.pixels = 0; /* which leaves it no strips */
+  }
   /* Runs are as long as still fills the GPU, in whole waves with a little to spare. */
   const size_t strips = strips_of(input) + strips_of(targets),
                wave = size_t(stream.device->sm_count) * BLOCKS_PER_SM * WARPS * 15 / 16;

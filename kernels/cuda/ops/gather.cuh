@@ -9,6 +9,15 @@ struct LaunchArgs {
   step_args steps[LAUNCH_MAX_STEPS];
 };
 
+/* An image whose statistics go by channel, so that it needs no tables. Channel c of pixel p is the frame's
+ * column first[c] + p * pixel_step. */
+struct ImageChannels {
+  enum { MOST = 4 };
+  int count; /* 0 for any other input */
+  int pixel_step, first[MOST];
+  float mean[MOST], scale[MOST];
+};
+
 /* A gather_spec, spelled out for each column of a padded input row and of a padded target row. */
 struct GatherTables {
   enum { PADDING = -1, NOISE_ESTIMATE = -2 };
@@ -17,6 +26,14 @@ struct GatherTables {
   const float *mean, *scale;
   const float *target_mean, *target_scale;
   int frame_width;
+  ImageChannels by_channel;
+  augmentation augment;
+
+  GatherTables for_evaluation() const {
+    GatherTables plain = *this;
+    plain.augment = {};
+    return plain;
+  }
 };
 
 /* The 4-byte words that the tables take. */
@@ -28,9 +45,12 @@ inline size_t gather_table_words(const Tensor &input, const Tensor &targets) {
 dt_status gather_prepare(Device &device, const gather_spec &spec, const Tensor &input, const Tensor &targets,
                          void *memory, GatherTables *tables);
 
+/* A fast path: fills tables->by_channel, if the spec has that form. */
+void gather_find_channels(const gather_spec &spec, const Tensor &input, GatherTables *tables);
+
 /* Gathers `count` steps from `first_step`, each `input_stride` rows after the one before in `input`, and
  * directly after it in `targets`. Class labels become rows of values too, and are copied to `labels`. Rows
  * that are not live are zero. `dropout.draws.step` is not read. */
 dt_status gather(const Stream &stream, const GatherTables &tables, const LaunchArgs *args, int first_step,
-                 int count, const Dropout &dropout, const Tensor &input, int input_stride,
-                 const Tensor &targets, int32_t *labels);
+                 int count, const Dropout &dropout, Tensor input, int input_stride, const Tensor &targets,
+                 int32_t *labels);

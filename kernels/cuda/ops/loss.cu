@@ -16,9 +16,32 @@ static __device__ float *floats_of(const Tensor &tensor, int row) {
   return static_cast<float *>(tensor.data) + size_t(row) * tensor.pitch();
 }
 
+/* A block for each 32 outputs, whose warps take the rows in turn. */
+static __global__ void __launch_bounds__(32 * MAX_WARPS)
+    sum_outputs_kernel(Loss loss, Tensor z, Tensor targets, const step_args *step, float *sums) {
+  __shared__ float partials[MAX_WARPS][32];
+  await_previous_kernel();
+  const int j = blockIdx.x * 32 + threadIdx.x, rows = step->rows;
+  float sum = 0.f;
+  for (int row = threadIdx.y; row < rows && j < loss.outputs; row += MAX_WARPS)
+    sum += loss.of_output(loss.common(), floats_of(z, row)[j], floats_of(targets, row)[j]).loss;
+  partials[threadIdx.y][threadIdx.x] = sum;
+  __syncthreads();
+  if (threadIdx.y > 0 || j >= loss.outputs) return;
+  for (int warp = 1; warp < MAX_WARPS; warp++) sum += partials[warp][threadIdx.x];
+  sums[j] = sum;
+  if (j == 0) sums[loss.outputs] = float(rows);
+}
+
+dt_status loss_sum_outputs(const Stream &stream, const Loss &loss, const Tensor &z, const Tensor &targets,
+                           const step_args *step, float *sums) {
+  return launch(stream, {unsigned(divide_up(loss.outputs, 32)), dim3(32, MAX_WARPS)}, sum_outputs_kernel,
+                loss, z, targets, step, sums);
+}
+
 /* blockDim.x threads for each of blockDim.y rows. */
 static __global__ void loss_backward_kernel(Loss loss, Tensor z, Tensor targets, const step_args *step,
-                                            Tensor dy, float *row_losses) {
+                                            const float *output_sums, Tensor dy, float *row_losses) {
   __shared__ float partials[MAX_WARPS];
   const int row = blockIdx.x * blockDim.y + threadIdx.y, warp = threadIdx.x / 32, warps = blockDim.x / 32;
   if (threadIdx.x == 0 && row < z.rows)
@@ -26,7 +49,10 @@ static __global__ void loss_backward_kernel(Loss loss, Tensor z, Tensor targets,
   await_previous_kernel();
   const bool live = row < step->rows;
   const float weight = step->row_weight;
-  auto emit = [&](int j, float dz) { dy.store_one(dy.index({row, 0, j}), live ? dz * weight : 0.f); };
+  auto emit = [&](int j, float dz) {
+    if (output_sums) dz *= loss_likelihood_factor(loss.exponent, output_sums[j], output_sums[loss.outputs]);
+    dy.store_one(dy.index({row, 0, j}), live ? dz * weight : 0.f);
+  };
   const float partial =
       row < z.rows ? loss.of_row(floats_of(z, row), floats_of(targets, row), emit, warp, warps) : 0.f;
   float *of_row = partials + threadIdx.y * warps;
@@ -40,13 +66,14 @@ static __global__ void loss_backward_kernel(Loss loss, Tensor z, Tensor targets,
 /* Few rows get a thread for each output, as they are latency-bound. Many fill the GPU with fewer, and share
  * blocks, whose scheduling would take longer than their work. */
 dt_status loss_backward(const Stream &stream, const Loss &loss, const Tensor &z, const Tensor &targets,
-                        const step_args *step, const Tensor &dy, float *row_losses) {
+                        const step_args *step, const float *output_sums, const Tensor &dy,
+                        float *row_losses) {
   const int sm_count = stream.device->sm_count;
   const int warps =
       std::min({divide_up(loss.outputs, 32), std::max(1, 64 * sm_count / z.rows), int(MAX_WARPS)});
   const int rows = std::max(1, std::min(z.rows / (4 * sm_count), MAX_WARPS / 2 / warps));
   return launch(stream, {unsigned(divide_up(z.rows, rows)), dim3(32 * warps, rows)}, loss_backward_kernel,
-                loss, z, targets, step, dy, row_losses);
+                loss, z, targets, step, output_sums, dy, row_losses);
 }
 
 static __global__ void loss_evaluate_kernel(Loss loss, Tensor z, Tensor targets, float *row_losses,
@@ -55,6 +82,7 @@ static __global__ void loss_evaluate_kernel(Loss loss, Tensor z, Tensor targets,
   const int row = row_of_warp(), lane = threadIdx.x % 32;
   if (row >= z.rows) return;
   float *outputs = floats_of(z, row);
+  loss.weight_of_0 = loss.weight_of_1 = 1.f;
   const float value = targets.data ? loss.of_row(outputs, floats_of(targets, row), [](int, float) {}) : 0.f;
 
   float largest = -CUDART_INF_F;

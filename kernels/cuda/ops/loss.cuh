@@ -12,20 +12,28 @@ struct Loss {
   float exponent;
   activation last;
   int outputs;
+  float weight_of_0 = 1.f, weight_of_1 = 1.f; /* as in loss_row. Evaluation ignores them */
+
+  /* All of a loss_row but the softmax's part. */
+  __device__ loss_row common() const { return {1.f / float(outputs), exponent, weight_of_0, weight_of_1}; }
+
+  __device__ loss_term of_output(const loss_row &row, float z, float target) const {
+    const float y = activation_value(last, z);
+    return loss_of_output(kind, row,
+                          {z, y, activation_slope(last, activation_keeps_input(last) ? z : y), target});
+  }
 
   /* z is a row before the last activation, t its targets. Calls emit(j, d loss / d z[j]) for each output, on
    * lane j % 32, and gives every lane the row's loss. Where `warps` share the row, each gets a partial sum of
    * the loss. */
   template <class Emit>
   __device__ float of_row(const float *z, const float *t, Emit emit, int warp = 0, int warps = 1) const {
-    loss_row row = {1.f / float(outputs), exponent};
+    loss_row row = common();
     if (kind == LOSS_XENT) add_softmax(z, t, row);
     float sum = 0.f;
 #pragma unroll 1
     for (int j = 32 * warp + threadIdx.x % 32; j < outputs; j += 32 * warps) {
-      const float y = activation_value(last, z[j]);
-      const loss_term term = loss_of_output(
-          kind, row, {z[j], y, activation_slope(last, activation_keeps_input(last) ? z[j] : y), t[j]});
+      const loss_term term = of_output(row, z[j], t[j]);
       sum += term.loss;
       emit(j, term.dz);
     }
@@ -49,9 +57,15 @@ private:
   }
 };
 
-/* Writes each row's loss, and its dy times step->row_weight. Both are zero for rows past step->rows. */
+/* For LOSS_LIKELIHOOD: fills sums[outputs + 1] with each output's terms of the loss, summed over this rank's
+ * live rows, and then the count of those. */
+dt_status loss_sum_outputs(const Stream &stream, const Loss &loss, const Tensor &z, const Tensor &targets,
+                           const step_args *step, float *sums);
+
+/* Writes each row's loss, and its dy times step->row_weight. Both are zero for rows past step->rows.
+ * `output_sums` are the whole bunch's for LOSS_LIKELIHOOD, and else NULL. */
 dt_status loss_backward(const Stream &stream, const Loss &loss, const Tensor &z, const Tensor &targets,
-                        const step_args *step, const Tensor &dy, float *row_losses);
+                        const step_args *step, const float *output_sums, const Tensor &dy, float *row_losses);
 
 /* What evaluation adds up on the device. */
 struct Tally {

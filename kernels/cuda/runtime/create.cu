@@ -111,6 +111,19 @@ static void allocate_backward(Plan &plan, Pass &pass) {
 
 /* ---- The whole ---- */
 
+static void prepare_loss(Plan &plan) {
+  const plan_spec &spec = plan.spec;
+  const int outputs = plan.stages[spec.stage_count - 1].out.channels;
+  const float *weights = spec.class_weights;
+  plan.loss = {spec.loss, spec.loss_exponent, plan.layout.last_activation, outputs};
+  if (spec.loss == LOSS_LIKELIHOOD) plan.output_sums = plan.allocate<float>(outputs + 1);
+  if (spec.loss == LOSS_BCE && weights)
+    plan.loss.weight_of_0 = weights[0], plan.loss.weight_of_1 = weights[1];
+  if (spec.loss != LOSS_XENT || !weights) return;
+  plan.class_weights = plan.upload(std::vector<float>(weights, weights + outputs));
+  plan.bunch_weights = plan.allocate<BunchWeight>(LAUNCH_MAX_STEPS);
+}
+
 static dt_status create_streams(Plan &plan) {
   auto create_event = [](cudaEvent_t *event) {
     return cudaEventCreateWithFlags(event, cudaEventDisableTiming);
@@ -142,8 +155,7 @@ static dt_status lay_out(Plan &plan) {
   size_t available = 0;
   DT_TRY(device_free_bytes(plan.device, &available));
   plan.type = spec.precision == PRECISION_BF16 ? DT_BF16 : DT_F32;
-  plan.loss = {spec.loss, spec.loss_exponent, plan.layout.last_activation,
-               plan.stages[spec.stage_count - 1].out.channels};
+  prepare_loss(plan);
   for (int i = 0; i < spec.stage_count; i++) plan.places.push_back(weight_layout(plan, plan.stages[i]));
 
   allocate_state(plan);
@@ -171,6 +183,8 @@ static dt_status lay_out(Plan &plan) {
       cudaStreamSynchronize(plan.device->steps)); /* the memory is ready from here on, for every stream */
   DT_TRY(
       gather_prepare(*plan.device, spec.gather, either.input, either.targets, tables, &plan.gather_tables));
+  if (!spec.general_path) gather_find_channels(spec.gather, either.input, &plan.gather_tables);
+  if (plan.gather_tables.by_channel.count) plan.note("gather-channels");
   return create_streams(plan);
 }
 

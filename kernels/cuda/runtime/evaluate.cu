@@ -11,7 +11,7 @@ static dt_status evaluate_batch(Plan &plan, const slab &data, int64_t first_row,
   args.steps[0].rows = rows;
   DT_TRY(upload_args(plan, args, nullptr));
 
-  DT_TRY(gather(plan.main, plan.gather_tables, plan.args, 0, 1,
+  DT_TRY(gather(plan.main, plan.gather_tables.for_evaluation(), plan.args, 0, 1,
                 dropout_for(plan.spec.gather.dropout, plan.spec.seed, nullptr), pass.input, pass.input_stride,
                 pass.targets, pass.labels));
   const Context context = {plan,         pass,    plan.main,       pass.input,

@@ -21,6 +21,33 @@ struct NvtxRange {
 };
 } // namespace
 
+/* Adds the other ranks' sums, and gives the stream for the kernel that reads them. Under block momentum, a
+ * rank's rows are a bunch of their own. */
+static dt_status sum_over_bunch(const Plan &plan, void *floats, size_t count, Stream *stream) {
+  if (!plan.exchanges()) return DT_OK;
+  *stream = stream->without_overlap();
+  const collective call = {COLLECTIVE_ALLREDUCE, floats, count, DT_F32};
+  return collective_run(plan.spec.ranks, &call, reinterpret_cast<backend_stream *>(stream->handle));
+}
+
+/* The inputs and targets of `count` steps from `first`. */
+static dt_status gather_steps(const Plan &plan, Stream stream, int first, int count) {
+  NvtxRange range("gather");
+  const Pass &pass = plan.training;
+  const step_args *steps = &plan.args->steps[first];
+  DT_TRY(gather(stream, plan.gather_tables, plan.args, first, count,
+                dropout_for(plan.spec.gather.dropout, plan.spec.seed, steps), pass.input, pass.input_stride,
+                pass.targets, pass.labels));
+  if (!plan_weighs_targets(&plan.spec)) return DT_OK;
+  if (plan.class_weights) {
+    DT_TRY(targets_sum_weights(stream, &plan.args->data, steps, count, pass.rows, pass.labels,
+                               plan.class_weights, plan.bunch_weights));
+    DT_TRY(sum_over_bunch(plan, plan.bunch_weights, count * sizeof(BunchWeight) / sizeof(float), &stream));
+  }
+  return targets_weigh(stream, steps, count, pass.targets, plan.spec.label_smoothing, plan.class_weights,
+                       plan.bunch_weights);
+}
+
 /* Ends with the last stage's dy, or where the head is fused with that stage's dgrad. */
 static dt_status forward_and_loss(const Context &context, Exchange &exchange) {
   NvtxRange range("forward");
@@ -31,7 +58,13 @@ static dt_status forward_and_loss(const Context &context, Exchange &exchange) {
     if (i == last && plan.fuses_head) return head_forward_and_dgrad(exchange.next());
     DT_TRY(plan.layers[i]->forward(exchange.next()));
   }
-  return loss_backward(context.stream, plan.loss, context.pass.y[last], context.targets, context.step,
+  const Tensor &z = context.pass.y[last];
+  Stream stream = context.stream;
+  if (plan.output_sums) {
+    DT_TRY(loss_sum_outputs(stream, plan.loss, z, context.targets, context.step, plan.output_sums));
+    DT_TRY(sum_over_bunch(plan, plan.output_sums, plan.loss.outputs + 1, &stream));
+  }
+  return loss_backward(stream, plan.loss, z, context.targets, context.step, plan.output_sums,
                        context.dy(last), context.row_losses);
 }
 
@@ -109,12 +142,7 @@ dt_status enqueue_steps(Plan &plan, const Stream &stream, int count) {
   for (int k = 0; k < count; k++) {
     const step_args *step = &plan.args->steps[k];
     const int gathered = k % pass.steps_gathered;
-    if (gathered == 0) {
-      NvtxRange range("gather");
-      DT_TRY(gather(stream, plan.gather_tables, plan.args, k, std::min(pass.steps_gathered, count - k),
-                    dropout_for(plan.spec.gather.dropout, plan.spec.seed, step), pass.input,
-                    pass.input_stride, pass.targets, pass.labels));
-    }
+    if (gathered == 0) DT_TRY(gather_steps(plan, stream, k, std::min(pass.steps_gathered, count - k)));
     const Context context = {plan,
                              pass,
                              stream,
