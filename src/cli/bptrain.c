@@ -161,7 +161,6 @@ static dt_status measure_error(const bptrain_run *run, loss_kind loss, double *m
   backend_device *device = run->hardware.device;
   inference engine = {0};
   iterator *rows = NULL;
-  eval_score score = {0};
   dt_status status = DT_OK;
   DT_TRY_GOTO(inference_open(&scored, device,
                              (inference_options){run->hardware.precision, run->hardware.asked.general_path},
@@ -171,10 +170,10 @@ static dt_status measure_error(const bptrain_run *run, loss_kind loss, double *m
       (iterator_options){
           .device = device, .batch_rows = engine.batch_rows, .ranks = 1, .threads = run->hardware.threads},
       &rows));
-  DT_TRY_GOTO(evaluate_rows(&scored, device, engine.plan, rows, &score));
-  *mean = score.loss / (double)score.rows;
+  evaluation sums;
+  DT_TRY_GOTO(evaluate_sums(engine.plan, rows, &sums));
+  *mean = sums.loss / (double)rows->rows;
 done:
-  free(score.confusion);
   iterator_close(rows);
   inference_close(&engine);
   return status;

@@ -8,7 +8,7 @@ const command commands[] = {
      "Train a net into a run folder. The same command again resumes."},
 
     {"eval", COMMAND_EVAL, command_eval, false, 1, 1, "MODEL x=FILE [y=FILE] [key=value ...]",
-     "Print a model's loss on a data set as JSON, and for class labels its error and confusion matrix."},
+     "Print as JSON a model's loss on a data set, with R squared, MAE and RMSE, or error, F1 and AUC."},
 
     {"predict", COMMAND_PREDICT, command_predict, false, 3, 3, "MODEL IN OUT [key=value ...]",
      "Write a row of outputs for each input row, as .npy or .csv."},

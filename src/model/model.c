@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -186,6 +187,23 @@ void model_restore_units(const model *m, float *outputs, int64_t rows) {
     for (int c = 0; c < n->width; c++)
       outputs[c] = n->precise_mean ? (float)restore_precisely(n, c, outputs[c])
                                    : (n->scale[c] != 0 ? outputs[c] / n->scale[c] : 0) + n->mean[c];
+}
+
+static void softmax(float *row, int width) {
+  float largest = row[0];
+  for (int c = 1; c < width; c++) largest = fmaxf(largest, row[c]);
+  double sum = 0;
+  for (int c = 0; c < width; c++) {
+    row[c] = expf(row[c] - largest);
+    sum += row[c];
+  }
+  for (int c = 0; c < width; c++) row[c] = (float)(row[c] / sum);
+}
+
+void model_make_probabilities(const model *m, float *outputs, int64_t rows) {
+  int width = m->net.outputs;
+  if (width == 1 || net_ends_in_sigmoid(&m->net)) return;
+  for (int64_t row = 0; row < rows; row++) softmax(outputs + row * width, width);
 }
 
 /* ---- Running ---- */

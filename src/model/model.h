@@ -91,6 +91,9 @@ void model_restore_units(const model *m, float *outputs, int64_t rows);
 /* The same, for precise target statistics, without rounding to float. */
 void model_restore_precisely(const model *m, const float *outputs, int64_t rows, double *restored);
 
+/* Turns [rows][outputs] into class probabilities, by softmax. A last sigmoid's, or a single output, stay. */
+void model_make_probabilities(const model *m, float *outputs, int64_t rows);
+
 /* ---- Running ---- */
 
 /* Makes a plan that holds the model's weights. The model supplies the spec's stages, gather and loss, and

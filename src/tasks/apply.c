@@ -5,7 +5,6 @@
 #include "src/formats/tables/csv_writer.h"
 #include "src/formats/tables/table_writer.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 /* Rows are seen once, so slabs need only be large enough to hide the reading. */
@@ -13,6 +12,7 @@ enum { CACHE_BYTES = 64 << 20, OUTPUT_VALUES = 8 << 20 };
 
 typedef struct {
   dataset *data;
+  rowset *rows;
   backend_device *device;
   inference inference;
   iterator *iterator;
@@ -21,31 +21,27 @@ typedef struct {
 
 static dt_status pass_start(pass *p, const model *m, const apply_options *options) {
   data_range range;
-  rowset *rows;
   DT_TRY(evaluate_prepare_data(m, p->data));
   DT_TRY(data_range_parse(p->data, "range", options->range, &range));
-  DT_TRY(rowset_select(p->data, m->rule, range, &rows));
-  dt_status status;
-  if (rows->rows == 0)
-    DT_TRY_GOTO(DT_FAIL(DT_BAD_INPUT, "%s gives no rows%s. Check the file and range.", p->data->inputs->name,
-                        m->rule.whole_windows ? ": no sentence is as long as the model's window" : ""));
-  p->first_row = rowset_anchor(rows, 0);
-  DT_TRY_GOTO(comm_open_device(NULL, options->device, options->threads, &p->device));
-  DT_TRY_GOTO(inference_open(m, p->device, options->inference, &p->inference));
+  DT_TRY(rowset_select(p->data, m->rule, range, &p->rows));
+  if (p->rows->rows == 0)
+    return DT_FAIL(DT_BAD_INPUT, "%s gives no rows%s. Check the file and range.", p->data->inputs->name,
+                   m->rule.whole_windows ? ": no sentence is as long as the model's window" : "");
+  p->first_row = rowset_anchor(p->rows, 0);
+  DT_TRY(comm_open_device(NULL, options->device, options->threads, &p->device));
+  DT_TRY(inference_open(m, p->device, options->inference, &p->inference));
   iterator_options reading = {.device = p->device,
                               .batch_rows = p->inference.batch_rows,
                               .ranks = 1,
                               .cache = CACHE_BYTES,
                               .most_rows = max64(OUTPUT_VALUES / m->net.outputs, p->inference.batch_rows),
                               .threads = 2};
-  status = iterator_open(rows, &reading, &p->iterator);
-done:
-  rowset_release(rows);
-  return status;
+  return iterator_open(p->rows, &reading, &p->iterator);
 }
 
 static void pass_close(pass *p) {
   iterator_close(p->iterator);
+  rowset_release(p->rows);
   inference_close(&p->inference);
   if (p->device) p->device->ops->device_close(p->device);
 }
@@ -64,15 +60,16 @@ static dt_status settle_targets(model *m, dataset *data, label_mode mode, const 
 }
 
 dt_status apply_evaluate(model *m, dataset *data, const apply_options *options, label_mode labels,
-                         const loss_kind *loss, eval_score *score) {
-  *score = (eval_score){0};
+                         const loss_kind *loss, json_t *results) {
   pass p = {.data = data};
   dt_status status;
   DT_TRY_GOTO(model_accept_input(m, &data->inputs->row, options->input, data->inputs->name));
   DT_TRY_GOTO(settle_targets(m, data, labels, loss));
   DT_TRY_GOTO(pass_start(&p, m, options));
-  DT_TRY_GOTO(evaluate_rows(m, p.device, p.inference.plan, p.iterator, score));
-  if (!isfinite(score->loss))
+  eval_pass scored = {
+      .model = m, .device = p.device, .plan = p.inference.plan, .rows = p.iterator, .files = p.rows};
+  DT_TRY_GOTO(evaluate_rows(&scored, results, NULL));
+  if (json_is_null(json_object_get(results, "loss")))
     status =
         DT_FAIL(DT_FAILED,
                 "the loss on %s is not finite. Check that its values are on the scale of the training data.",
@@ -91,17 +88,6 @@ static dt_status check_output_choice(const model *m, output_choice output) {
     return DT_OK;
   return DT_FAIL(DT_BAD_INPUT, "output=%s is for classifiers, but this model gives values. Use output=raw.",
                  output == OUTPUT_PROB ? "prob" : "label");
-}
-
-static void softmax(float *row, int width) {
-  float largest = row[0];
-  for (int c = 1; c < width; c++) largest = fmaxf(largest, row[c]);
-  double sum = 0;
-  for (int c = 0; c < width; c++) {
-    row[c] = expf(row[c] - largest);
-    sum += row[c];
-  }
-  for (int c = 0; c < width; c++) row[c] = (float)(row[c] / sum);
 }
 
 /* A slab's predictions, and the file that they go to. */
@@ -171,8 +157,8 @@ static dt_status predict_slab(const pass *p, int64_t index, predictions *out) {
     values = out->restored;
   } else if (out->output == OUTPUT_RAW) {
     model_restore_units(m, outputs, part.rows);
-  } else if (!net_ends_in_sigmoid(&m->net)) {
-    for (int64_t row = 0; row < part.rows; row++) softmax(outputs + row * m->net.outputs, m->net.outputs);
+  } else {
+    model_make_probabilities(m, outputs, part.rows);
   }
   if (out->npy) return table_append(out->npy, values, part.rows);
   put_rows(p, values, part.rows, out);

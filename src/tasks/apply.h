@@ -15,10 +15,9 @@ typedef struct {
   inference_options inference;
 } apply_options;
 
-/* Scores the model on data with targets, by `*loss` unless that is NULL. Free `score->confusion`, on failure
- * too. */
+/* Scores the model on data with targets, by `*loss` unless that is NULL. `results` is evaluate_rows'. */
 dt_status apply_evaluate(model *m, dataset *data, const apply_options *options, label_mode labels,
-                         const loss_kind *loss, eval_score *score);
+                         const loss_kind *loss, json_t *results);
 
 /* Writes a .npy or .csv file with a row for each row of `data`. */
 dt_status apply_predict(model *m, dataset *data, const apply_options *options, output_choice output,

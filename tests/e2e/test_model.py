@@ -65,7 +65,7 @@ def test_a_classifier_s_loss_error_confusion_and_outputs(dtrain, device):
     guesses = logits.argmax(1)
 
     result = dtrain("eval", model, x="x.npy", y="y.npy", device=device).json()
-    assert result == {
+    assert {name: result[name] for name in ("loss", "error", "rows", "confusion")} == {
         "loss": pytest.approx(-np.log(probabilities[np.arange(2500), y]).mean(), rel=1e-5),
         "error": np.mean(guesses != y),
         "rows": 2500,
@@ -104,7 +104,8 @@ def test_eval_repeats_validation_and_predict_restores_the_targets_units(dtrain):
     model = train(dtrain, x, y, net="dense:8 tanh dropout:0.5 dense:2", context=3, normalize="both")
     for path in (model, "run/checkpoint.safetensors"):
         result = dtrain("eval", path, x="x.npy", y="y.npy", device="cpu").json()
-        assert result == {"loss": pytest.approx(read_metrics("run")[-1]["valid_loss"], rel=1e-5), "rows": 300}
+        assert result["loss"] == pytest.approx(read_metrics("run")[-1]["valid_loss"], rel=1e-5)
+        assert result["rows"] == 300
     errors = (predict(dtrain, model, "x.npy") - y) / y.std(0)
     assert np.mean(errors**2) == pytest.approx(result["loss"], rel=1e-4)
     absolute = dtrain("eval", model, x="x.npy", y="y.npy", loss="mae", device="cpu").json()

@@ -169,4 +169,4 @@ def test_the_summary_has_the_ranks_and_the_confusion_matrix(dtrain, tmp_path, ke
     assert summary["ranks"] == len(summary["devices"]) == 2
     assert np.sum(summary["confusion"], 1).tolist() == np.bincount(labels).tolist()
     error = 1 - np.trace(summary["confusion"]) / len(labels)
-    assert read_metrics(tmp_path / "run")[-1]["valid_error"] == pytest.approx(error)
+    assert read_metrics(tmp_path / "run")[summary["best"]["epoch"] - 1]["valid_error"] == pytest.approx(error)

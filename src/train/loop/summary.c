@@ -1,40 +1,55 @@
 #include "src/train/loop/summary.h"
 
 #include "base/file.h"
-#include "base/memory.h"
 #include "src/eval/evaluate.h"
+#include "src/model/model_file.h"
 #include "src/train/loop/trainer.h"
 
 #include <jansson.h>
 #include <stdlib.h>
+#include <string.h>
 
-static json_t *matrix_to_json(const int64_t *counts, int classes) {
-  json_t *matrix = json_array();
-  for (int label = 0; label < classes; label++) {
-    json_t *row = json_array();
-    for (int guess = 0; guess < classes; guess++) json_array_append_new(row, json_integer(*counts++));
-    json_array_append_new(matrix, row);
-  }
-  return matrix;
+static dt_status read_best(const run_folder *folder, model *m) {
+  const char *path = folder->paths[RUN_BEST];
+  model best = {0};
+  dt_status status = model_read(path, &best);
+  if (status == DT_OK && best.net.parameters != m->net.parameters)
+    status = DT_FAIL(DT_FAILED, "%s was replaced under the run. The same command again restores it.", path);
+  if (status == DT_OK) memcpy(m->parameters, best.parameters, m->net.parameters * sizeof *m->parameters);
+  model_free(&best);
+  return status;
 }
 
-static dt_status add_confusion(trainer *t, json_t *summary) {
+/* A run that has ended has its best weights in the folder. */
+static dt_status return_to_best(trainer *t) {
   const hardware *hw = t->job.hardware;
-  int classes = model_class_count(t->job.model);
-  if (!t->job.model->classes || t->job.valid_rows == 0 || classes > CONFUSION_MAX_CLASSES) return DT_OK;
+  model *m = t->job.model;
+  if (t->position.best_epoch * t->source->steps == t->position.step) return DT_OK;
+  if (hw->rank == 0) DT_TRY(read_best(t->job.folder, m));
+  DT_TRY(comm_broadcast(hw->ranks, m->parameters, m->net.parameters * sizeof *m->parameters));
+  return plan_import(t->plan, PART_WEIGHTS, m->parameters);
+}
 
-  size_t cells = (size_t)classes * (size_t)classes;
-  eval_score score = {0};
-  dt_status status = DT_OK;
+static dt_status add_results(trainer *t, json_t *summary) {
+  const hardware *hw = t->job.hardware;
+  if (t->position.best_epoch == 0) return DT_OK;
+  DT_TRY(return_to_best(t));
+  if (!t->valid) return DT_OK;
+  eval_pass pass = {.model = t->job.model,
+                    .device = hw->device,
+                    .plan = t->plan,
+                    .rows = t->valid,
+                    .ranks = t->job.options.shares_validation ? hw->ranks : NULL};
+  json_t *best = json_pack("{s:i}", "epoch", t->position.best_epoch);
+  json_object_set_new(summary, "best", best);
   comm_busy(hw->ranks, "validating");
-  if (t->valid) DT_TRY_GOTO(evaluate_rows(t->job.model, hw->device, t->plan, t->valid, &score));
+  DT_TRY(evaluate_rows(&pass, best, best));
   comm_busy(hw->ranks, NULL);
-  if (!score.confusion) DT_TRY_GOTO(DT_NEW(score.confusion, cells));
-  DT_TRY_GOTO(comm_sum_integers(hw->ranks, score.confusion, cells));
-  json_object_set_new(summary, "confusion", matrix_to_json(score.confusion, classes));
-done:
-  free(score.confusion);
-  return status;
+  /* Scripts that read run.json find the matrix at its top. */
+  json_t *confusion = json_object_get(best, "confusion");
+  if (confusion) json_object_set(summary, "confusion", confusion);
+  json_object_del(best, "confusion");
+  return DT_OK;
 }
 
 static dt_status add_devices(const hardware *hw, json_t *summary) {
@@ -61,7 +76,8 @@ dt_status summary_write(trainer *t) {
                               "precision", precision_name(hw->precision));
   if (!summary) return DT_FAIL(DT_FAILED, "out of memory while writing run.json.");
   dt_status status = add_devices(hw, summary);
-  if (status == DT_OK) status = add_confusion(t, summary);
+  if (status == DT_OK) status = folder_follow(t->job.folder);
+  if (status == DT_OK) status = add_results(t, summary);
   if (status == DT_OK) status = folder_follow(t->job.folder);
   if (status == DT_OK && hw->rank == 0) status = write_json(t->job.folder->paths[RUN_SUMMARY], summary);
   json_decref(summary);

@@ -3,6 +3,6 @@
 
 #include "src/train/loop/train.h"
 
-/* Writes the ranks, their devices, and the last weights' confusion matrix on the validation rows. For a
- * trainer with a folder. Collective. */
+/* Writes the ranks, their devices, and the best model's results on the validation rows. For a finished
+ * trainer with a folder, whose plan and model may then hold the best weights. Collective. */
 dt_status summary_write(trainer *t);
