@@ -12,4 +12,5 @@ typedef struct {
   placement *places;          /* for each parameter: the trained ones, and then the others */
   size_t floats;              /* of all parameters, padding included */
   exchange_schedule schedule;
+  const struct backend_executor *lender; /* that of spec.weights_of, or NULL */
 } plan_layout;

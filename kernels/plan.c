@@ -30,6 +30,10 @@ static dt_status keep_spec(backend_plan *plan, const backend_device *device, con
   spec->parameters =
       memcpy(plan->parameters, given->parameters, (size_t)spec->parameter_count * sizeof(parameter));
   if (given->ranks) plan->ranks = *given->ranks, spec->ranks = &plan->ranks;
+  if (given->weights_of) {
+    REQUIRE(device->is_host && !plan_trains(given) && !plan_trains(&given->weights_of->layout.spec));
+    plan->layout.lender = given->weights_of->executor;
+  }
   if (!device->has_tensor_formats) spec->precision = PRECISION_FP32;
 
   stage *last = &plan->stages[spec->stage_count - 1];
@@ -107,7 +111,7 @@ size_t plan_optimizer_bytes(const backend_plan *plan) {
 }
 
 dt_status plan_import(backend_plan *plan, state_part part, const float *values) {
-  REQUIRE(part < PART_COUNT && plan_has_part(&plan->layout.spec, part));
+  REQUIRE(part < PART_COUNT && plan_has_part(&plan->layout.spec, part) && !plan->layout.lender);
   return plan->ops->state_import(plan->executor, part, values);
 }
 

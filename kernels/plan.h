@@ -9,8 +9,6 @@
 extern "C" {
 #endif
 
-typedef struct backend_plan backend_plan;
-
 /* The state starts at zero. */
 dt_status plan_create(backend_device *device, const plan_spec *spec, backend_plan **plan);
 

@@ -6,13 +6,15 @@
 #include "kernels/stage.h"
 
 typedef struct backend_device backend_device; /* backend.h */
+typedef struct backend_plan backend_plan;     /* plan.h */
 
 typedef enum { PRECISION_FP32, PRECISION_TF32, PRECISION_BF16 } precision;
 
 /* How the ranks combine their work; see exchange.h. All but block momentum give one rank's result. */
 typedef enum { EXCHANGE_ALLREDUCE, EXCHANGE_BLOCK, EXCHANGE_FACTORS, EXCHANGE_SHARDED } exchange_kind;
 
-/* Nothing that this points at need outlive plan_create, except the communicator's context. */
+/* Nothing that this points at need outlive plan_create, except the communicator's context and `weights_of`.
+ */
 typedef struct {
   const stage *stages; /* the last has a flat output and no dropout, and every other has a reader */
   int stage_count;
@@ -35,6 +37,9 @@ typedef struct {
   const communicator *ranks; /* NULL for one rank */
   exchange_kind exchange;
   dt_type wire; /* DT_F32 or DT_BF16: how gradients travel */
+  /* NULL, or a plan of the same stages whose weights this one reads in place of its own. Both only evaluate,
+   * on the host. */
+  const backend_plan *weights_of;
 } plan_spec;
 
 /* The arrays that make up a run's state. Outside a backend each is laid out as parameter.h says. */

@@ -5,7 +5,6 @@
  *
  * Each task takes whole rows, and makes their patches a panel at a time so that they stay in cache. */
 #include "kernels/cpu/executor.h"
-#include "kernels/cpu/gemm.h"
 #include "kernels/cpu/vector.h"
 
 enum { PANEL_FLOATS = 1 << 15, PANEL_MIN_POSITIONS = 128 };
@@ -134,7 +133,8 @@ static void forward_task(const void *context, task self) {
       repeat(output, out_channels, panel.count * out_channels);
     }
     im2col(n, panel, patches);
-    gemm_tile(&outputs, (tile){{0, panel.count}, {0, out_channels}}, output, out_channels, has_bias);
+    job->pass->plan->multiply(&outputs, (tile){{0, panel.count}, {0, out_channels}}, output, out_channels,
+                              has_bias);
     for (; row < span_end(panel) / pixels; row++)
       cpu_forward_epilogue(job->pass, n, row, (span){0, n->units});
   }
@@ -152,7 +152,7 @@ static void dgrad(const pass *p, const node *n, span rows, float *patches) {
   span positions = {rows.first * pixels, rows.count * pixels};
   size_t row = rows.first;
   SPAN_EACH(panel, positions, panel_positions(n)) {
-    gemm_tile(&dx, (tile){panel, {0, fan_in}}, patches, fan_in, false);
+    p->plan->multiply(&dx, (tile){panel, {0, fan_in}}, patches, fan_in, false);
     col2im(n, panel, patches);
     for (; row < span_end(panel) / pixels; row++)
       cpu_backward_epilogue(p, n->below[0], row, (span){0, n->inputs});
@@ -174,7 +174,7 @@ static void backward_task(const void *context, task self) {
     float *dy = n->dy + panel.first * out_channels;
     im2col(n, panel, patches);
     gemm weights = {{dy, out_channels, true}, {patches, fan_in, false}, panel.count};
-    gemm_tile(&weights, (tile){{0, out_channels}, {0, fan_in}}, gradient, fan_in, true);
+    job->pass->plan->multiply(&weights, (tile){{0, out_channels}, {0, fan_in}}, gradient, fan_in, true);
     sum_rows(dy, panel.count, out_channels);
     cpu_add(gradient + out_channels * fan_in, dy, out_channels);
   }

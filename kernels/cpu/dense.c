@@ -2,7 +2,6 @@
  *
  *   forward  z = x w' + biases      dgrad  dx = dy w      wgrad  dw = dy' x */
 #include "kernels/cpu/executor.h"
-#include "kernels/cpu/gemm.h"
 
 /* A fused update takes wgrad in tiles of this size, each while it is in cache. */
 enum { WGRAD_UNITS = 192, WGRAD_INPUTS = 512 };
@@ -33,7 +32,7 @@ static void forward_task(const void *context, task self) {
   for (size_t row = 0; row < t.rows.count && has_bias; row++)
     memcpy(corner + row * n->units, parameters + n->biases + t.columns.first,
            t.columns.count * sizeof(float));
-  gemm_tile(&z, t, corner, n->units, has_bias);
+  job->pass->plan->multiply(&z, t, corner, n->units, has_bias);
   for (size_t row = t.rows.first; row < span_end(t.rows); row++)
     cpu_forward_epilogue(job->pass, n, row, t.columns);
 }
@@ -48,7 +47,7 @@ static void dgrad_task(const void *context, task self) {
   const float *weights = job->pass->plan->state[PART_WEIGHTS] + n->matrix.offset;
   gemm dx = {{n->dy, n->units, false}, {weights, n->inputs, false}, n->units};
   tile t = tile_share((tile){{0, job->pass->rows}, {0, n->inputs}}, self);
-  gemm_tile(&dx, t, below->dy + t.rows.first * n->inputs + t.columns.first, n->inputs, false);
+  job->pass->plan->multiply(&dx, t, below->dy + t.rows.first * n->inputs + t.columns.first, n->inputs, false);
   for (size_t row = t.rows.first; row < span_end(t.rows); row++)
     cpu_backward_epilogue(job->pass, below, row, t.columns);
 }
@@ -69,11 +68,11 @@ static void wgrad_tile(const wgrad_job *job, tile t, task self) {
   const node *n = job->node;
   size_t corner = n->matrix.offset + t.rows.first * n->inputs + t.columns.first;
   if (!n->update_is_fused) {
-    gemm_tile(&job->dw, t, job->pass->plan->gradient + corner, n->inputs, false);
+    job->pass->plan->multiply(&job->dw, t, job->pass->plan->gradient + corner, n->inputs, false);
     return;
   }
   float *dw = job->pass->plan->workspaces[self.index].scratch;
-  gemm_tile(&job->dw, t, dw, t.columns.count, false);
+  job->pass->plan->multiply(&job->dw, t, dw, t.columns.count, false);
   for (size_t row = 0; row < t.rows.count; row++)
     cpu_update_now(job->pass, self, (span){corner + row * n->inputs, t.columns.count},
                    dw + row * t.columns.count, PARAMETER_MATRIX);

@@ -3,8 +3,8 @@
 #include "base/memory.h"
 #include "kernels/cpu/blas.h"
 #include "kernels/cpu/executor.h"
-#include "kernels/cpu/gemm.h"
 #include "kernels/cpu/mix.h"
+#include "kernels/cpu/packed.h"
 
 #include <cblas.h>
 #include <omp.h>
@@ -80,6 +80,13 @@ static dt_status copy(backend_device *device, void *to, const void *from, size_t
   return DT_OK;
 }
 
+static dt_status create(backend_device *device, const plan_layout *layout, cpu_plan **made) {
+  char name[64];
+  snprintf(name, sizeof name, "openblas-%s", openblas_get_corename());
+  gemm_kernel blas = {name, gemm_tile};
+  return cpu_create(device, layout, plan_trains(&layout->spec) ? blas : *packed_kernels(), made);
+}
+
 const backend *backend_cpu(void) {
   static const backend table = {
       .name = "cpu",
@@ -99,7 +106,7 @@ const backend *backend_cpu(void) {
       .matmul = cpu_matmul,
       .mix = cpu_mix,
       .place = cpu_place,
-      .create = cpu_create,
+      .create = create,
       .destroy = cpu_destroy,
       .describe = cpu_describe,
       .state_import = cpu_state_import,

@@ -2,8 +2,8 @@
 #include "kernels/cpu/executor.h"
 
 #include "base/memory.h"
+#include "kernels/cpu/packed.h"
 
-#include <cblas.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -150,8 +150,20 @@ static dt_status allocate_workspaces(cpu_plan *plan) {
   return DT_OK;
 }
 
+/* For packed weights: each line of a panel is a cache line, and the last panel may be read past its end. */
+static dt_status own_panels(cpu_plan *plan, float **values) {
+  DT_TRY(OWN(plan, *values, plan->layout->floats + 2 * (size_t)PANEL_WIDTH));
+  *values += PANEL_WIDTH - (uintptr_t)*values / sizeof(float) % PANEL_WIDTH;
+  return DT_OK;
+}
+
 static dt_status allocate_state(cpu_plan *plan) {
   const plan_spec *spec = &plan->spec;
+  if (plan->layout->lender) {
+    plan->state[PART_WEIGHTS] = plan->layout->lender->state[PART_WEIGHTS];
+    return DT_OK;
+  }
+  if (!plan_trains(spec)) return own_panels(plan, &plan->state[PART_WEIGHTS]);
   const exchange_schedule *schedule = &plan->layout->schedule;
   size_t floats = plan->layout->floats;
   for (state_part part = 0; part < PART_COUNT; part++) {
@@ -161,8 +173,7 @@ static dt_status allocate_state(cpu_plan *plan) {
       if (spec->snapshots && snapshot_has_part(spec, slot, part))
         DT_TRY(OWN(plan, plan->snapshots[slot][part], floats));
   }
-  if (!plan_trains(spec)) return DT_OK;
-  DT_TRY(OWN(plan, plan->gradient, floats));
+  DT_TRY(own_panels(plan, &plan->gradient));
   if (plan_has_part(spec, PART_BLOCK_DELTA)) DT_TRY(OWN(plan, plan->block_start, floats));
   if (schedule->transfer_count == 0) return DT_OK;
   if (spec->wire == DT_BF16) DT_TRY(OWN(plan, plan->wire, schedule->trained));
@@ -176,15 +187,15 @@ static const char *update_name(const cpu_plan *plan) {
   return plan->layout->schedule.transfer_count > 0 ? "bucket-update" : "fused-update";
 }
 
-dt_status cpu_create(backend_device *device, const plan_layout *layout, cpu_plan **made) {
+dt_status cpu_create(backend_device *device, const plan_layout *layout, gemm_kernel kernel, cpu_plan **made) {
   dt_status status;
   cpu_plan *plan;
   DT_TRY(DT_NEW(plan, 1));
   plan->layout = layout;
   plan->spec = layout->spec;
   plan->threads = device->threads;
-  snprintf(plan->description, sizeof plan->description, "openblas-%s %s", openblas_get_corename(),
-           update_name(plan));
+  plan->multiply = kernel.multiply;
+  snprintf(plan->description, sizeof plan->description, "%s %s", kernel.name, update_name(plan));
   DT_TRY_GOTO(make_nodes(plan));
   DT_TRY_GOTO(keep_arrays(plan));
   DT_TRY_GOTO(allocate_outputs(plan));

@@ -3,7 +3,7 @@
  * Everything is fp32 and unpadded. */
 #pragma once
 
-#include "kernels/cpu/team.h"
+#include "kernels/cpu/gemm.h"
 
 typedef struct backend_executor cpu_plan;
 typedef struct pass pass;
@@ -51,6 +51,7 @@ struct backend_executor {
   const plan_layout *layout;
   plan_spec spec; /* the layout's, with copies of the gather's arrays and the class weights */
   int threads;
+  gemm_function *multiply; /* BLAS; or in a plan that only evaluates, whose weights are packed, packed.h */
   char description[96];
 
   node *nodes;
@@ -116,11 +117,13 @@ enum { VALUE_OPERATIONS = 16 };
 /* ---- The backend's table: executor.c, state.c and step.c ---- */
 
 placement_rule cpu_place;
-dt_status cpu_create(backend_device *device, const plan_layout *layout, cpu_plan **made);
+dt_status cpu_create(backend_device *device, const plan_layout *layout, gemm_kernel kernel, cpu_plan **made);
 void cpu_destroy(cpu_plan *plan);
 const char *cpu_describe(const cpu_plan *plan);
 
 dt_status cpu_state_import(cpu_plan *plan, state_part part, const float *values);
+/* A copy of the weights with their matrices in panels (packed.h). */
+void cpu_pack_weights(const cpu_plan *plan, const float *weights, float *packed);
 dt_status cpu_snapshot(cpu_plan *plan, snapshot_slot slot);
 dt_status cpu_snapshot_export(cpu_plan *plan, snapshot_slot slot, state_part part, float *values);
 dt_status cpu_block_begin(cpu_plan *plan, float momentum);

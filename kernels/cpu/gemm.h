@@ -27,6 +27,13 @@ tile tile_share(tile whole, task self);
 
 /* Stores one tile of the result, or with `add` adds it, at `corner`: the address of the tile's
  * first value. */
-void gemm_tile(const gemm *p, tile t, float *corner, size_t pitch, bool add);
+typedef void gemm_function(const gemm *p, tile t, float *corner, size_t pitch, bool add);
+
+typedef struct {
+  const char *name;
+  gemm_function *multiply;
+} gemm_kernel;
+
+gemm_function gemm_tile; /* by BLAS. A stage calls its plan's `multiply` instead */
 
 dt_status cpu_matmul(backend_device *device, const matmul_job *job);

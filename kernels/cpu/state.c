@@ -1,8 +1,51 @@
 /* A run's state as plain floats: import, snapshots and export, and block momentum, which averages it.
  * Between steps plan->gradient is not in use, and serves as scratch here; its padding stays zero. */
+#include "base/memory.h"
 #include "kernels/cpu/executor.h"
+#include "kernels/cpu/packed.h"
+
+#include <stdlib.h>
+
+typedef struct {
+  const cpu_plan *plan;
+  const float *weights;
+  float *packed;
+} pack_job;
+
+/* Each group's rows are a matrix of their own. */
+static void pack_task(const void *context, task self) {
+  const pack_job *job = context;
+  for (const node *n = job->plan->nodes; n <= plan_last_node(job->plan); n++) {
+    if (!stage_has_weights(&n->stage)) continue;
+    size_t rows = (size_t)(n->matrix.rows / n->stage.groups), k = (size_t)n->matrix.pitch;
+    span mine = span_share((span){0, rows}, self.index, self.count, PANEL_WIDTH);
+    for (size_t at = n->matrix.offset; at < n->matrix.offset + n->matrix.size; at += rows * k)
+      packed_arrange(job->weights + at, mine, k, job->packed + at);
+  }
+}
+
+void cpu_pack_weights(const cpu_plan *plan, const float *weights, float *packed) {
+  const plan_spec *spec = &plan->spec;
+  for (int i = 0; i < spec->parameter_count; i++) {
+    const placement *place = &plan->layout->places[i];
+    if (spec->parameters[i].role != PARAMETER_MATRIX)
+      memcpy(packed + place->offset, weights + place->offset, place->size * sizeof *packed);
+  }
+  int tasks = team_tasks(plan->threads, plan->layout->floats * VALUE_OPERATIONS);
+  team_run(plan->threads, tasks, pack_task, &(pack_job){plan, weights, packed});
+}
+
+static dt_status import_packed(cpu_plan *plan, const float *values) {
+  float *placed;
+  DT_TRY(DT_NEW(placed, plan->layout->floats));
+  placement_pack(&plan->spec, plan->layout->places, values, placed);
+  cpu_pack_weights(plan, placed, plan->state[PART_WEIGHTS]);
+  free(placed);
+  return DT_OK;
+}
 
 dt_status cpu_state_import(cpu_plan *plan, state_part part, const float *values) {
+  if (!plan_trains(&plan->spec)) return import_packed(plan, values);
   const exchange_schedule *schedule = &plan->layout->schedule;
   bool is_shared_out = part_is_moment(part);
   placement_pack(&plan->spec, plan->layout->places, values,

@@ -1,6 +1,7 @@
 /* A training step, a launch of them, and evaluation. */
 #include "base/clock.h"
 #include "kernels/cpu/executor.h"
+#include "kernels/cpu/packed.h"
 
 #include <string.h>
 
@@ -91,8 +92,20 @@ static void report_pass(const pass *p, size_t first, evaluation *result) {
   }
 }
 
+/* A plan that trains evaluates as any other does, so that validation and `eval` come to the same bits. Its
+ * packed weights lie where the gradient will. */
+static cpu_plan *evaluating_view(const cpu_plan *plan, cpu_plan *view) {
+  *view = *plan;
+  cpu_pack_weights(plan, plan->state[PART_WEIGHTS], plan->gradient);
+  view->state[PART_WEIGHTS] = plan->gradient;
+  view->multiply = packed_kernels()->multiply;
+  return view;
+}
+
 dt_status cpu_evaluate(cpu_plan *plan, const slab *data, int64_t first_row, int64_t rows,
                        evaluation *result) {
+  cpu_plan view;
+  if (plan_trains(&plan->spec)) plan = evaluating_view(plan, &view);
   result->loss = 0;
   result->wrong = 0;
   span all = {0, (size_t)rows};

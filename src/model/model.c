@@ -247,7 +247,7 @@ dt_status model_plan_create(const model *m, backend_device *device, plan_spec sp
                               .target_scale = m->target_norm.scale,
                               .dropout = lowered.input_dropout};
   DT_TRY_GOTO(plan_create(device, &spec, plan));
-  status = plan_import(*plan, PART_WEIGHTS, m->parameters);
+  if (!spec.weights_of) status = plan_import(*plan, PART_WEIGHTS, m->parameters);
 done:
   free(columns);
   norm_free(&inputs);
