@@ -1,10 +1,11 @@
-"""Times PyTorch's DistributedDataParallel over Gloo, under mpirun; scaling.py runs this.
+"""Times PyTorch's DistributedDataParallel over Gloo, under mpirun; scaling.py and slow_link.py run this.
 
-    ddp.py WORKLOAD STEPS MEETING_FILE
+    ddp.py WORKLOAD STEPS MEETING_FILE ROWS
 
-Each rank takes the workload's whole bunch. One rank runs without the wrapper. Prints rows a second.
+Each rank takes ROWS rows a step. One rank runs without the wrapper. Prints rows a second.
 """
 
+import dataclasses
 import os
 import sys
 import time
@@ -15,9 +16,9 @@ from peers import torch_net
 from workloads import LR, WORKLOADS
 
 
-def main(name: str, steps: int, meeting_file: str) -> None:
+def main(name: str, steps: int, meeting_file: str, rows_a_rank: int) -> None:
     rank, ranks = (int(os.environ[f"OMPI_COMM_WORLD_{part}"]) for part in ("RANK", "SIZE"))
-    work = WORKLOADS[name]
+    work = dataclasses.replace(WORKLOADS[name], bunch=rows_a_rank)
     torch.set_num_threads(1)
     net = torch_net(work)
     if ranks > 1:
@@ -42,4 +43,4 @@ def main(name: str, steps: int, meeting_file: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), sys.argv[3])
+    main(sys.argv[1], int(sys.argv[2]), sys.argv[3], int(sys.argv[4]))

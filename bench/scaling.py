@@ -42,7 +42,8 @@ class Case:
         meeting_file = folder / "meeting"
         meeting_file.unlink(missing_ok=True)
         script = str(Path(__file__).with_name("ddp.py"))
-        return float(mpirun(ranks, [sys.executable, script, self.workload, str(self.peer_steps), str(meeting_file)]))
+        arguments = [self.workload, self.peer_steps, meeting_file, WORKLOADS[self.workload].bunch]
+        return float(mpirun(ranks, [sys.executable, script, *map(str, arguments)]))
 
 
 CASES = {
