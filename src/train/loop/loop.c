@@ -210,6 +210,14 @@ static dt_status end_block(trainer *t) {
   return DT_OK;
 }
 
+static void advise_on_exchange(trainer *t) {
+  bool is_measured = t->times.compute + t->times.exposed > 2 || t->launcher.timed_steps >= 50;
+  if (t->advised || t->job.quiet || !is_measured || t->times.exposed <= t->times.compute) return;
+  t->advised = true;
+  progress_clear(&t->bar);
+  exchanges_advise_on_time(&t->job, t->times);
+}
+
 /* ---- The end of an epoch ---- */
 
 static dt_status validate(trainer *t, epoch_metrics *metrics) {
@@ -308,7 +316,7 @@ static dt_status run_until(trainer *t, int64_t end) {
 
     if (t->sync_every > 0) DT_TRY(end_block(t));
     if (step_in_epoch(t) == 0) DT_TRY(end_epoch(t));
-    exchanges_advise_on_time(t);
+    advise_on_exchange(t);
     if (!checkpoint_due(t)) continue;
 
     DT_TRY(save_checkpoint(t));
@@ -318,7 +326,8 @@ static dt_status run_until(trainer *t, int64_t end) {
 }
 
 dt_status trainer_run(trainer *t, int64_t steps) {
-  DT_TRY(exchanges_advise_on_bytes(t));
+  if (t->launcher.launched == 0 && t->job.hardware->size > 1 && !t->job.quiet)
+    DT_TRY(exchanges_advise_on_bytes(t->plan, t->exchange));
   dt_status status = run_until(t, t->launched + min64(steps, INT64_MAX - t->launched));
   progress_clear(&t->bar);
   return status;

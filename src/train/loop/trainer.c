@@ -75,9 +75,9 @@ dt_status trainer_create(const train_job *job, trainer **out) {
   };
   for (int part = 0; part < PART_COUNT; part++) t->parts |= (unsigned)plan_has_part(&spec, part) << part;
   /* Making a plan may exchange values, which a rank that has failed would leave the others waiting for. */
-  if (hw->size > 1) DT_TRY(exchanges_compare_keys(t));
+  if (hw->size > 1) DT_TRY(exchanges_compare_keys(job));
   DT_TRY(model_plan_create(job->model, hw->device, spec, &t->plan));
-  if (t->exchange == EXCHANGE_FACTORS) DT_TRY(exchanges_compare_kernels(t));
+  if (t->exchange == EXCHANGE_FACTORS) DT_TRY(exchanges_compare_kernels(hw, t->plan));
   t->launcher = launcher_create(hw, t->plan, t->sync_every > 0, hw->asked.rank_timeout);
   return DT_OK;
 }
@@ -181,6 +181,14 @@ const source *trainer_source(const trainer *t) { return t->source; }
 const run_position *trainer_position(const trainer *t) { return &t->position; }
 
 train_times trainer_times(const trainer *t) { return t->times; }
+
+dt_status trainer_wire_bytes(const trainer *t, size_t *bytes) {
+  if (t->exchange != EXCHANGE_BLOCK) return plan_wire_bytes(t->plan, t->exchange, bytes);
+  size_t arrays = (size_t)__builtin_popcount(t->parts & ~(1u << PART_BLOCK_DELTA));
+  collective average = {COLLECTIVE_ALLREDUCE, NULL, arrays * t->job.model->net.parameters, DT_F32};
+  *bytes = collective_bytes_sent(&average, t->job.hardware->size) / (size_t)t->sync_every;
+  return DT_OK;
+}
 
 size_t trainer_optimizer_bytes(const trainer *t) { return plan_optimizer_bytes(t->plan); }
 

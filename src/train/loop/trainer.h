@@ -41,5 +41,5 @@ struct trainer {
   progress bar;
   train_times times;
   double epoch_started;
-  bool weighed, advised; /* each piece of advice is given once */
+  bool advised;
 };
