@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from workloads import LR, ROWS, WORKLOADS, Layer, Workload
+from workloads import LR, WORKLOADS, Layer, Workload
 
 STARTED = time.perf_counter()
 BLOCKS, BLOCK_SECONDS = 7, 0.1
@@ -43,25 +43,49 @@ def torch_net(work: Workload) -> Any:
     import torch
     from torch import nn
 
-    def module(layer: Layer, inputs: int) -> Any:
-        size = int(layer.size)
+    class Apply(nn.Module):  # type: ignore[misc]
+        def __init__(self, function: Callable[..., Any], *branches: Any) -> None:
+            super().__init__()
+            self.function, self.branches = function, nn.ModuleList(branches)
+
+        def forward(self, x: Any) -> Any:
+            return self.function(x, *self.branches)
+
+    def batchnorm(channels: int) -> Any:
+        norm = nn.BatchNorm2d(channels)
+        norm.num_batches_tracked = None  # counting would cost a kernel a step
+        return norm
+
+    def module(layer: Layer, x: Any) -> Any:
+        size, inputs = int(layer.size), x.shape[1]
+        window = (size, layer.stride or size, layer.pad)
         makers: dict[str, Callable[[], Any]] = {
-            "dense": lambda: nn.Linear(inputs, size),
-            "conv": lambda: nn.Conv2d(inputs, size, layer.k, layer.stride or 1, layer.pad),
-            "avgpool": lambda: nn.AvgPool2d(size, layer.stride or size, layer.pad),
-            "maxpool": lambda: nn.MaxPool2d(size, layer.stride or size, layer.pad),
+            "dense": lambda: nn.Linear(inputs, size, layer.bias),
+            "conv": lambda: nn.Conv2d(inputs, size, layer.k, layer.stride or 1, layer.pad, bias=layer.bias),
+            "avgpool": lambda: nn.AvgPool2d(*window) if size else Apply(lambda x: x.mean((2, 3))),
+            "maxpool": lambda: nn.MaxPool2d(*window) if size else Apply(lambda x: x.amax((2, 3))),
+            "batchnorm": lambda: batchnorm(inputs),
+            "residual": lambda: Apply(
+                lambda x, body, shortcut: body(x) + shortcut(x), sequence(layer.body, x), sequence(layer.shortcut, x)
+            ),
             "dropout": lambda: nn.Dropout(layer.size),
+            "scale": lambda: Apply(lambda x: x * layer.size),
             "flatten": nn.Flatten,
             "sigmoid": nn.Sigmoid,
             "tanh": nn.Tanh,
             "relu": nn.ReLU,
+            "gelu": nn.GELU,
         }
         return makers[layer.kind]()
 
-    net = nn.Sequential()
-    for layer in work.layers():
-        net.append(module(layer, net(torch.zeros(1, *work.shape)).shape[1]))
-    return net
+    def sequence(layers: tuple[Layer, ...], x: Any) -> Any:
+        net = nn.Sequential()
+        for layer in layers:
+            x = net.append(module(layer, x))[-1](x)
+        return net
+
+    with torch.no_grad():
+        return sequence(work.layers(), torch.zeros(1, *work.shape))
 
 
 def torch_stepper(work: Workload, precision: str, device: str, compiled: bool) -> Stepper:
@@ -74,9 +98,12 @@ def torch_stepper(work: Workload, precision: str, device: str, compiled: bool) -
     net = torch_net(work).to(device)
     if any(layer.kind == "conv" and layer.size >= 16 for layer in work.layers()):
         net = net.to(memory_format=torch.channels_last)  # slower with few maps
-    inputs = torch.randn(ROWS, *work.shape, device=device)
-    targets = torch.rand(ROWS, work.outputs(), device=device)
-    bunch = torch.randint(ROWS, (work.bunch,), device=device)
+    inputs = torch.randn(work.rows(), *work.shape, device=device)
+    if work.loss == "xent":
+        targets = torch.randint(work.outputs(), (work.rows(),), device=device)
+    else:
+        targets = torch.rand(work.rows(), work.outputs(), device=device)
+    bunch = torch.randint(work.rows(), (work.bunch,), device=device)
     fused = {"fused": True} if on_gpu else {}
     if work.optimizer == "adamw":
         optimizer: Any = torch.optim.AdamW(net.parameters(), LR, weight_decay=0, capturable=compiled, **fused)
@@ -85,7 +112,10 @@ def torch_stepper(work: Workload, precision: str, device: str, compiled: bool) -
 
     def loss_of(rows: Any) -> Any:
         with torch.autocast(device, torch.bfloat16, enabled=precision == "bf16", cache_enabled=False):
-            return (net(inputs[rows]).float() - targets[rows]).square().sum() / (2 * work.bunch)
+            outputs = net(inputs[rows]).float()
+        if work.loss == "xent":
+            return torch.nn.functional.cross_entropy(outputs, targets[rows])
+        return (outputs - targets[rows]).square().sum() / (2 * work.bunch)
 
     if compiled:
         torch.compiler.reset()
@@ -159,9 +189,9 @@ def jax_stepper(work: Workload, precision: str) -> Stepper:
     zeros = [jax.tree.map(jnp.zeros_like, start) for _ in range(moment_count)]
     state = (start, zeros, jnp.float32(1), jax.random.key(1, impl="rbg"))
     data = (
-        jax.random.normal(seed, (ROWS, widths[0])),
-        jax.random.uniform(seed, (ROWS, widths[-1])),
-        jax.random.randint(seed, (steps, work.bunch), 0, ROWS),
+        jax.random.normal(seed, (work.rows(), widths[0])),
+        jax.random.uniform(seed, (work.rows(), widths[-1])),
+        jax.random.randint(seed, (steps, work.bunch), 0, work.rows()),
     )
     jitted = jax.jit(scan, donate_argnums=0)
 

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from compare import HERE, print_table
-from workloads import MAIN, ROWS, WORKLOADS, Workload
+from workloads import MAIN, WORKLOADS, Workload
 
 VALID_ROWS = 2048
 CHECKPOINTS = 5
@@ -28,15 +28,16 @@ class Trial:
     """A workload on random files, trained with validation after every epoch."""
 
     def __init__(self, work: Workload, folder: Path, args: argparse.Namespace) -> None:
-        self.epoch_steps = math.ceil(ROWS / work.bunch)
+        self.epoch_steps = math.ceil(work.rows() / work.bunch)
         self.folder, self.dtrain = folder, args.dtrain
         self.keys = [key for key in work.keys() if not key.startswith("input")]  # noqa: SIM118
         self.keys += [f"device={args.device}", f"precision={args.precision}", "layout=chw"]
         random = np.random.default_rng(1)
         for name, rows in ("train", self.epoch_steps * work.bunch), ("valid", VALID_ROWS):
-            for side, shape in ("x", work.shape), ("y", (work.outputs(),)):
+            x, y = (random.random((rows, *shape), np.float32) for shape in (work.shape, (work.outputs(),)))
+            for side, values in ("x", x), ("y", y.argmax(1) if work.loss == "xent" else y):
                 path = folder / f"{name}_{side}.npy"
-                np.save(path, random.random((rows, *shape), np.float32))
+                np.save(path, values)
                 self.keys.append(f"{name}_{side}={path}")
         self.step_seconds: float = json.loads(self.run("bench"))["us_per_step"] / 1e6
 

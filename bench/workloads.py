@@ -1,18 +1,50 @@
 """The benchmark's workloads. dtrain and the peers build their nets from the same text."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-ROWS = 32768  # of random data, resident on the device
+# Random data, resident on the device: so many rows, or fewer that fill so many bytes. `dtrain bench` makes the same.
+DATA_ROWS, DATA_BYTES = 32768, 1 << 30
 LR = 1e-4
 
 
 @dataclass(frozen=True)
 class Layer:
     kind: str
-    size: float = 0  # outputs, maps, a pool's window or a dropout rate
+    size: float = 0  # outputs, maps, a pool's window (0 is global), a dropout rate or a scale
     k: int = 0
     stride: int = 0  # 0 is the layer's default
     pad: int = 0
+    bias: bool = True
+    body: tuple["Layer", ...] = ()
+    shortcut: tuple["Layer", ...] = ()
+
+
+def read_layer(word: str) -> Layer:
+    kind, _, rest = word.partition(":")
+    size, *options = rest.split(",")
+    given = dict(option.split("=") for option in options)
+    k, stride, pad = (int(given.pop(key, 0)) for key in ("k", "stride", "pad"))
+    bias = given.pop("bias", "true") == "true"
+    if given:
+        raise ValueError(f"the peers cannot build {word}")
+    return Layer(kind, 0 if size in ("", "global") else float(size), k, stride, pad, bias)
+
+
+def read_layers(words: Iterator[str]) -> tuple[tuple[Layer, ...], str]:
+    """The layers up to the next "|" or ")", and that mark."""
+    layers = []
+    for word in words:
+        if word in ("|", ")"):
+            return tuple(layers), word
+        layer = read_layer(word.rstrip("("))
+        if word.endswith("("):
+            body, mark = read_layers(words)
+            layer = replace(layer, body=body, shortcut=read_layers(words)[0] if mark == "|" else ())
+        layers.append(layer)
+    return tuple(layers), ""
 
 
 @dataclass(frozen=True)
@@ -22,24 +54,27 @@ class Workload:
     bunch: int
     momentum: float = 0.0
     optimizer: str = "sgd"
+    loss: str = "sse"  # or xent, with class labels
 
-    def layers(self) -> list[Layer]:
-        layers = []
-        for word in self.net.split():
-            kind, _, rest = word.partition(":")
-            size, *options = rest.split(",")
-            pairs = (option.split("=") for option in options)
-            layers.append(Layer(kind, float(size or 0), **{key: int(value) for key, value in pairs}))
-        return layers
+    def layers(self) -> tuple[Layer, ...]:
+        return read_layers(iter(self.net.split()))[0]
 
     def outputs(self) -> int:
         return int([layer for layer in self.layers() if layer.kind == "dense"][-1].size)
+
+    def rows(self) -> int:
+        return min(DATA_ROWS, DATA_BYTES // (4 * math.prod(self.shape)))
 
     def keys(self) -> list[str]:
         """The workload as dtrain's command line."""
         rule = f"momentum={self.momentum}" if self.optimizer == "sgd" else f"optimizer={self.optimizer}"
         shape = "x".join(map(str, self.shape))
-        return [f"net={self.net}", f"input_shape={shape}", f"bunch={self.bunch}", "loss=sse", f"lr={LR}", rule]
+        return [f"net={self.net}", f"input_shape={shape}", f"bunch={self.bunch}", f"loss={self.loss}", f"lr={LR}", rule]
+
+
+def net_of(recipe: str) -> str:
+    lines = (Path(__file__).resolve().parents[1] / "examples" / recipe).read_text().replace("\\\n", " ").splitlines()
+    return " ".join(next(line for line in lines if line.startswith("net = ")).split()[2:])
 
 
 SPEECH = "dropout:0.1 " + 3 * "dense:2048 sigmoid dropout:0.2 " + "dense:257"
@@ -75,4 +110,9 @@ OTHERS = {
     ),
 }
 
-WORKLOADS = MAIN | OTHERS
+RESNETS = {
+    "resnet9": Workload(net_of("cifar10-resnet9.ini"), (3, 32, 32), 512, 0.9, loss="xent"),
+    "resnet18": Workload(net_of("resnet18.ini"), (3, 224, 224), 256, 0.9, loss="xent"),
+}
+
+WORKLOADS = MAIN | OTHERS | RESNETS

@@ -6,7 +6,8 @@
 
 #include <stdlib.h>
 
-enum { LEAST_ROWS = 32768 };
+/* So many rows, or fewer that fill so many bytes. bench/workloads.py gives the peers the same. */
+enum { DATA_ROWS = 32768, DATA_BYTES = 1 << 30 };
 
 typedef struct {
   data_provider head;
@@ -33,7 +34,8 @@ static dt_status open_source(data_provider *head, const source_options *options,
                              stream_order *order, source **out) {
   (void)is_new, (void)order;
   synthetic_spec spec = ((random_provider *)head)->spec;
-  spec.rows = divide_up(LEAST_ROWS, options->bunch) * options->bunch;
+  int64_t rows = min64(DATA_ROWS, DATA_BYTES / (spec.frame_width * (int64_t)type_bytes(spec.frame_type)));
+  spec.rows = divide_up(rows, options->bunch) * options->bunch;
   return synthetic_source_open(&spec, options, out);
 }
 
