@@ -80,7 +80,7 @@ static dt_status measure(config *settings, const hardware *hw, measurement *resu
   DT_TRY_GOTO(hw->device->ops->free_bytes(hw->device, &free_before));
   DT_TRY_GOTO(setup_open(settings, hw, NULL, &rows));
   DT_TRY_GOTO(setup_fill_model(&rows));
-  job.options = options_for_training(settings);
+  job.options = setup_train_options(&rows);
   result->exchange = job.options.exchange;
   DT_TRY_GOTO(trainer_create(&job, &t));
   DT_TRY_GOTO(setup_attach(&rows, t, &order));

@@ -22,9 +22,12 @@ typedef struct {
   bptrain_result result;
 } bptrain_run;
 
-/* Variant 2019 may train sum(|e|^shapefactor), whose gradient takes the place of 2 e. */
+/* A power of 0 has no gradient, and is taken as 2. */
+static double power_of(const bptrain_keys *keys) { return keys->shapefactor == 0 ? 2 : keys->shapefactor; }
+
+/* Variant 2019 may train sum(|e|^shapefactor), or its likelihood, whose gradient takes the place of 2 e. */
 static bool trains_power(const bptrain_keys *keys) {
-  return keys->variant == VARIANT_2019 && keys->shapefactor != 2 && keys->shapefactor != 0;
+  return keys->variant == VARIANT_2019 && (power_of(keys) != 2 || keys->MLflag == 1);
 }
 
 /* BPtrain's step, for the mean gradient g of half the squared error over a bunch of N, is
@@ -43,8 +46,8 @@ static void translate_keys(bptrain_run *run) {
   bool is_damped = keys->variant == VARIANT_2016 || keys->variant == VARIANT_2017;
   run->lr = keys->lrate * (is_damped ? 1 - keys->momentum : 1);
   if (trains_power(keys)) {
-    run->inputs.model.loss = LOSS_POWER;
-    run->inputs.model.loss_exponent = (float)keys->shapefactor;
+    run->inputs.model.loss = keys->MLflag == 1 ? LOSS_LIKELIHOOD : LOSS_POWER;
+    run->inputs.model.loss_exponent = (float)power_of(keys);
   }
   settings->loss = run->inputs.model.loss;
   settings->optimizer = OPTIMIZER_SGD;
@@ -76,9 +79,10 @@ static dt_status compare_keys(const bptrain_keys *keys, comm *ranks) {
       text, sizeof text,
       "variant "
       "%d\nlrate=%.9g\nmomentum=%.9g\nweightcost=%.9g\nbunchsize=%d\ntraincache=%d\ninit_randem_seed=%" PRId64
-      "\ndropoutflag=%d\nvisible_omit=%.9g\nhid_omit=%.9g\nshapefactor=%.9g",
+      "\ndropoutflag=%d\nvisible_omit=%.9g\nhid_omit=%.9g\nshapefactor=%.9g\nMLflag=%d",
       keys->variant, keys->lrate, keys->momentum, keys->weightcost, keys->bunchsize, keys->traincache,
-      keys->init_randem_seed, keys->dropoutflag, keys->visible_omit, keys->hid_omit, keys->shapefactor);
+      keys->init_randem_seed, keys->dropoutflag, keys->visible_omit, keys->hid_omit, keys->shapefactor,
+      keys->MLflag);
   return comm_compare(ranks, "settings", text);
 }
 

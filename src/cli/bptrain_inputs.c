@@ -27,11 +27,11 @@ static dt_status require(bool is_given, const char *key) {
 }
 
 static dt_status check_objective(const bptrain_keys *keys) {
-  if (keys->MLflag != 0 && keys->MLflag != 2)
-    return DT_FAIL(DT_BAD_INPUT,
-                   "MLflag=%d asks for maximum likelihood with a scale for each output, which dtrain cannot "
-                   "train. MLflag=0 trains the same shapefactor without the scales.",
+  if (keys->MLflag > 2)
+    return DT_FAIL(DT_BAD_INPUT, "MLflag=%d means nothing. Give 1 for maximum likelihood, or 0.",
                    keys->MLflag);
+  if (keys->MLflag == 1 && keys->variant != VARIANT_2019)
+    return DT_FAIL(DT_BAD_INPUT, "MLflag=1 belongs to variant=2019. Leave out one of the two keys.");
   if (keys->variant != VARIANT_2019 || keys->shapefactor > 0) return DT_OK;
   if (keys->shapefactor < 0)
     return DT_FAIL(DT_BAD_INPUT,

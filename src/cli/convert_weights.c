@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "src/cli/bptrain_model.h"
+#include "src/cli/setup/channels.h"
 #include "src/cli/setup/options.h"
 #include "src/formats/weights/dense.h"
 #include "src/net/kind.h"
@@ -120,6 +121,7 @@ static dt_status model_by_net(const weight_file *file, const config *settings, m
   m->layout = settings->layout;
   m->any_kind = CONFIG_GIVEN(settings, input_scale);
   m->input_scale = m->any_kind ? settings->input_scale : 1;
+  if (channels_have_statistics(settings)) DT_TRY(channels_take_statistics(settings, m));
   if (settings->norm_file) DT_TRY(model_read_norm(m, settings->norm_file));
   DT_TRY(model_build(m));
   m->any_targets = !CONFIG_GIVEN(settings, loss);
@@ -167,13 +169,14 @@ static dt_status check_keys(const weight_file *file, const config *settings) {
   bool of_bptrain = has_bptrain_keys(settings);
   bool of_net = settings->net || CONFIG_GIVEN(settings, input_shape) || CONFIG_GIVEN(settings, input_scale) ||
                 CONFIG_GIVEN(settings, layout) || CONFIG_GIVEN(settings, context) ||
-                CONFIG_GIVEN(settings, loss);
+                CONFIG_GIVEN(settings, loss) || channels_have_statistics(settings);
   if (file->described && (of_bptrain || of_net || settings->norm_file))
     return DT_FAIL(DT_BAD_INPUT, "%s describes its own net and inputs. Leave out the keys for those.",
                    file->path);
   if (of_bptrain && of_net)
-    return DT_FAIL(DT_BAD_INPUT, "BPtrain's keys settle the net, its inputs and its loss. Leave out net, "
-                                 "input_shape, input_scale, layout, context and loss.");
+    return DT_FAIL(DT_BAD_INPUT,
+                   "BPtrain's keys settle the net, its inputs and its loss. Leave out net, "
+                   "input_shape, input_scale, input_mean, input_std, layout, context and loss.");
   return DT_OK;
 }
 

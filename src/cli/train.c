@@ -33,7 +33,7 @@ static dt_status prepare(run *r, config *settings, comm *ranks) {
   DT_TRY(resume_check_settings(&r->resumption, &r->setup.model));
   DT_TRY(setup_fill_model(&r->setup));
 
-  train_job job = {.options = options_for_training(settings),
+  train_job job = {.options = setup_train_options(&r->setup),
                    .hardware = &r->hardware,
                    .model = &r->setup.model,
                    .gradient_factor = 1,

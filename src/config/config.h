@@ -29,7 +29,7 @@ typedef enum {
 
 /* ---- Choices that no module declares. These and the modules' own are in the order of keys.c. ---- */
 
-typedef enum { NORMALIZE_NONE, NORMALIZE_INPUTS, NORMALIZE_BOTH } normalize_choice;
+typedef enum { NORMALIZE_NONE, NORMALIZE_INPUTS, NORMALIZE_BOTH, NORMALIZE_CHANNELS } normalize_choice;
 typedef enum { STATISTICS_INIT, STATISTICS_DATA } statistics_choice;
 typedef enum { VALIDATE_RANK0, VALIDATE_ALL } validate_choice;
 typedef enum { TARGET_MASK, TARGET_SPECTRUM } target_choice;
@@ -74,6 +74,7 @@ typedef enum {
   NEEDS_RANDOM_WEIGHTS = 1 << 8,
   NEEDS_SGD = 1 << 9,
   NEEDS_BLOCK = 1 << 10,
+  NEEDS_MOMENTUM = 1 << 15,
   /* These depend on files, so the command adds them to `unmet`. */
   NEEDS_CHANNELS = 1 << 16,
   NEEDS_STATE_DICT = 1 << 17,
@@ -114,6 +115,9 @@ typedef struct {
   normalize_choice normalize;
   statistics_choice statistics;
   const char *norm_file;
+  number_list input_mean, input_std;
+  int crop, cutout;
+  bool flip;
   bool shuffle;
   int64_t cache; /* bytes */
 
@@ -130,7 +134,9 @@ typedef struct {
   int bunch, epochs;
   optimizer_kind optimizer;
   number_list lr, momentum;
-  double weight_decay;
+  bool nesterov;
+  double weight_decay, label_smoothing;
+  const char *class_weights;
   schedule_kind schedule;
   int warmup;
   double clip;
@@ -210,6 +216,7 @@ typedef enum {
   KEY_RESUMABLE = 1 << 1, /* a run may continue with another value all the same */
   KEY_FILES = 1 << 2,     /* it names input files, whose content matters and not their place */
   KEY_AUDIO = 1 << 3,     /* its default counts only where `clean` is given */
+  KEY_COUNTED = 1 << 4,   /* a list whose length is checked, so that "1,5" need not be taken for 1.5 */
 } key_flag;
 
 /* recipe.ini: every KEY_DECIDES key that has a default, or is given and has an effect. Free the text with

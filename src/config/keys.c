@@ -100,16 +100,29 @@ const config_key config_keys[] = {
     {KEY(context, INT), "1", TRAINING | COMMAND_CONVERT, KEY_DECIDES, WITHIN(1, 1001),
      .needs = NEEDS_WEIGHT_CONVERSION,
      .help = "Frames in the window around each frame; odd. A sentence's edge frames repeat."},
-    {KEY(normalize, CHOICE), "none", TRAINING, KEY_DECIDES, .choices = "none|inputs|both",
-     .help =
-         "Give the inputs, or the targets too, the training data's zero mean and unit deviation. The model "
-         "keeps the statistics. With clean, the default is inputs, or both for target=spectrum."},
+    {KEY(normalize, CHOICE), "none", TRAINING, KEY_DECIDES, .choices = "none|inputs|both|channels",
+     .help = "Give the inputs, or the targets too, the training data's zero mean and unit deviation. "
+             "channels pools an image's pixels. The model "
+             "keeps the statistics. With clean, the default is inputs, or both for target=spectrum."},
     {KEY(statistics, CHOICE), NULL, TRAINING, KEY_DECIDES, .choices = "init|data", .former = "init",
      .needs = NEEDS_INIT,
      .help = "Keep the statistics of the model in init, or measure the data's. Without it: data where "
              "normalize is given."},
     {KEY(norm_file, PATH), NULL, TRAINING | WTS, INPUT, .needs = FOR_MODEL,
      .help = "The inputs' means and reciprocal deviations, in QuickNet's norm format."},
+    {KEY(input_mean, NUMBERS), NULL, TRAINING | COMMAND_CONVERT, KEY_DECIDES | KEY_COUNTED, ANY_NUMBER,
+     .needs = FOR_MODEL,
+     .help = "Each channel's mean after input_scale, as in 0.485,0.456,0.406, in place of a measured one."},
+    {KEY(input_std, NUMBERS), NULL, TRAINING | COMMAND_CONVERT, KEY_DECIDES | KEY_COUNTED,
+     WITHIN(1e-30, 1e30), .needs = FOR_MODEL,
+     .help = "Each channel's deviation, likewise. Give both or neither; one value serves all channels."},
+    {KEY(crop, INT), "0", TRAINING, KEY_DECIDES, FROM(0),
+     .help = "Shift each training image by up to so many pixels along each axis. What comes into view is "
+             "zero, after normalising."},
+    {KEY(flip, BOOL), "false", TRAINING, KEY_DECIDES,
+     .help = "Mirror half the training images, left to right."},
+    {KEY(cutout, INT), "0", TRAINING, KEY_DECIDES, FROM(0),
+     .help = "Zero a square of this side, somewhere wholly inside each training image."},
     {KEY(shuffle, BOOL), "true", TRAINING, KEY_DECIDES, .help = "false takes the rows in file order."},
     {KEY(cache, BYTES), NULL, TRAINING, TUNABLE,
      .help =
@@ -154,6 +167,14 @@ const config_key config_keys[] = {
          "adamw is 0.001."},
     {KEY(momentum, NUMBERS), "0", TRAINING, KEY_DECIDES, FRACTION, .needs = NEEDS_SGD,
      .help = "SGD's momentum, or a comma list as for lr."},
+    {KEY(nesterov, BOOL), "false", TRAINING, KEY_DECIDES, .needs = NEEDS_SGD | NEEDS_MOMENTUM,
+     .help = "Nesterov's momentum, by PyTorch's formula."},
+    {KEY(label_smoothing, NUMBER), "0", TRAINING, KEY_DECIDES, FRACTION,
+     .help = "For xent: the share of each training target that is spread evenly over the classes."},
+    {KEY(class_weights, TEXT), NULL, TRAINING, KEY_DECIDES,
+     .help =
+         "What each class counts for in the training loss, as in 1,4; balanced is inverse to its rows. As in "
+         "PyTorch, xent divides by a bunch's summed weights, and bce (with one output) by its rows."},
     {KEY(weight_decay, NUMBER), "0", TRAINING, KEY_DECIDES, NOT_NEGATIVE, .help = "Biases do not decay."},
     {KEY(schedule, CHOICE), "constant", TRAINING, KEY_DECIDES, .choices = "constant|linear|cosine|newbob",
      .help = "How the rate falls. newbob halves it when validation stalls, then stops."},
@@ -212,7 +233,7 @@ const config_key config_keys[] = {
      .help = "A count of GPUs, or in 2019 a device number. Each GPU needs a rank from mpirun."},
     {BPTRAIN_KEY(numlayers, TEXT), NULL, COMMAND_BPTRAIN, .help = "Unused, as in BPtrain."},
     {BPTRAIN_KEY(MLflag, INT), NULL, WTS, FROM(0), .needs = NEEDS_WEIGHT_CONVERSION,
-     .help = "Marks a line of 2019. Only 0 can be trained."},
+     .help = "Marks a line of 2019. 1 trains by maximum likelihood, with a scale for each output."},
     {BPTRAIN_KEY(shapefactor, NUMBER), "2", COMMAND_BPTRAIN, ANY_NUMBER,
      .help = "2019 only: the loss is |error| to this power."},
 

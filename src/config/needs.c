@@ -23,6 +23,7 @@ static const struct {
     {NEEDS_RANDOM_WEIGHTS, "where init gives every layer"},
     {NEEDS_CHANNELS, "unless a row has three dimensions"},
     {NEEDS_SGD, "on adamw, whose betas are fixed"},
+    {NEEDS_MOMENTUM, "without momentum"},
     {NEEDS_BLOCK, "without exchange=block"},
 };
 
@@ -38,6 +39,7 @@ static unsigned unmet_in_training(const config *s) {
   if (!s->init) unmet |= NEEDS_INIT | NEEDS_STATE_DICT;
   if (s->init && s->init_layers == 0) unmet |= NEEDS_RANDOM_WEIGHTS;
   if (s->optimizer != OPTIMIZER_SGD) unmet |= NEEDS_SGD;
+  if (!number_list_any(s->momentum)) unmet |= NEEDS_MOMENTUM;
   if (s->exchange != EXCHANGE_BLOCK && s->exchange != EXCHANGE_ALL) unmet |= NEEDS_BLOCK;
   return unmet;
 }

@@ -82,7 +82,8 @@ static bool has_decimal_comma(const char *text) {
 }
 
 static dt_status parse_numbers(config *settings, const config_key *key, char *text, number_list *list) {
-  if (key->type == VALUE_NUMBERS && (text[0] == ',' || has_decimal_comma(text)))
+  if (key->type == VALUE_NUMBERS && !(key->flags & KEY_COUNTED) &&
+      (text[0] == ',' || has_decimal_comma(text)))
     return REFUSE(
         "That looks like a decimal comma. Write a number with a point, as 0.5, and a list as 1.0,0.5.");
   size_t most = 1;

@@ -116,6 +116,8 @@ class Trainer:
         layers = self.forward(x)
         miss, power = layers.pop() - target, self.number("shapefactor", 2) if self.variant == "2019" else 2
         error = power * np.sign(miss) * np.abs(np.where(miss == 0, 1, miss)) ** (power - 1) / len(x)
+        if self.number("MLflag") == 1:
+            error /= power * (np.abs(miss) ** power).mean(axis=0)
         for i in reversed(range(0, len(self.weights), 2)):
             below = layers.pop()
             gradient = below.T @ error / len(x) + self.number("weightcost") * self.weights[i]

@@ -129,6 +129,8 @@ CASES = {
     "2019, absolute error": {"variant": "2019", "lrate": 0.1, "MLflag": 0, "shapefactor": 1},
     "2019, a power of 1.5": {"variant": "2019", "lrate": 0.1, "shapefactor": 1.5},
     "2019, a power of 3": {"variant": "2019", "lrate": 0.1, "shapefactor": 3},
+    "2019, likelihood": {"variant": "2019", "lrate": 0.02, "MLflag": 1},
+    "2019, likelihood with a power of 1.5": {"variant": "2019", "lrate": 0.02, "MLflag": 1, "shapefactor": 1.5},
     "a power that only 2019 reads": {"shapefactor": 1},
     "no hidden layer, one output": {"hidden": (), "outputs": 1},
     "other ranges": {"init_randem_weight_min": -0.5, "init_randem_bias_min": 0.2, "init_randem_bias_max": 0.3},
@@ -201,10 +203,11 @@ def test_a_link_named_bptrain_takes_spare_repeated_and_empty_keys(dtrain, tmp_pa
     assert largest_difference(read_wts(tmp_path / "out.wts"), Trainer(tmp_path, keys).run().weights) < 1e-5
 
 
-def test_mlflag_chooses_2019_and_is_refused_where_set(dtrain, tmp_path):
+def test_mlflag_chooses_2019_and_is_refused_elsewhere(dtrain, tmp_path):
     keys = job(tmp_path, variant="2019", lrate=0.1)
     check_against_rules(dtrain, keys, variant=None, MLflag=0)
-    assert "MLflag=1" in dtrain.refuses("bptrain", **keys, MLflag=1)
+    assert "MLflag=3" in dtrain.refuses("bptrain", **keys, MLflag=3)
+    assert "variant=2019" in dtrain.refuses("bptrain", **keys | {"variant": "2017"}, MLflag=1)
     assert "shapefactor=-1" in dtrain.refuses("bptrain", **keys, shapefactor=-1)
 
 
@@ -212,9 +215,14 @@ def test_ranks_train_a_power_of_the_error(dtrain, tmp_path, flavour):
     check_against_rules(dtrain, job(tmp_path, variant="2019", lrate=0.1, shapefactor=1), ranks=2, **flavour)
 
 
-def test_an_error_of_zero_has_no_gradient_under_a_power_below_one(dtrain, tmp_path, device):
+def test_the_likelihoods_scales_are_of_the_whole_bunch(dtrain, tmp_path, flavour):
+    check_against_rules(dtrain, job(tmp_path, variant="2019", lrate=0.02, MLflag=1, shapefactor=3), ranks=3, **flavour)
+
+
+@pytest.mark.parametrize("likelihood", [0, 1])
+def test_an_error_of_zero_has_no_gradient_under_a_power_below_one(dtrain, tmp_path, device, likelihood):
     zeros = {f"init_randem_{part}_{end}": 0 for part in ("weight", "bias") for end in ("min", "max")}
-    keys = job(tmp_path, variant="2019", shapefactor=0.5, device=device, **zeros)
+    keys = job(tmp_path, variant="2019", shapefactor=0.5, MLflag=likelihood, device=device, **zeros)
     write_norm(tmp_path / "x.norm", [0] * 6, [1] * 6)
     write_pfile(tmp_path / "y.pfile", [0 * targets for targets in read_pfile(tmp_path / "y.pfile")])
     dtrain("bptrain", **keys)

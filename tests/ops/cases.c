@@ -57,7 +57,7 @@ const net_case net_cases[] = {
     {"loss-xent", "dense:12 tanh dense:43", {11}, .rows = 13, .loss = LOSS_XENT, .labels = true},
     {"loss-xent-soft", "dense:7 tanh", {11}, .rows = 13, .loss = LOSS_XENT},
     {"loss-bptrain", "dense:12 sigmoid dense:9 sigmoid", {11}, .rows = 13, .loss = LOSS_BPTRAIN},
-    {"loss-likelihood", "dense:12 tanh dense:35", {11}, .rows = 41, .loss = LOSS_LIKELIHOOD},
+    {"loss-likelihood", "dense:12 tanh dense:35", {11}, .rows = 41, .loss = LOSS_LIKELIHOOD, .every_mode = true},
     {"loss-likelihood-narrow", "conv:3,k=2 tanh dense:5", {2, 4, 4}, .rows = 13, .loss = LOSS_LIKELIHOOD},
     {"loss-smoothed", "dense:12 tanh dense:43", {11}, .rows = 13, .loss = LOSS_XENT, .labels = true, .label_smoothing = 0.2f},
     {"loss-weighted", "dense:12 tanh dense:7", {11}, .rows = 13, .loss = LOSS_XENT, .labels = true, .label_smoothing = 0.1f,

@@ -47,7 +47,8 @@ dt_status data_check_reading(const rowset *rows, const model *m, const config *s
 dt_status data_check_precision(const rowset *rows, const model *m, const config *settings) {
   const dataset *data = rows->data;
   bool inherits = settings->init && settings->statistics == STATISTICS_INIT;
-  if (!m->input_norm.precise_mean && (!m->input_norm.width || inherits || settings->norm_file))
+  if (!m->input_norm.precise_mean &&
+      (!m->input_norm.width || inherits || settings->norm_file || settings->input_mean.count))
     DT_TRY(sample_warn_of_rounding(rows, data->inputs,
                                    settings->norm_file
                                        ? "Set normalize=inputs in place of norm_file: it works in float64."

@@ -63,6 +63,8 @@ train_options options_for_training(const config *settings) {
                          .cache = settings->cache,
                          .optimizer = settings->optimizer,
                          .momentum = settings->momentum,
+                         .nesterov = settings->nesterov,
+                         .label_smoothing = settings->label_smoothing,
                          .weight_decay = settings->weight_decay,
                          .clip = settings->clip,
                          .exchange = settings->exchange,

@@ -23,6 +23,8 @@ struct data_provider {
   dt_status (*match)(data_provider *self, model *m);
   /* The statistics of the inputs, times input_scale, and of the targets. Either may be NULL. Collective. */
   dt_status (*measure)(data_provider *self, double input_scale, norm *inputs, norm *targets);
+  /* Adds each class's training rows to counts[classes]. Only where `match` has set `classes`. Collective. */
+  dt_status (*count_classes)(data_provider *self, int classes, double *counts);
   /* May be NULL. The model now has its statistics, and no row has been read for training yet. */
   dt_status (*prepare)(data_provider *self, const model *m);
   /* Settles `order` if it `is_new`, or `cache` has become too small for it, and else follows it. Collective.

@@ -1,5 +1,6 @@
 /* The provider of data files. */
 #include "base/memory.h"
+#include "src/cli/setup/channels.h"
 #include "src/cli/setup/data_checks.h"
 #include "src/cli/setup/options.h"
 #include "src/cli/setup/provider.h"
@@ -16,6 +17,7 @@ typedef struct {
   const config *settings;
   const hardware *hardware;
   training_data data;
+  column_groups pooled; /* the inputs' columns that are measured together */
 } file_provider;
 
 static comm *peers_of(const file_provider *self) {
@@ -26,6 +28,7 @@ static dt_status match(data_provider *head, model *m) {
   file_provider *self = (file_provider *)head;
   DT_TRY(training_data_match_outputs(&self->data, self->settings->labels, m->net.outputs,
                                      net_ends_in_sigmoid(&m->net)));
+  if (self->settings->normalize == NORMALIZE_CHANNELS) self->pooled = channels_of(m);
   m->classes = self->data.train->data->target_type == DT_I32;
   DT_TRY(schema_copy(&self->data.train->data->names, &m->names));
   if (net_ends_in_sigmoid(&m->net) && !m->classes && self->settings->normalize != NORMALIZE_BOTH)
@@ -38,8 +41,17 @@ static dt_status measure(data_provider *head, double input_scale, norm *inputs, 
   file_provider *self = (file_provider *)head;
   comm *ranks = peers_of(self);
   int threads = self->hardware->threads;
-  if (inputs) DT_TRY(statistics_compute(self->data.train, SIDE_INPUTS, input_scale, ranks, threads, inputs));
-  return targets ? statistics_compute(self->data.train, SIDE_TARGETS, 1, ranks, threads, targets) : DT_OK;
+  if (inputs)
+    DT_TRY(
+        statistics_compute(self->data.train, SIDE_INPUTS, self->pooled, input_scale, ranks, threads, inputs));
+  return targets ? statistics_compute(self->data.train, SIDE_TARGETS, (column_groups){0}, 1, ranks, threads,
+                                      targets)
+                 : DT_OK;
+}
+
+static dt_status count_classes(data_provider *head, int classes, double *counts) {
+  file_provider *self = (file_provider *)head;
+  return statistics_count_classes(self->data.train, peers_of(self), classes, counts);
 }
 
 static dt_status prepare(data_provider *head, const model *m) {
@@ -83,6 +95,7 @@ dt_status provider_open_files(const config *settings, const hardware *hw, row_ru
   *self = (file_provider){.head = {.name = settings->train ? settings->train : settings->train_x,
                                    .match = match,
                                    .measure = measure,
+                                   .count_classes = count_classes,
                                    .prepare = prepare,
                                    .open_source = open_source,
                                    .open_iterator = open_iterator,

@@ -29,6 +29,12 @@ static dt_status measure(data_provider *head, double input_scale, norm *inputs, 
   return targets ? norm_create(((random_provider *)head)->spec.outputs, targets) : DT_OK;
 }
 
+static dt_status count_classes(data_provider *head, int classes, double *counts) {
+  (void)head;
+  for (int c = 0; c < classes; c++) counts[c] += 1; /* the labels are uniform */
+  return DT_OK;
+}
+
 /* Whole bunches only: a short one would flatter the time of a step. */
 static dt_status open_source(data_provider *head, const source_options *options, bool is_new,
                              stream_order *order, source **out) {
@@ -52,6 +58,7 @@ dt_status provider_open_random(const config *settings, row_rule rule, data_provi
                                .frame = frame,
                                .match = match,
                                .measure = measure,
+                               .count_classes = count_classes,
                                .open_source = open_source,
                                .close = close_provider};
   self->classes =

@@ -1,6 +1,8 @@
 #include "src/cli/setup/setup.h"
 
 #include "base/log.h"
+#include "src/cli/setup/channels.h"
+#include "src/cli/setup/class_weights.h"
 #include "src/cli/setup/options.h"
 #include "src/weights/detect.h"
 #include "src/weights/weights.h"
@@ -81,6 +83,9 @@ static dt_status settle_keys(setup *self) {
   DT_TRY(settle_net(self));
   if (settings->norm_file && CONFIG_GIVEN(settings, normalize) && settings->normalize == NORMALIZE_NONE)
     log_warning("normalize=none has no effect beside norm_file. Unset that with norm_file= and no value.");
+  if (channels_have_statistics(settings) && CONFIG_GIVEN(settings, normalize) &&
+      settings->normalize == NORMALIZE_NONE)
+    log_warning("normalize=none has no effect beside input_mean. Unset that and input_std with no value.");
   self->asks_target_norm = settings->normalize == NORMALIZE_BOTH;
   if (settings->init)
     SETTLE_UNLESS_GIVEN(settings, statistics,
@@ -88,6 +93,8 @@ static dt_status settle_keys(setup *self) {
   if (parent_of(self)) inherit_keys(settings, parent_of(self));
   if (settings->norm_file && settings->normalize == NORMALIZE_NONE)
     CONFIG_RESOLVE(settings, normalize, NORMALIZE_INPUTS);
+  if (channels_have_statistics(settings) && settings->normalize != NORMALIZE_BOTH)
+    CONFIG_RESOLVE(settings, normalize, NORMALIZE_CHANNELS);
   return settle_rule(self);
 }
 
@@ -159,6 +166,8 @@ static dt_status fit_model(setup *self) {
   DT_TRY(self->provider->match(self->provider, m));
   DT_TRY(model_choose_loss(m, options_loss(settings)));
   if (settings->normalize == NORMALIZE_BOTH) DT_TRY(check_normalised_targets(self));
+  DT_TRY(class_weights_check_loss(settings, m));
+  DT_TRY(channels_augmentation(settings, m, &self->augment));
 
   CONFIG_RESOLVE(settings, loss, m->loss);
   CONFIG_RESOLVE(settings, labels, m->classes ? LABELS_CLASSES : LABELS_VALUES);
@@ -214,7 +223,9 @@ static dt_status fill_statistics(setup *self) {
   if (settings->normalize == NORMALIZE_NONE) return DT_OK;
   bool needs_targets = settings->normalize == NORMALIZE_BOTH;
 
-  if (settings->norm_file && !self->resumed)
+  if (channels_have_statistics(settings) && !self->resumed)
+    DT_TRY(channels_take_statistics(settings, m));
+  else if (settings->norm_file && !self->resumed)
     DT_TRY(model_read_norm(m, settings->norm_file));
   else if (self->resumed && m->input_norm.width == 0)
     DT_TRY(norm_copy(&from->input_norm, m->frame.width, &m->input_norm));
@@ -230,7 +241,7 @@ static dt_status fill_statistics(setup *self) {
 
   norm *inputs = m->input_norm.width == 0 ? &m->input_norm : NULL;
   norm *targets = needs_targets && m->target_norm.width == 0 ? &m->target_norm : NULL;
-  if (self->base.input_norm.width > 0 && !keeps_statistics(self))
+  if (self->base.input_norm.width > 0 && !keeps_statistics(self) && !channels_have_statistics(settings))
     log_info("normalize measures the data anew; statistics=init would keep the statistics of %s",
              settings->init);
   return inputs || targets ? self->provider->measure(self->provider, m->input_scale, inputs, targets) : DT_OK;
@@ -239,6 +250,7 @@ static dt_status fill_statistics(setup *self) {
 dt_status setup_fill_model(setup *self) {
   const config *settings = self->settings;
   model *m = &self->model;
+  DT_TRY(class_weights_find(settings, m, self->provider, &self->class_weights));
   DT_TRY(fill_statistics(self));
   if (self->provider->prepare) DT_TRY(self->provider->prepare(self->provider, m));
   model_free(&self->base);
@@ -250,6 +262,13 @@ dt_status setup_fill_model(setup *self) {
   net_initialize(&m->net, (uint64_t)settings->seed, settings->init_gain, settings->init_bias, m->parameters);
   return settings->init ? weights_load_named(m, settings->init, settings->init_layers, settings->init_names)
                         : DT_OK;
+}
+
+train_options setup_train_options(const setup *self) {
+  train_options options = options_for_training(self->settings);
+  options.augment = self->augment;
+  options.class_weights = self->class_weights;
+  return options;
 }
 
 /* ---- Rows ---- */
@@ -275,4 +294,5 @@ void setup_close(setup *self) {
   if (self->provider) self->provider->close(self->provider);
   model_free(&self->base);
   model_free(&self->model);
+  free(self->class_weights);
 }

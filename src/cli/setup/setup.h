@@ -12,6 +12,8 @@ typedef struct {
   bool asks_target_norm; /* the keys say normalize=both, rather than a default or `init` */
   model model;
   data_provider *provider;
+  augmentation augment;
+  float *class_weights; /* or NULL */
 } setup;
 
 /* Reads the data's headers, shapes the model, checks that everything fits, and writes into `settings` every
@@ -20,6 +22,9 @@ dt_status setup_open(config *settings, const hardware *hw, const model *resumed,
 
 /* Gives the model its statistics and starting weights. Collective. */
 dt_status setup_fill_model(setup *self);
+
+/* The keys' options, with those that depend on the model and the data. After setup_fill_model. */
+train_options setup_train_options(const setup *self);
 
 /* Opens the rows and attaches them to the trainer. `order` is read on resuming, and else set. Collective. */
 dt_status setup_attach(setup *self, trainer *t, stream_order *order);

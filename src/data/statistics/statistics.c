@@ -77,6 +77,35 @@ static void add_parts(summing *job, double unit) {
   }
 }
 
+/* Gives each of `columns` columns from `first` the sums of its group's mean and variance. That variance is
+ * the mean of the columns' own, plus the variance of their means. */
+static dt_status pool_columns(norm_sums *total, int first, int columns, column_groups groups) {
+  struct {
+    double mean, variance;
+  } * pooled;
+  DT_TRY(DT_NEW(pooled, (size_t)groups.count));
+  double share = (double)groups.count / columns, mean, deviation;
+  for (int c = 0; c < columns; c++) {
+    norm_sums_column(total, first + c, &mean, &deviation);
+    pooled[column_group(groups, c)].mean +=
+        share * (mean - total->origin[first + column_group(groups, c) * groups.run]);
+  }
+  for (int group = 0; group < groups.count; group++)
+    pooled[group].mean += total->origin[first + group * groups.run];
+  for (int c = 0; c < columns; c++) {
+    norm_sums_column(total, first + c, &mean, &deviation);
+    double apart = mean - pooled[column_group(groups, c)].mean;
+    pooled[column_group(groups, c)].variance += share * (deviation * deviation + apart * apart);
+  }
+  for (int c = 0; c < columns; c++) {
+    total->origin[first + c] = pooled[column_group(groups, c)].mean;
+    total->sum[first + c] = 0;
+    total->squares[first + c] = pooled[column_group(groups, c)].variance * (double)total->rows;
+  }
+  free(pooled);
+  return DT_OK;
+}
+
 /* The statistics are precise only where some column needs that: the rest is normalised on the device. */
 static dt_status finish(const summing *job, double unit, norm *out) {
   const norm_sums *total = &job->total;
@@ -102,8 +131,8 @@ static dt_status finish(const summing *job, double unit, norm *out) {
   return is_precise ? norm_from_sums_precisely(&exact, out) : norm_from_sums(&rounded, out);
 }
 
-dt_status statistics_compute(const rowset *rows, data_side side, double unit, comm *ranks, int threads,
-                             norm *out) {
+dt_status statistics_compute(const rowset *rows, data_side side, column_groups groups, double unit,
+                             comm *ranks, int threads, norm *out) {
   summing job = {.set = rows, .files = side == SIDE_INPUTS ? rows->data->inputs : rows->data->targets};
   if (rows->rows == 0) return DT_FAIL(DT_BAD_INPUT, "%s has no rows to take statistics of.", job.files->name);
   job.width = job.files->row.width;
@@ -120,11 +149,27 @@ dt_status statistics_compute(const rowset *rows, data_side side, double unit, co
   /* Each sum is one rank's value plus zeros, so this rounds nothing. */
   if (ranks) DT_TRY_GOTO(comm_sum_doubles(ranks, job.sums, count));
   add_parts(&job, unit);
+  for (int first = 0; groups.count > 0 && first < job.width; first += job.files->row.width)
+    DT_TRY_GOTO(pool_columns(&job.total, first, job.files->row.width, groups));
   status = finish(&job, unit, out);
 done:
   norm_sums_free(&job.total);
   free(job.sums);
   return status;
+}
+
+dt_status statistics_count_classes(const rowset *rows, comm *ranks, int classes, double *counts) {
+  enum { READ_LABELS = 4096 };
+  double labels[READ_LABELS];
+  int rank = ranks ? comm_rank(ranks) : 0, size = ranks ? comm_size(ranks) : 1;
+  int64_t end = share_start(rows->rows, rank + 1, size);
+  for (int64_t row = share_start(rows->rows, rank, size); row < end; row += READ_LABELS) {
+    int64_t count = min64(READ_LABELS, end - row);
+    DT_TRY(rowset_read(rows, rows->data->targets, row, count, DT_F64, labels));
+    for (int64_t i = 0; i < count; i++)
+      if (labels[i] >= 0 && labels[i] < classes) counts[(int)labels[i]]++;
+  }
+  return ranks ? comm_sum_doubles(ranks, counts, (size_t)classes) : DT_OK;
 }
 
 /* Counts the targets that lie more than a half beyond 0 to 1, in rows spread over the set. */

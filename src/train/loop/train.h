@@ -35,8 +35,14 @@ typedef struct {
   optimizer_kind optimizer;
   schedule_options schedule;
   number_list momentum; /* by epoch */
+  bool nesterov;
   double weight_decay;
   double clip; /* the gradient's largest norm; 0 for none */
+
+  /* Validation has none of these. */
+  augmentation augment;
+  double label_smoothing;
+  const float *class_weights; /* NULL, or [model_class_count] */
 
   exchange_kind exchange;
   int sync_every; /* steps, for EXCHANGE_BLOCK */

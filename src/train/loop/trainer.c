@@ -26,12 +26,6 @@ static int choose_eval_rows(const train_job *job) {
   return rows;
 }
 
-static bool has_momentum(const train_options *options) {
-  for (int i = 0; i < options->momentum.count; i++)
-    if (options->momentum.values[i] != 0) return options->optimizer == OPTIMIZER_SGD;
-  return false;
-}
-
 /* Block momentum 1 - 1 / ranks, as CNTK has it. One rank has nobody to average with. */
 static dt_status prepare_blocks(trainer *t) {
   const train_options *options = &t->job.options;
@@ -60,8 +54,12 @@ dt_status trainer_create(const train_job *job, trainer **out) {
   if (hw->size > 1) DT_TRY(t->ops->stream_create(hw->device, &t->follower));
 
   plan_spec spec = {
-      .optimizer = {options->optimizer, has_momentum(options), (float)options->weight_decay,
-                    (float)options->clip},
+      .optimizer = {options->optimizer,
+                    options->optimizer == OPTIMIZER_SGD && number_list_any(options->momentum),
+                    (float)options->weight_decay, (float)options->clip, options->nesterov},
+      .gather.augment = options->augment,
+      .label_smoothing = (float)options->label_smoothing,
+      .class_weights = options->class_weights,
       .precision = hw->precision,
       .general_path = hw->asked.general_path,
       .seed = options->seed,
