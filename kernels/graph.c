@@ -48,6 +48,11 @@ dt_status graph_link(const plan_spec *spec, stage_links *links) {
     links[i] = (stage_links){0};
     for (int k = 0; k < s->parameter_count; k++)
       links[i].is_trained |= parameter_is_trained(&spec->parameters[s->first_parameter + k]);
+    if (s->kind == STAGE_BATCHNORM && links[i].is_trained && plan_trains(spec) && spec->bunch == 1 &&
+        s->in.height * s->in.width == 1)
+      return DT_FAIL(DT_BAD_INPUT,
+                     "net: a batchnorm would have one value a channel in every step, and so pass "
+                     "nothing on. Raise bunch, or use layernorm.");
     links[i].needs_dy = links[i].is_trained;
     for (int k = 0; k < s->input_count; k++) {
       links[i].needs_dy |= graph_passes_back(links, s, k);

@@ -9,8 +9,10 @@ typedef struct {
   plan_spec spec;
   activation last_activation; /* the loss applies it, as it needs z, and so the last stage has none */
   stage_links *links;         /* for each stage */
-  placement *places;          /* for each parameter: the trained ones, and then the others */
-  size_t floats;              /* of all parameters, padding included */
+  placement *places; /* for each parameter: the trained ones, the running statistics, the frozen ones */
+  size_t
+      changing;  /* the floats that steps change: the trained ones, and the statistics that are not frozen */
+  size_t floats; /* of all parameters, padding included */
   exchange_schedule schedule;
   const struct backend_executor *lender; /* that of spec.weights_of, or NULL */
 } plan_layout;

@@ -43,6 +43,11 @@ static dt_status keep_spec(backend_plan *plan, const backend_device *device, con
   return DT_OK;
 }
 
+static void append_place(plan_layout *layout, int index) {
+  layout->places[index].offset = layout->floats;
+  layout->floats += (layout->places[index].size + PLACEMENT_GRAIN - 1) / PLACEMENT_GRAIN * PLACEMENT_GRAIN;
+}
+
 static dt_status lay_out(plan_layout *layout, placement_rule *place) {
   const plan_spec *spec = &layout->spec;
   DT_TRY(DT_NEW(layout->links, (size_t)spec->stage_count));
@@ -54,11 +59,12 @@ static dt_status lay_out(plan_layout *layout, placement_rule *place) {
   DT_TRY(exchange_schedule_create(spec, layout->links, layout->places, &layout->schedule));
 
   layout->floats = layout->schedule.trained;
-  for (int i = 0; i < spec->parameter_count; i++) {
-    if (parameter_is_trained(&spec->parameters[i])) continue;
-    layout->places[i].offset = layout->floats;
-    layout->floats += (layout->places[i].size + PLACEMENT_GRAIN - 1) / PLACEMENT_GRAIN * PLACEMENT_GRAIN;
-  }
+  for (int i = 0; i < spec->parameter_count; i++)
+    if (spec->parameters[i].role == PARAMETER_STATISTIC && !spec->parameters[i].frozen)
+      append_place(layout, i);
+  layout->changing = layout->floats;
+  for (int i = 0; i < spec->parameter_count; i++)
+    if (spec->parameters[i].frozen) append_place(layout, i);
   return DT_OK;
 }
 

@@ -3,6 +3,8 @@
  *
  *   z[positions][out channels] = patches[positions][fan in] weights[out channels][fan in]' + biases.
  *
+ * With groups, each has patches of its own channels, and a GEMM by its own rows of the weights.
+ *
  * Each task takes whole rows, and makes their patches a panel at a time so that they stay in cache. */
 #include "kernels/cpu/executor.h"
 #include "kernels/cpu/vector.h"
@@ -76,7 +78,7 @@ PORTABLE void copy_run(float *restrict to, const float *restrict from, int run) 
   }
 }
 
-VECTORIZED static void im2col(const node *restrict n, span positions, float *restrict patch) {
+VECTORIZED static void im2col_by_lines(const node *restrict n, span positions, float *restrict patch) {
   int image_line = n->stage.in.width * n->stage.in.channels;
   int patch_line = n->stage.window.width * n->stage.in.channels;
   cursor c = cursor_at(n, positions.first);
@@ -91,7 +93,7 @@ VECTORIZED static void im2col(const node *restrict n, span positions, float *res
 }
 
 /* The adjoint: adds the patches' gradients to those of the pixels that they came from. */
-VECTORIZED static void col2im(const node *n, span positions, const float *restrict patch) {
+VECTORIZED static void col2im_by_lines(const node *n, span positions, const float *restrict patch) {
   int image_line = n->stage.in.width * n->stage.in.channels;
   int patch_line = n->stage.window.width * n->stage.in.channels;
   cursor c = cursor_at(n, positions.first);
@@ -102,6 +104,64 @@ VECTORIZED static void col2im(const node *n, span positions, const float *restri
     for (int line = 0; line < o.lines; line++, from += patch_line, to += image_line)
       for (int k = 0; k < o.run; k++) to[k] += from[k];
   }
+}
+
+/* With dilation or groups, a run is one tap's channels. Returns where the group's lie in the rows, or -1. */
+PORTABLE ptrdiff_t tap_at(const node *n, cursor c, int group, int down, int across) {
+  const window *w = &n->stage.window;
+  shape in = n->stage.in;
+  int y = c.y * w->stride_y - w->pad_y + down * w->dilation_y;
+  int x = c.x * w->stride_x - w->pad_x + across * w->dilation_x;
+  if (y < 0 || y >= in.height || x < 0 || x >= in.width) return -1;
+  return (ptrdiff_t)(c.row * n->inputs) +
+         ((y * in.width + x) * in.channels + group * n->matrix.channel_pitch);
+}
+
+VECTORIZED static void im2col_by_taps(const node *restrict n, span positions, int group,
+                                      float *restrict patch) {
+  int run = n->matrix.channel_pitch;
+  cursor c = cursor_at(n, positions.first);
+  for (size_t i = 0; i < positions.count; i++, cursor_advance(&c, n->stage.out))
+    for (int down = 0; down < n->stage.window.height; down++)
+      for (int across = 0; across < n->stage.window.width; across++, patch += run) {
+        ptrdiff_t at = tap_at(n, c, group, down, across);
+        if (at >= 0)
+          copy_run(patch, n->input + at, run);
+        else
+          memset(patch, 0, (size_t)run * sizeof *patch);
+      }
+}
+
+VECTORIZED static void col2im_by_taps(const node *n, span positions, int group, const float *restrict patch) {
+  int run = n->matrix.channel_pitch;
+  float *dx = n->below[0]->dy;
+  cursor c = cursor_at(n, positions.first);
+  for (size_t i = 0; i < positions.count; i++, cursor_advance(&c, n->stage.out))
+    for (int down = 0; down < n->stage.window.height; down++)
+      for (int across = 0; across < n->stage.window.width; across++, patch += run) {
+        ptrdiff_t at = tap_at(n, c, group, down, across);
+        for (int k = 0; k < run && at >= 0; k++) dx[at + k] += patch[k];
+      }
+}
+
+static void im2col(const node *n, span positions, int group, float *patches) {
+  if (stage_is_plain_conv(&n->stage))
+    im2col_by_lines(n, positions, patches);
+  else
+    im2col_by_taps(n, positions, group, patches);
+}
+
+static void col2im(const node *n, span positions, int group, const float *patches) {
+  if (stage_is_plain_conv(&n->stage))
+    col2im_by_lines(n, positions, patches);
+  else
+    col2im_by_taps(n, positions, group, patches);
+}
+
+/* A group's output channels. */
+static span maps_of(const node *n, int group) {
+  size_t count = (size_t)(n->matrix.rows / n->stage.groups);
+  return (span){(size_t)group * count, count};
 }
 
 /* Fills `count` floats with copies of the first `period`. */
@@ -132,9 +192,12 @@ static void forward_task(const void *context, task self) {
       memcpy(output, parameters + n->biases, out_channels * sizeof *output);
       repeat(output, out_channels, panel.count * out_channels);
     }
-    im2col(n, panel, patches);
-    job->pass->plan->multiply(&outputs, (tile){{0, panel.count}, {0, out_channels}}, output, out_channels,
-                              has_bias);
+    for (int group = 0; group < n->stage.groups; group++) {
+      span maps = maps_of(n, group);
+      im2col(n, panel, group, patches);
+      job->pass->plan->multiply(&outputs, (tile){{0, panel.count}, maps}, output + maps.first, out_channels,
+                                has_bias);
+    }
     for (; row < span_end(panel) / pixels; row++)
       cpu_forward_epilogue(job->pass, n, row, (span){0, n->units});
   }
@@ -147,13 +210,18 @@ static void forward(const pass *p, const node *n) {
 static void dgrad(const pass *p, const node *n, span rows, float *patches) {
   size_t out_channels = (size_t)n->matrix.rows, fan_in = (size_t)n->matrix.pitch, pixels = output_pixels(n);
   const float *weights = p->plan->state[PART_WEIGHTS] + n->matrix.offset;
-  gemm dx = {{n->dy, out_channels, false}, {weights, fan_in, false}, out_channels};
   memset(n->below[0]->dy + rows.first * n->inputs, 0, rows.count * n->inputs * sizeof(float));
   span positions = {rows.first * pixels, rows.count * pixels};
   size_t row = rows.first;
   SPAN_EACH(panel, positions, panel_positions(n)) {
-    p->plan->multiply(&dx, (tile){panel, {0, fan_in}}, patches, fan_in, false);
-    col2im(n, panel, patches);
+    for (int group = 0; group < n->stage.groups; group++) {
+      span maps = maps_of(n, group);
+      gemm dx = {{n->dy + maps.first, out_channels, false},
+                 {weights + maps.first * fan_in, fan_in, false},
+                 maps.count};
+      p->plan->multiply(&dx, (tile){panel, {0, fan_in}}, patches, fan_in, false);
+      col2im(n, panel, group, patches);
+    }
     for (; row < span_end(panel) / pixels; row++)
       cpu_backward_epilogue(p, n->below[0], row, (span){0, n->inputs});
   }
@@ -172,9 +240,13 @@ static void backward_task(const void *context, task self) {
   memset(gradient, 0, gradient_floats(n) * sizeof *gradient);
   SPAN_EACH(panel, positions, panel_positions(n)) {
     float *dy = n->dy + panel.first * out_channels;
-    im2col(n, panel, patches);
     gemm weights = {{dy, out_channels, true}, {patches, fan_in, false}, panel.count};
-    job->pass->plan->multiply(&weights, (tile){{0, out_channels}, {0, fan_in}}, gradient, fan_in, true);
+    for (int group = 0; group < n->stage.groups; group++) {
+      span maps = maps_of(n, group);
+      im2col(n, panel, group, patches);
+      job->pass->plan->multiply(&weights, (tile){maps, {0, fan_in}}, gradient + maps.first * fan_in, fan_in,
+                                true);
+    }
     sum_rows(dy, panel.count, out_channels);
     cpu_add(gradient + out_channels * fan_in, dy, out_channels);
   }
@@ -205,4 +277,4 @@ static void backward(const pass *p, const node *n) {
   if (n->update_is_fused) cpu_update(p, values, values.first, 1.0f);
 }
 
-const cpu_operation cpu_conv = {scratch, forward, backward};
+const cpu_operation cpu_conv = {.scratch = scratch, .forward = forward, .backward = backward};

@@ -63,4 +63,4 @@ static void forward(const pass *p, const node *n) { run_on_rows(p, n, forward_ta
 static void backward(const pass *p, const node *n) { run_on_rows(p, n, backward_task); }
 void cpu_sum_readers(const pass *p, const node *n) { run_on_rows(p, n, sum_readers_task); }
 
-const cpu_operation cpu_copy = {NULL, forward, backward};
+const cpu_operation cpu_copy = {.forward = forward, .backward = backward};

@@ -114,4 +114,4 @@ static void backward(const pass *p, const node *n) {
   if (n->links.is_trained && !n->by_factors) wgrad(p, n, n->input, n->dy, p->rows);
 }
 
-const cpu_operation cpu_dense = {scratch, forward, backward};
+const cpu_operation cpu_dense = {.scratch = scratch, .forward = forward, .backward = backward};

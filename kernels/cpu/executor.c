@@ -58,9 +58,9 @@ static const cpu_operation *operation_of(stage_kind kind) {
   case STAGE_STOCHPOOL: return &cpu_pool;
   case STAGE_COPY:
   case STAGE_ADD: return &cpu_copy;
-  case STAGE_BATCHNORM:
-  case STAGE_LAYERNORM:
-  case STAGE_LRN: return NULL;
+  case STAGE_BATCHNORM: return &cpu_batchnorm;
+  case STAGE_LAYERNORM: return &cpu_layernorm;
+  case STAGE_LRN: return &cpu_lrn;
   }
   __builtin_unreachable();
 }
@@ -78,8 +78,7 @@ static dt_status make_nodes(cpu_plan *plan) {
                 .by_factors = stage_route(&layout->schedule, i) == ROUTE_FACTORS,
                 .inputs = (size_t)shape_units(s->in),
                 .units = (size_t)shape_units(s->out)};
-    if (!n->operation || (s->kind == STAGE_CONV && !stage_is_plain_conv(s)))
-      return DT_FAIL(DT_BAD_INPUT, "net: the CPU backend lacks layer %d.", s->layer);
+    if (n->operation->memory) DT_TRY(OWN(plan, n->memory, n->operation->memory(plan, n)));
     if (stage_has_weights(s)) n->matrix = layout->places[s->first_parameter];
     if (stage_has_bias(s)) n->biases = layout->places[s->first_parameter + 1].offset;
   }

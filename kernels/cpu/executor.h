@@ -17,9 +17,15 @@ typedef struct {
   /* From n->dy, which it may spoil: dgrad to the dy of each n->below, through cpu_backward_epilogue, and then
    * wgrad, to the update where that is fused and else to plan->gradient. */
   void (*backward)(const pass *p, const node *n);
+
+  /* Most have none of these. */
+  size_t (*memory)(const cpu_plan *plan, const node *n); /* the floats of n->memory */
+  /* In training, and collective: they take the sums over the whole bunch that forward and backward need. */
+  dt_status (*before_forward)(const pass *p, const node *n);
+  dt_status (*before_backward)(const pass *p, const node *n);
 } cpu_operation;
 
-extern const cpu_operation cpu_dense, cpu_conv, cpu_pool, cpu_copy;
+extern const cpu_operation cpu_dense, cpu_conv, cpu_pool, cpu_copy, cpu_batchnorm, cpu_layernorm, cpu_lrn;
 
 /* A stage and its arrays, each of which has a row for each row of the bunch. */
 struct node {
@@ -35,6 +41,7 @@ struct node {
   float *output; /* after activation and dropout */
   float *kept;   /* for the activation's slope: `output`, or an array for z */
   float *dy;
+  float *memory;    /* the operation's own, and not by rows */
   int32_t *choices; /* max and stochastic pools: the input pixel that a unit took, or -1 */
   /* For each input, what takes its gradient: the stage that made it or, where that has other readers too, a
    * bare node with only a dy. NULL where none is needed. */

@@ -171,4 +171,4 @@ static void backward(const pass *p, const node *n) {
   pass_run(p, n->inputs * VALUE_OPERATIONS, backward_task, &(stage_job){p, n});
 }
 
-const cpu_operation cpu_pool = {scratch_floats, forward, backward};
+const cpu_operation cpu_pool = {.scratch = scratch_floats, .forward = forward, .backward = backward};

@@ -127,9 +127,13 @@ static void block_end_task(const void *context, task self) {
 }
 
 dt_status cpu_block_end(cpu_plan *plan, float momentum) {
+  size_t trained = plan->layout->schedule.trained, changing = plan->layout->changing;
   for (state_part part = PART_WEIGHTS; part < PART_BLOCK_DELTA; part++)
     if (plan->state[part])
-      DT_TRY(cpu_collective(plan, COLLECTIVE_ALLREDUCE, plan->state[part], plan->layout->schedule.trained));
+      DT_TRY(cpu_collective(plan, COLLECTIVE_ALLREDUCE, plan->state[part],
+                            part == PART_WEIGHTS ? changing : trained));
+  for (size_t i = trained; i < changing && plan->spec.ranks; i++) /* the running statistics */
+    plan->state[PART_WEIGHTS][i] /= (float)plan->spec.ranks->size;
   run_block_job(plan, block_end_task, momentum);
   return DT_OK;
 }

@@ -25,8 +25,10 @@ static dt_status run_step(const pass *p, launch_record *record, int index) {
   cpu_gather(p);
   if (plan_weighs_targets(spec)) DT_TRY(cpu_weigh_targets(p));
   for (int i = 0; i < spec->stage_count; i++) {
+    const node *n = &plan->nodes[i];
     DT_TRY(cpu_exchange_until(p, time_before_forward(i)));
-    plan->nodes[i].operation->forward(p, &plan->nodes[i]);
+    if (n->operation->before_forward) DT_TRY(n->operation->before_forward(p, n));
+    n->operation->forward(p, n);
   }
   record->loss[index] = (float)cpu_loss(p);
   if (spec->loss == LOSS_LIKELIHOOD) DT_TRY(cpu_scale_by_likelihood(p));
@@ -35,6 +37,7 @@ static dt_status run_step(const pass *p, launch_record *record, int index) {
     const node *n = &plan->nodes[i];
     if (!n->links.needs_dy) continue;
     if (n->links.readers > 1) cpu_sum_readers(p, n);
+    if (n->operation->before_backward) DT_TRY(n->operation->before_backward(p, n));
     n->operation->backward(p, n);
     DT_TRY(cpu_exchange_until(p, time_after_backward(spec, i)));
   }

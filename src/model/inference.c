@@ -12,13 +12,26 @@ static int choose_batch_rows(const net *n) {
   return rows;
 }
 
+static dt_status plan_folded(const model *m, backend_device *device, plan_spec spec, backend_plan **plan) {
+  model *folded;
+  DT_TRY(DT_NEW(folded, 1));
+  *folded = *m;
+  folded->parameters = NULL;
+  dt_status status = net_fold(&m->net, m->parameters, &folded->net, &folded->parameters);
+  if (status == DT_OK) status = model_plan_create(folded, device, spec, plan);
+  free(folded->parameters);
+  free(folded);
+  return status;
+}
+
 dt_status inference_open(const model *m, backend_device *device, inference_options options, inference *self) {
   *self = (inference){.model = m, .device = device, .batch_rows = choose_batch_rows(&m->net)};
   plan_spec spec = {.precision = options.precision,
                     .general_path = options.general_path,
                     .eval_rows = self->batch_rows,
                     .wire = DT_F32};
-  return model_plan_create(m, device, spec, &self->plan);
+  return net_can_fold(&m->net) ? plan_folded(m, device, spec, &self->plan)
+                               : model_plan_create(m, device, spec, &self->plan);
 }
 
 void inference_close(inference *self) {

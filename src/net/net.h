@@ -107,6 +107,13 @@ void net_log_table(const net *n);
  * PyTorch. */
 void net_initialize(const net *n, uint64_t seed, double gain, double bias, float *values);
 
+/* Whether a batchnorm directly follows a dense layer or a convolution. */
+bool net_can_fold(const net *n);
+
+/* A net that evaluates alike, with each such batchnorm folded into those weights. Free its values with
+ * free(). */
+dt_status net_fold(const net *n, const float *values, net *result, float **result_values);
+
 /* ---- Stages ---- */
 
 typedef struct {

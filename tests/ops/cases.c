@@ -130,6 +130,31 @@ const net_case net_cases[] = {
     {"graph-exact", "conv:8,k=2 relu residual( maxpool:3,stride=1,pad=1 conv:8,k=1 ) relu dense:4", {2, 7, 6}, .rows = 7,
      .exact = true},
 
+    /* Normalisation. A bias before a batchnorm has no gradient to compare. */
+    {"batchnorm-dense", "dense:70,bias=false batchnorm tanh dropout:0.2 dense:90 tanh batchnorm dense:9 tanh batchnorm", {81},
+     .rows = 17, .every_mode = true},
+    {"batchnorm-residual", "conv:12,k=3,pad=1,bias=false batchnorm tanh residual( conv:20,k=3,stride=2,pad=1,bias=false batchnorm gelu "
+     "conv:20,k=3,pad=1,bias=false batchnorm | conv:20,k=1,stride=2,bias=false batchnorm ) tanh avgpool:global dense:4 scale:0.5",
+     {3, 6, 5}, .rows = 7, .every_mode = true},
+    {"batchnorm-first", "batchnorm tanh conv:5,k=2 tanh flatten batchnorm dense:4", {3, 4, 5}, .rows = 12},
+    {"batchnorm-frozen", "conv:9,k=2 batchnorm tanh conv:11,k=2,bias=false batchnorm tanh dense:4", {2, 5, 6}, .rows = 7, .frozen = 3,
+     .every_mode = true},
+    {"batchnorm-large", "conv:72,k=3,pad=1,bias=false batchnorm tanh conv:300,k=1,stride=3,bias=false batchnorm tanh avgpool:global dense:3",
+     {2, 29, 27}, .rows = 21, .gpu_only = true},
+    {"layernorm-dense", "layernorm dense:300 layernorm gelu dropout:0.2 residual( layernorm dense:300 ) dense:9 layernorm", {21},
+     .rows = 10, .every_mode = true},
+    {"layernorm-image", "conv:13,k=2 tanh layernorm conv:8,k=2 layernorm tanh flatten layernorm dense:4", {2, 7, 6}, .rows = 9},
+    {"lrn", "lrn:2,alpha=1 conv:21,k=2 tanh lrn:5,alpha=2 tanh dropout:0.2 conv:11,k=2 lrn:4,alpha=0.5,beta=0.6,k=2 dense:7 lrn:30,alpha=9",
+     {3, 5, 6}, .rows = 7},
+
+    /* Dilation, groups, global pools and a constant factor. */
+    {"conv-dilated", "conv:9,k=2,dilation=2 tanh conv:12,k=3x2,stride=2x3,pad=3x1,dilation=2x3 tanh conv:5,k=2,pad=1,dilation=3 dense:4",
+     {3, 11, 13}, .rows = 6},
+    {"conv-groups", "conv:12,k=2,groups=3 tanh dropout:0.2 conv:22,k=3x2,stride=2x1,pad=1,dilation=1x2,groups=2,bias=false gelu "
+     "conv:22,k=3,pad=1,groups=22 tanh conv:70,k=4x7,groups=2 tanh conv:140,k=1,groups=70 dense:4", {6, 8, 8}, .rows = 7, .every_mode = true},
+    {"pool-global", "conv:70,k=2 residual( maxpool:global | avgpool:global ) dense:4", {2, 5, 6}, .rows = 7},
+    {"scale", "scale:3 dense:19 scale:-0.4 dropout:0.3 tanh scale:2 dense:7 scale:0.125", {11}, .rows = 9, .loss = LOSS_XENT, .labels = true},
+
     /* A GPU's convolution and pooling layers. */
     {"conv-layer-thin", BY_LAYERS "conv:70,k=5x4,stride=2x1,pad=2x1 tanh dropout:0.2 dense:4", {3, 13, 11}, .rows = 9,
      CONV_PATH("conv-thin")},

@@ -310,7 +310,7 @@ double reference_step(reference *r, const slab *data, const step_args *step) {
     scale *= fmin(1, clip / (norm + 1e-6));
   }
   for (const parameter *p = r->spec.parameters; p < r->spec.parameters + r->spec.parameter_count; p++) {
-    if (p->frozen) continue;
+    if (!parameter_is_trained(p)) continue;
 #pragma omp parallel for if (p->count > 1 << 16)
     for (size_t k = p->offset; k < p->offset + p->count; k++)
       update_one(r, k, scale * r->gradient[k], p->rank > 1 ? r->spec.optimizer.weight_decay : 0);
@@ -330,6 +330,7 @@ void reference_block_end(reference *r, double momentum) {
   for (const parameter *p = r->spec.parameters; p < r->spec.parameters + r->spec.parameter_count; p++)
     for (size_t k = p->offset; k < p->offset + p->count && !p->frozen; k++) {
       for (int part = PART_WEIGHTS; part < PART_BLOCK_DELTA; part++) r->state[part][k] *= mean;
+      if (p->role == PARAMETER_STATISTIC) continue;
       double *delta = &r->state[PART_BLOCK_DELTA][k];
       *delta = momentum * *delta + r->state[PART_WEIGHTS][k] - r->block_start[k];
     }

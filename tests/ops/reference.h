@@ -60,6 +60,16 @@ void reference_operate(reference *r, int i, const double *inputs);
 void reference_operate_back(reference *r, int i, const double *inputs, double *dx);
 uint32_t reference_draw(const reference *r, uint32_t tag, int row, int unit);
 
+/* ---- reference_norms.c: reference_operate and its backward pass, for those kinds ---- */
+
+/* Batchnorm and layernorm. In training it also moves the running statistics. */
+void reference_normalize(reference *r, int i, const double *x);
+void reference_normalize_back(reference *r, int i, const double *x, double *dx);
+void reference_lrn(reference *r, int i, const double *x);
+void reference_lrn_back(reference *r, int i, const double *x, double *dx);
+
+/* ---- For all ---- */
+
 double root_mean_square(const double *values, size_t count);
 
 /* Zeroed memory, or the end of the test. */

@@ -7,6 +7,7 @@
 #include <cblas.h>
 #include <math.h>
 #include <omp.h>
+#include <stdlib.h>
 
 static int output_pixels(const stage *s) { return s->out.height * s->out.width; }
 
@@ -23,8 +24,8 @@ int *reference_sources(const stage *s) {
   for (int pixel = 0; pixel < output_pixels(s); pixel++)
     for (int channel = 0; channel < s->in.channels; channel++)
       for (int cell = 0; cell < w.height * w.width; cell++) {
-        int y = pixel / s->out.width * w.stride_y - w.pad_y + cell / w.width;
-        int x = pixel % s->out.width * w.stride_x - w.pad_x + cell % w.width;
+        int y = pixel / s->out.width * w.stride_y - w.pad_y + cell / w.width * w.dilation_y;
+        int x = pixel % s->out.width * w.stride_x - w.pad_x + cell % w.width * w.dilation_x;
         bool inside = y >= 0 && y < s->in.height && x >= 0 && x < s->in.width;
         *next++ = inside ? (y * s->in.width + x) * s->in.channels + channel : -1;
       }
@@ -62,7 +63,27 @@ static void multiply(int m, int n, int k, const double *a, bool a_transposed, co
   }
 }
 
-static size_t row_patch_floats(const stage *s) { return (size_t)output_pixels(s) * (size_t)stage_fan_in(s); }
+/* A patch holds every input channel. So a convolution with groups is one by a block-diagonal matrix. */
+static int patch_size(const stage *s) { return stage_fan_in(s) * s->groups; }
+
+/* Where the matrix has weight k. */
+static size_t diagonal_place(const stage *s, size_t k) {
+  if (s->groups == 1) return k;
+  size_t fan_in = (size_t)stage_fan_in(s), map = k / fan_in,
+         group = map / (size_t)(s->out.channels / s->groups);
+  return map * (size_t)patch_size(s) + group * fan_in + k % fan_in;
+}
+
+/* For the caller to free. */
+static double *matrix_of(const reference *r, const stage *s) {
+  const parameter *weight = &r->spec.parameters[s->first_parameter];
+  double *matrix;
+  TEST_NEW(matrix, weight->count * (size_t)s->groups);
+  for (size_t k = 0; k < weight->count; k++) matrix[diagonal_place(s, k)] = r->operands[weight->offset + k];
+  return matrix;
+}
+
+static size_t row_patch_floats(const stage *s) { return (size_t)output_pixels(s) * (size_t)patch_size(s); }
 
 /* Patches are made for a batch of rows at a time, to bound their memory. */
 static int batch_rows(const stage *s, int rows) {
@@ -97,25 +118,28 @@ static void add_patches(reference *r, int i, double *dx, int rows) {
 static void weigh(reference *r, int i, const double *inputs) {
   const stage *s = &r->spec.stages[i];
   reference_stage *at = &r->stages[i];
-  int maps = s->out.channels, fan_in = stage_fan_in(s);
+  int maps = s->out.channels, fan_in = patch_size(s);
   const parameter *weight = &r->spec.parameters[s->first_parameter];
+  double *matrix = matrix_of(r, s);
   for (size_t position = 0; position < (size_t)r->rows * (size_t)output_pixels(s); position++)
     for (size_t map = 0; map < (size_t)maps; map++)
       at->sums[position * (size_t)maps + map] =
           stage_has_bias(s) ? r->state[PART_WEIGHTS][weight[1].offset + map] : 0;
   for (ptrdiff_t first = 0, rows; (rows = batch_rows(s, r->rows - (int)first)) > 0; first += rows) {
     make_patches(r, i, inputs + first * shape_units(s->in), (int)rows);
-    multiply((int)rows * output_pixels(s), maps, fan_in, r->patches, false, r->operands + weight->offset,
-             true, 1, at->sums + first * shape_units(s->out));
+    multiply((int)rows * output_pixels(s), maps, fan_in, r->patches, false, matrix, true, 1,
+             at->sums + first * shape_units(s->out));
   }
+  free(matrix);
 }
 
 static void weigh_back(reference *r, int i, const double *inputs, double *dx) {
   const stage *s = &r->spec.stages[i];
   reference_stage *at = &r->stages[i];
-  int maps = s->out.channels, fan_in = stage_fan_in(s);
+  int maps = s->out.channels, fan_in = patch_size(s);
   const parameter *weight = &r->spec.parameters[s->first_parameter];
-  double *weights = r->gradient + weight->offset, *biases = weights + weight->count;
+  double *matrix = matrix_of(r, s), *weights, *biases = r->gradient + weight->offset + weight->count;
+  TEST_NEW(weights, weight->count * (size_t)s->groups);
   for (ptrdiff_t position = 0; stage_has_bias(s) && position < (ptrdiff_t)r->rows * output_pixels(s);
        position++)
     for (int map = 0; map < maps; map++) biases[map] += at->dy[position * maps + map];
@@ -125,9 +149,11 @@ static void weigh_back(reference *r, int i, const double *inputs, double *dx) {
     make_patches(r, i, inputs + first * shape_units(s->in), (int)rows);
     multiply(maps, fan_in, positions, dy, true, r->patches, false, 1, weights);
     if (!dx) continue;
-    multiply(positions, fan_in, maps, dy, false, r->operands + weight->offset, false, 0, r->patches);
+    multiply(positions, fan_in, maps, dy, false, matrix, false, 0, r->patches);
     add_patches(r, i, dx + first * shape_units(s->in), (int)rows);
   }
+  for (size_t k = 0; k < weight->count; k++) r->gradient[weight->offset + k] += weights[diagonal_place(s, k)];
+  free(matrix), free(weights);
 }
 
 /* ---- Pools and copies ---- */
@@ -207,12 +233,8 @@ static double pool_unit(reference *r, int i, const double *image, int row, int u
   return sum / w.count;
 }
 
-void reference_operate(reference *r, int i, const double *inputs) {
+static void pool(reference *r, int i, const double *inputs) {
   const stage *s = &r->spec.stages[i];
-  if (stage_has_weights(s)) {
-    weigh(r, i, inputs);
-    return;
-  }
   ptrdiff_t in = shape_units(s->in), units = shape_units(s->out);
   double margin = r->arithmetic.doubt * root_mean_square(inputs, (size_t)(r->rows * in));
 #pragma omp parallel for if (r->rows * in > 1 << 14)
@@ -234,12 +256,37 @@ static void pool_unit_back(const reference *r, int i, int row, int unit, double 
     if (w.cells[k] >= 0) dx[w.cells[k]] += dy / w.count;
 }
 
-void reference_operate_back(reference *r, int i, const double *inputs, double *dx) {
+static void pool_back(reference *r, int i, double *dx) {
   const stage *s = &r->spec.stages[i];
   ptrdiff_t in = shape_units(s->in);
-  if (stage_has_weights(s)) weigh_back(r, i, inputs, dx);
-  if (stage_has_weights(s) || !dx) return;
+  if (!dx) return;
 #pragma omp parallel for if (r->rows * in > 1 << 14)
   for (int row = 0; row < r->rows; row++)
     for (int unit = 0; unit < shape_units(s->out); unit++) pool_unit_back(r, i, row, unit, dx + row * in);
+}
+
+/* ---- Every kind ---- */
+
+void reference_operate(reference *r, int i, const double *inputs) {
+  stage_kind kind = r->spec.stages[i].kind;
+  if (stage_has_weights(&r->spec.stages[i]))
+    weigh(r, i, inputs);
+  else if (kind == STAGE_BATCHNORM || kind == STAGE_LAYERNORM)
+    reference_normalize(r, i, inputs);
+  else if (kind == STAGE_LRN)
+    reference_lrn(r, i, inputs);
+  else
+    pool(r, i, inputs);
+}
+
+void reference_operate_back(reference *r, int i, const double *inputs, double *dx) {
+  stage_kind kind = r->spec.stages[i].kind;
+  if (stage_has_weights(&r->spec.stages[i]))
+    weigh_back(r, i, inputs, dx);
+  else if (kind == STAGE_BATCHNORM || kind == STAGE_LAYERNORM)
+    reference_normalize_back(r, i, inputs, dx);
+  else if (kind == STAGE_LRN)
+    reference_lrn_back(r, i, inputs, dx);
+  else
+    pool_back(r, i, dx);
 }

@@ -45,7 +45,7 @@ void test_finite_differences(void **state) {
   tensor tensors[NET_MAX_TENSORS];
   int count = trial_tensors(t, PART_MOMENT, tensors);
   for (const tensor *part = tensors; part < tensors + count; part++) {
-    if (t->net.table[part - tensors].frozen) continue;
+    if (!parameter_is_trained(&t->net.table[part - tensors])) continue;
     double size = root_mean_square(r->gradient + part->first, part->count);
     assert_true(size > 1e-6);
     for (size_t sample = 0; sample < SAMPLES; sample++) {

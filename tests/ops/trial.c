@@ -154,6 +154,11 @@ void trial_upload(trial *t) {
 /* The short bunch ends the slab, so a memory checker sees any read of its dead rows. */
 static int short_bunch(const net_case *c) { return c->rows * 2 / 3 + 1; }
 
+/* A batchnorm counts the other rank's rows, so there a pretended one holds all of this one's again. */
+static bool has_twin(const trial *t) {
+  return t->of.mode->fake == FAKE_EAGER && batchnorm_ranks(&t->spec) && strstr(t->of.net->net, "batchnorm");
+}
+
 static void make_steps(trial *t) {
   int rows = t->of.net->rows;
   for (int i = 0; i < LAUNCH_MAX_STEPS; i++) {
@@ -165,7 +170,7 @@ static void make_steps(trial *t) {
     t->steps[i] = (step_args){.first_row = (int64_t)turn * rows,
                               .rows = live,
                               .global_row = 3 + 70000 * turn,
-                              .bunch_rows = live,
+                              .bunch_rows = has_twin(t) ? 2 * live : live,
                               .step = (uint32_t)number,
                               .row_weight = (t->of.mode->faint ? 1e-6f : 1) / (float)(rows + turn),
                               .momentum = t->spec.optimizer.has_momentum ? 0.9f - 0.2f * (float)turn : 0,
@@ -183,7 +188,8 @@ static void make_weights(trial *t) {
       for (size_t i = p->offset; i < p->offset + p->count; i++)
         t->start.parts[PART_WEIGHTS][i] =
             t->of.net->exact ? grain * (float)(random_below(t, 5) - 2)
-                             : (p->role == PARAMETER_MATRIX ? reach : 0.3f) * test_random(&t->draws);
+                             : (p->role == PARAMETER_MATRIX ? reach : 0.3f) * test_random(&t->draws) +
+                                   (p->start == START_ONE ? 1.0f : 0.0f);
     }
 }
 
@@ -193,7 +199,7 @@ static void make_moments(trial *t, const double *gradient) {
   tensor tensors[NET_MAX_TENSORS];
   int count = trial_tensors(t, PART_WEIGHTS, tensors);
   for (const tensor *part = tensors; part < tensors + count; part++) {
-    if (t->net.table[part - tensors].frozen) continue;
+    if (!parameter_is_trained(&t->net.table[part - tensors])) continue;
     float size = (float)root_mean_square(gradient + part->first, part->count);
     for (size_t i = part->first; i < part->first + part->count; i++) {
       float values[PART_COUNT] = {
@@ -245,6 +251,7 @@ static void make_spec(trial *t) {
   spec->wire = mode->wire_bf16 ? DT_BF16 : DT_F32;
   spec->exchange = mode->exchange;
   fake_exchange_init(&t->fake, t->of.device, mode->fake);
+  if (has_twin(t)) t->fake.factor = 2;
 }
 
 host_state host_state_create(const trial *t) {
