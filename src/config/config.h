@@ -98,7 +98,7 @@ typedef struct {
   /* The net and its start. */
   const char *net, *init, *init_names;
   loss_kind loss;
-  int init_layers;
+  int init_layers, freeze;
   double init_gain, init_bias;
   int64_t seed;
 
@@ -158,7 +158,7 @@ typedef struct {
   bool overwrite;
   interval checkpoint_every;
   double time_limit; /* seconds; 0 is none */
-  int log_every;
+  int log_every, valid_every;
 
   /* Other commands. */
   const char *x, *y;

@@ -46,6 +46,10 @@ const config_key config_keys[] = {
      .needs = NEEDS_WEIGHT_CONVERSION | NEEDS_STATE_DICT,
      .help =
          "A state dict's layers in forward order, as in fc_in,fc_hidden. Only those of one shape need it."},
+    {KEY(freeze, INT), "0", TRAINING, KEY_DECIDES, FROM(-INT_MAX),
+     .help =
+         "The first N positions of the net do not learn, and their batchnorm uses its running statistics. "
+         "A negative N leaves the last -N free."},
     {KEY(init_gain, NUMBER), "1", TRAINING, KEY_DECIDES, NOT_NEGATIVE, .needs = NEEDS_RANDOM_WEIGHTS,
      .help = "Random weights are uniform within this times sqrt(6 / (fan in + fan out))."},
     {KEY(init_bias, NUMBER), "0", TRAINING, KEY_DECIDES, ANY_NUMBER, .needs = NEEDS_RANDOM_WEIGHTS,
@@ -93,6 +97,8 @@ const config_key config_keys[] = {
          "pfile). With clean, the default is 0.05."},
     {KEY(split_seed, INT64), "1", TRAINING, KEY_DECIDES, .needs = NEEDS_NO_VALIDATION_SET | NEEDS_SPLIT,
      .help = "Decides that split; seed does not."},
+    {KEY(valid_every, INT), "1", TRAINING, TUNABLE, FROM(1), .needs = NEEDS_RUN | NEEDS_VALIDATION,
+     .help = "Validate after every so many epochs, and after the last."},
     {KEY(train_range, RANGE), NULL, TRAINING, KEY_DECIDES, .needs = NEEDS_FILES,
      .help = "Train on these sentences of a pfile, or rows of another file: from 0, inclusive."},
     {KEY(valid_range, RANGE), NULL, TRAINING, KEY_DECIDES, .needs = NEEDS_FILES,

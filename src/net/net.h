@@ -96,6 +96,10 @@ const parameter *layer_parameter(const net *n, const layer *l, const char *name)
 /* The values of its own parameters together. */
 size_t layer_parameter_values(const net *n, const layer *l);
 
+/* Takes the key `freeze`: marks the parameters of the first so many positions, or if it is negative of all
+ * but the last so many. Refuses to leave nothing to train. */
+dt_status net_freeze(net *n, int positions);
+
 /* The values that a row takes up on its way through: the input and every layer's output. */
 int64_t net_row_units(const net *n);
 

@@ -44,6 +44,21 @@ size_t layer_parameter_values(const net *n, const layer *l) {
   return values;
 }
 
+dt_status net_freeze(net *n, int positions) {
+  int count = 0, last_learner = 0;
+  for (int i = 0; i < n->count; i = n->layers[i].end, count++)
+    if (i <= n->table[n->table_count - 1].layer) last_learner = count;
+  int held = positions < 0 ? count + positions : positions, first_free = 0;
+  if (held < 0 || held > last_learner)
+    return LAYER_REFUSE("freeze=%d %s. The net has %d positions, and the last with parameters is %d, from 0. "
+                        "Give 0 to %d, or %d to %d.",
+                        positions, held < 0 ? "reaches past the net's start" : "leaves nothing to train",
+                        count, last_learner, last_learner, last_learner - count, -count);
+  while (held-- > 0) first_free = n->layers[first_free].end;
+  for (int i = 0; i < n->table_count; i++) n->table[i].frozen = n->table[i].layer < first_free;
+  return DT_OK;
+}
+
 void net_log_table(const net *n) {
   char name[LAYER_NAME_BYTES], text[LAYER_TEXT_BYTES], size[SHAPE_TEXT_BYTES], count[NUMBER_TEXT_BYTES];
   int indent = 3, width = (int)strlen("layer");

@@ -72,6 +72,7 @@ train_options options_for_training(const config *settings) {
                          .wire = settings->wire,
                          .checkpoint_every = settings->checkpoint_every,
                          .log_every = settings->log_every,
+                         .valid_every = settings->valid_every,
                          .seed = (uint64_t)settings->seed,
                          .schedule = options_for_schedule(settings),
                          .shares_validation = settings->validate == VALIDATE_ALL,

@@ -164,6 +164,9 @@ static dt_status fit_model(setup *self) {
   DT_TRY(model_build(m));
   describe_audio(self);
   DT_TRY(self->provider->match(self->provider, m));
+  DT_TRY(net_freeze(&m->net, settings->freeze));
+  if (m->net.table->frozen && !settings->init)
+    log_warning("freeze=%d holds random weights still, since there is no init.", settings->freeze);
   DT_TRY(model_choose_loss(m, options_loss(settings)));
   if (settings->normalize == NORMALIZE_BOTH) DT_TRY(check_normalised_targets(self));
   DT_TRY(class_weights_check_loss(settings, m));

@@ -220,6 +220,11 @@ static void advise_on_exchange(trainer *t) {
 
 /* ---- The end of an epoch ---- */
 
+static bool validation_due(const trainer *t, int epoch) {
+  int every = t->job.options.valid_every;
+  return t->job.valid_rows > 0 && (every <= 1 || epoch % every == 0 || trainer_finished(t));
+}
+
 static dt_status validate(trainer *t, epoch_metrics *metrics) {
   run_position *at = &t->position;
   validation_figures figures;
@@ -254,7 +259,7 @@ static dt_status end_epoch(trainer *t) {
                            .valid_loss = NAN,
                            .valid_error = NAN,
                            .samples_per_s = (double)at->epoch_loss.rows / (clock_seconds() - started)};
-  if (t->job.valid_rows > 0) DT_TRY(validate(t, &metrics));
+  if (validation_due(t, metrics.epoch)) DT_TRY(validate(t, &metrics));
   t->epoch_started = clock_seconds();
   metrics.seconds = t->epoch_started - started;
   at->epoch_loss = (loss_sum){0};

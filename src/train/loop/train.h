@@ -51,6 +51,7 @@ typedef struct {
 
   interval checkpoint_every;     /* with a folder only, as is the next */
   int log_every;                 /* steps; 0 for never */
+  int valid_every;               /* epochs, and the last in any case; 0 is 1 */
   const char *divergence_advice; /* a sentence, for a run without a folder */
 } train_options;
 
