@@ -6,8 +6,6 @@
  * and all that are augmented, go through gather_image.cu, and only their targets through this kernel. */
 #include "kernels/cuda/ops/gather.cuh"
 
-#include "kernels/cuda/ops/gather_image.cuh"
-
 #include <vector>
 
 /* ---- The tables ---- */

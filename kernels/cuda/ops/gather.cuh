@@ -45,12 +45,19 @@ inline size_t gather_table_words(const Tensor &input, const Tensor &targets) {
 dt_status gather_prepare(Device &device, const gather_spec &spec, const Tensor &input, const Tensor &targets,
                          void *memory, GatherTables *tables);
 
-/* A fast path: fills tables->by_channel, if the spec has that form. */
-void gather_find_channels(const gather_spec &spec, const Tensor &input, GatherTables *tables);
-
 /* Gathers `count` steps from `first_step`, each `input_stride` rows after the one before in `input`, and
  * directly after it in `targets`. Class labels become rows of values too, and are copied to `labels`. Rows
  * that are not live are zero. `dropout.draws.step` is not read. */
 dt_status gather(const Stream &stream, const GatherTables &tables, const LaunchArgs *args, int first_step,
                  int count, const Dropout &dropout, Tensor input, int input_stride, const Tensor &targets,
                  int32_t *labels);
+
+/* ---- gather_image.cu ---- */
+
+/* A fast path: fills tables->by_channel, if the spec has that form. */
+void gather_find_channels(const gather_spec &spec, const Tensor &input, GatherTables *tables);
+
+/* The inputs' half of `gather`, for tables that have channels or an augmentation. */
+dt_status gather_images(const Stream &stream, const GatherTables &tables, const LaunchArgs *args,
+                        int first_step, int count, const Dropout &dropout, const Tensor &input,
+                        int input_stride);

@@ -1,8 +1,9 @@
-/* A block takes a stretch of one row, and a thread a few Vec8s of that, among which it shares the row's
+/* The gather of rows that are images, with their augmentation (kernels/augment.h).
+ *
+ * A block takes a stretch of one row, and a thread a few Vec8s of that, among which it shares the row's
  * Philox draw. Neighbouring lanes read neighbouring pixels and write neighbouring Vec8s. */
-#include "kernels/cuda/ops/gather_image.cuh"
-
 #include "kernels/cuda/core/window.cuh"
+#include "kernels/cuda/ops/gather.cuh"
 
 enum { VECS_PER_THREAD = 4, VECS_PER_BLOCK = VECS_PER_THREAD * BLOCK_THREADS };
 
