@@ -14,7 +14,7 @@ typedef struct backend_stream backend_stream;
  * each rank, in rank order. */
 typedef enum {
   COLLECTIVE_ALLREDUCE,      /* every rank gets the sum */
-  COLLECTIVE_REDUCE_SCATTER, /* a rank gets the sum of its own share, and the rest is spoilt */
+  COLLECTIVE_REDUCE_SCATTER, /* a rank gets the sum of its own share, and the rest stays as it was */
   COLLECTIVE_ALLGATHER,      /* a rank gives its own share, and gets the others' */
 } collective_kind;
 

@@ -50,6 +50,7 @@ ForwardEpilogue Context::forward_epilogue(int stage) const {
 BackwardEpilogue Context::backward_epilogue(int stage) const {
   const ::stage &s = plan.stages[stage];
   const Tensor &y = pass.y[stage];
+  if (plan.applies_own_slope(stage)) return BackwardEpilogue::storing(pass.dy[stage]);
   return {pass.dy[stage],
           {pass.z[stage] ? pass.z[stage] : y.data, y.type},
           s.activation,

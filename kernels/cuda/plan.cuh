@@ -159,6 +159,9 @@ struct backend_executor {
   /* What the plan does with a stage. */
   bool trains(int stage) const { return plan_trains(&spec) && layout.links[stage].is_trained; }
   bool needs_dgrad(int stage) const;
+  /* Whether its own kernels go back through its activation and dropout. Its dy is then the gradient at its
+   * output. */
+  bool applies_own_slope(int stage) const { return stages[stage].kind == STAGE_BATCHNORM; }
   int wgrad_rows(int stage) const;
   int max_rows() const { return spec.rows > spec.eval_rows ? spec.rows : spec.eval_rows; }
   bool exchanges() const { return schedule.transfer_count > 0; }

@@ -242,7 +242,7 @@ const net_case net_cases[] = {
      {1, 20, 18}, .rows = 37, .gpu_only = true},
     {"large-zeiler", ZEILER("maxpool"), {1, 28, 28}, .rows = 32, .loss = LOSS_XENT, .labels = true, .exact = true,
      .gpu_only = true},
-    {"large-zeiler-stochastic", ZEILER("stochpool"), {1, 28, 28}, .rows = 19, .loss = LOSS_XENT, .labels = true,
+    {"large-zeiler-stochastic", ZEILER("stochpool"), {1, 28, 28}, .rows = 21, .loss = LOSS_XENT, .labels = true,
      .bytes = true, .gpu_only = true},
 };
 

@@ -38,7 +38,9 @@ static dt_status wait_for(void *context, collective_ticket ticket) {
     float value = 0;
     for (int other = 0; other < RANKS; other++) value += pending_value(&self->all[other].pending[slot], i);
     if (mine->call.kind == COLLECTIVE_ALLGATHER) value = pending_value(&self->all[owner].pending[slot], i);
-    if (mine->call.kind == COLLECTIVE_REDUCE_SCATTER && owner != (size_t)self->ranks.rank) value = NAN;
+    /* No plan may use another's share. Only its padding must last. */
+    if (mine->call.kind == COLLECTIVE_REDUCE_SCATTER && owner != (size_t)self->ranks.rank)
+      value = pending_value(mine, i) == 0 ? 0 : NAN;
     pending_set_result(mine, i, value);
   }
   pthread_barrier_wait(self->barrier);

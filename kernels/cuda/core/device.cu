@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
+#include <mutex>
 
 dt_status blas_status(cublasStatus_t status, const char *call) {
   if (status == CUBLAS_STATUS_SUCCESS) return DT_OK;
@@ -172,6 +173,8 @@ dt_status stream_follow_steps(backend_device *head, backend_stream *stream) {
 }
 
 dt_status launch_untyped(const Stream &stream, const Grid &grid, const void *kernel, void **arguments) {
+  static std::mutex attribute_lock; /* a kernel's limit holds for all threads' launches */
+  const std::lock_guard<std::mutex> held(attribute_lock);
   if (grid.shared_bytes > 0) /* beyond 48 KB, static memory included, a kernel has to ask */
     CUDA_TRY(
         cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, int(grid.shared_bytes)));

@@ -3,6 +3,24 @@
 
 #include "kernels/cuda/core/tensor.cuh"
 
+/* Thread t < vecs, a power of two, gets the sum over the threads t, t + vecs and so on. Called by the block's
+ * first BLOCK_THREADS threads. `scratch` is shared memory for as many Vec8s. */
+__device__ inline Vec8 sum_over_threads(Vec8 sum, int vecs, Vec8 *scratch) {
+  const int thread = threadIdx.x;
+  for (int distance = 16; distance >= vecs; distance /= 2) {
+#pragma unroll
+    for (int i = 0; i < VEC; i++) sum[i] += __shfl_xor_sync(~0u, sum[i], distance);
+  }
+  scratch[thread] = sum;
+  asm volatile("bar.sync 1, %0;" ::"n"(int(BLOCK_THREADS)) : "memory");
+  if (const int apart = max(vecs, 32); thread < vecs) {
+#pragma unroll
+    for (int i = 1; i < BLOCK_THREADS / 32; i++)
+      if (i * apart < BLOCK_THREADS) sum += scratch[i * apart + thread];
+  }
+  return sum;
+}
+
 /* The column sums over `rows` rows of `vecs` neighbouring Vec8s, a power of two up to BLOCK_THREADS, which
  * start at `first`. Called by the block's first BLOCK_THREADS threads, of which thread t < vecs gets the t-th
  * sum. Vec8s at or past `pitch` sum to zero. `scratch` is shared memory for BLOCK_THREADS Vec8s. */
@@ -18,17 +36,5 @@ __device__ inline Vec8 column_sums(Array values, size_t rows, int pitch, int fir
 #pragma unroll
     for (int i = 0; i < IN_FLIGHT; i++) sum += values.decode(raw[i]);
   }
-
-  for (int distance = 16; distance >= vecs; distance /= 2) {
-#pragma unroll
-    for (int i = 0; i < VEC; i++) sum[i] += __shfl_xor_sync(~0u, sum[i], distance);
-  }
-  scratch[thread] = sum;
-  asm volatile("bar.sync 1, %0;" ::"n"(int(BLOCK_THREADS)) : "memory");
-  if (const int apart = max(vecs, 32); thread < vecs) {
-#pragma unroll
-    for (int i = 1; i < BLOCK_THREADS / 32; i++)
-      if (i * apart < BLOCK_THREADS) sum += scratch[i * apart + thread];
-  }
-  return sum;
+  return sum_over_threads(sum, vecs, scratch);
 }

@@ -7,6 +7,7 @@ struct Add : Layer {
   explicit Add(int index) : stage(index) {}
 
   dt_status forward(const Context &context) override {
+    if (batchnorm_takes_add(context.plan, stage - 1)) return DT_OK;
     return pointwise(context.stream, context.x(stage, 0), context.x(stage, 1),
                      context.forward_epilogue(stage));
   }

@@ -8,6 +8,10 @@ std::unique_ptr<Layer> make_conv(Plan &plan, int stage);
 std::unique_ptr<Layer> make_pool(Plan &plan, int stage);
 std::unique_ptr<Layer> make_copy(Plan &plan, int stage);
 std::unique_ptr<Layer> make_add(Plan &plan, int stage);
+std::unique_ptr<Layer> make_batchnorm(Plan &plan, int stage);
+
+/* Whether the stage is a batchnorm whose forward does that of the STAGE_ADD after it too. */
+bool batchnorm_takes_add(const Plan &plan, int stage);
 
 /* Refuses a convolution that make_conv's kernels could not index. */
 dt_status conv_check_size(const stage &s);

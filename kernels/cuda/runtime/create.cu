@@ -22,7 +22,11 @@ placement cuda_place(const plan_spec *spec, int index, const parameter *p) {
 static WeightLayout weight_layout(const Plan &plan, const stage &s) {
   static_assert(PLACEMENT_GRAIN % Moments::RUN == 0 && PLACEMENT_GRAIN * sizeof(__nv_bfloat16) % 128 == 0,
                 "a stage's weights start on a cache line, and with a run of moments");
-  if (!stage_has_weights(&s)) return {};
+  if (s.parameter_count == 0) return {};
+  if (!stage_has_weights(&s)) { /* a normalisation's weight and bias: neither decays */
+    const placement &weight = plan.layout.places[s.first_parameter];
+    return {weight.offset, weight.offset, weight.offset + 2 * weight.size};
+  }
   const placement &matrix = plan.layout.places[s.first_parameter];
   const size_t matrix_end = matrix.offset + size_t(matrix.rows) * matrix.pitch;
   const size_t biases = stage_has_bias(&s) ? (&matrix)[1].offset : matrix_end;
@@ -94,16 +98,18 @@ static void allocate_backward(Plan &plan, Pass &pass) {
     if (!plan.layout.links[i].needs_dy) continue;
     if (pass.dy[i].rows == 0)
       pass.dy[i] = allocated(plan, shaped(s.out, pass.rows, plan.type), by_factors(i));
-    if (activation_keeps_input(s.activation)) pass.z[i] = allocated(plan, pass.y[i]).data;
+    if (activation_keeps_input(s.activation) && !plan.applies_own_slope(i))
+      pass.z[i] = allocated(plan, pass.y[i]).data;
     for (int k = 0; k < s.input_count; k++) {
       if (!graph_passes_back(plan.layout.links, &s, k)) continue;
       const int from = s.inputs[k];
       const stage &below = plan.stages[from];
+      const bool is_unchanged = plan.applies_own_slope(from) ||
+                                (below.activation.kind == ACTIVATION_NONE && !below.dropout.threshold);
       if (plan.layout.links[from].readers > 1)
         pass.dx[i][k] =
             s.kind == STAGE_ADD ? pass.dy[i] : allocated(plan, shaped(s.in, pass.rows, plan.type));
-      else if (s.kind == STAGE_ADD && below.activation.kind == ACTIVATION_NONE && !below.dropout.threshold &&
-               !by_factors(from))
+      else if (s.kind == STAGE_ADD && is_unchanged && !by_factors(from))
         pass.dy[from] = pass.dy[i];
     }
   }

@@ -20,7 +20,7 @@ static std::unique_ptr<Layer> make_layer(Plan &plan, int stage) {
   case STAGE_STOCHPOOL: return make_pool(plan, stage);
   case STAGE_COPY: return make_copy(plan, stage);
   case STAGE_ADD: return make_add(plan, stage);
-  case STAGE_BATCHNORM:
+  case STAGE_BATCHNORM: return make_batchnorm(plan, stage);
   case STAGE_LAYERNORM:
   case STAGE_LRN: return nullptr;
   }

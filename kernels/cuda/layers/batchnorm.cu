@@ -1,0 +1,398 @@
+/* Batch normalisation (kernels/stage.h), over a tensor seen as [pixels of all rows][channels]:
+ *
+ *   forward   z = (x - mean) * scale + bias,  scale = weight / sqrt(variance + epsilon)
+ *   backward  dx = scale * (dz - mean(dz) - x^ * mean(dz * x^)),  x^ being the normalised x
+ *
+ * Each direction is a column reduction in split-K partials, a small collective, and an elementwise pass. All
+ * are bound by memory. So backward computes z again from x and applies the activation's slope itself, and
+ * this stage's dy is the gradient at its output (Plan::applies_own_slope). */
+#include "kernels/cuda/core/window.cuh"
+#include "kernels/cuda/epilogue/split_k.cuh"
+#include "kernels/cuda/layers/layers.cuh"
+
+#include <algorithm>
+
+namespace {
+
+enum { IN_FLIGHT = 4, BLOCKS_PER_SM = 2, MAX_STRIP_VECS = 8 };
+
+/* A block takes a strip of channels (blockIdx.x) in a band of pixels (blockIdx.y). A thread keeps its
+ * channels. */
+struct Tile {
+  FastDivmod pixels; /* of a row */
+  int all_pixels, strip_vecs, pitch;
+
+  __device__ int channel() const { return (blockIdx.x * strip_vecs + threadIdx.x % strip_vecs) * VEC; }
+  __device__ bool is_first_thread() const { return int(threadIdx.x) < strip_vecs && channel() < pitch; }
+
+  /* Calls use(coord, fetch(index)) for this thread's pixels of a band, with several fetches in flight. */
+  template <class Fetch, class Use>
+  __device__ void for_pixels(unsigned band, Fetch fetch, Use use) const {
+    const int step = BLOCK_THREADS / strip_vecs, end = int(size_t(all_pixels) * (band + 1) / gridDim.y);
+#pragma unroll 1
+    for (int first = int(size_t(all_pixels) * band / gridDim.y) + threadIdx.x / strip_vecs; first < end;
+         first += IN_FLIGHT * step) {
+      decltype(fetch(0)) fetched[IN_FLIGHT];
+#pragma unroll
+      for (int i = 0; i < IN_FLIGHT; i++)
+        fetched[i] = fetch(size_t(min(first + i * step, end - 1)) * pitch + channel());
+#pragma unroll
+      for (int i = 0; i < IN_FLIGHT; i++) {
+        const auto [row, pixel] = pixels.divmod(first + i * step);
+        if (first + i * step < end) use(Coord{row, pixel, channel()}, fetched[i]);
+      }
+    }
+  }
+
+  /* A reduction starts where the kernel before it ended, and ends where the next starts: both find that in
+   * L2. */
+  __device__ static unsigned reversed_band() { return gridDim.y - 1 - blockIdx.y; }
+
+  /* By the whole block: sums the threads' values into its row of partials [bands][2][pitch]. */
+  __device__ void store_partials(const Vec8 &first, const Vec8 &second, float *partials) const {
+    __shared__ Vec8 scratch[2][BLOCK_THREADS];
+    const Vec8 sums[] = {sum_over_threads(first, strip_vecs, scratch[0]),
+                         sum_over_threads(second, strip_vecs, scratch[1])};
+    for (int i = 0; i < 2 && is_first_thread(); i++)
+      Array{partials, DT_F32}.store((size_t(blockIdx.y) * 2 + i) * pitch + channel(), sums[i]);
+  }
+};
+
+struct Pair {
+  RawVec8 x, other;
+};
+
+/* What a rank tells the others, as [RANK_PARTS][pitch]. Its sums are of x - shift, where the shift is its
+ * first pixel: that keeps the variance from cancelling when the mean is large. */
+enum { RANK_SUM, RANK_SQUARES, RANK_SHIFT, RANK_ROWS, RANK_PARTS };
+
+/* Of eight channels. */
+struct Statistics {
+  Vec8 mean, variance;
+};
+
+/* Where a stage's parameters and statistics lie. */
+struct Norm {
+  Weights weights;
+  size_t at[NORM_RUNNING_VAR + 1];
+  int ranks;      /* that the bunch's statistics come from; 0 takes the running ones */
+  Array gathered; /* [ranks][RANK_PARTS][pitch] */
+  Array saved;    /* [2][pitch]: the step's statistics, from forward to backward */
+
+  __device__ Statistics running(int channel) const {
+    return {weights.load(at[NORM_RUNNING_MEAN] + channel), weights.load(at[NORM_RUNNING_VAR] + channel)};
+  }
+
+  /* Merges the ranks' means and variances in rank order (Chan, Golub and LeVeque, 1979). */
+  __device__ Statistics of_bunch(const Tile &tile) const {
+    Statistics all = {};
+    float rows = 0.f;
+#pragma unroll 1
+    for (int rank = 0; rank < ranks; rank++) {
+      auto part = [&](int which) {
+        return gathered.load(size_t(rank * RANK_PARTS + which) * tile.pitch + tile.channel());
+      };
+      const Vec8 sum = part(RANK_SUM), squares = part(RANK_SQUARES), shift = part(RANK_SHIFT);
+      const float own_rows = part(RANK_ROWS)[0];
+      if (own_rows == 0.f) continue;
+      const float each = 1.f / (own_rows * float(tile.pixels.value)), share = own_rows / (rows += own_rows);
+#pragma unroll
+      for (int i = 0; i < VEC; i++) {
+        const float offset = sum[i] * each, apart = shift[i] - all.mean[i] + offset;
+        const float variance = math_positive_part(squares[i] * each - offset * offset);
+        all.mean[i] += share * apart;
+        all.variance[i] = (1.f - share) * (all.variance[i] + share * apart * apart) + share * variance;
+      }
+    }
+    return all;
+  }
+
+  /* By one thread for each eight channels. */
+  __device__ void keep(const Tile &tile, const Statistics &bunch, float count) const {
+    saved.store(tile.channel(), bunch.mean);
+    saved.store(tile.pitch + tile.channel(), bunch.variance);
+    if (count < 2.f) return;
+    Statistics kept = running(tile.channel());
+#pragma unroll
+    for (int i = 0; i < VEC; i++) {
+      kept.mean[i] += float(BATCHNORM_MOMENTUM) * (bunch.mean[i] - kept.mean[i]);
+      kept.variance[i] +=
+          float(BATCHNORM_MOMENTUM) * (bunch.variance[i] * count / (count - 1.f) - kept.variance[i]);
+    }
+    weights.store(at[NORM_RUNNING_MEAN] + tile.channel(), kept.mean);
+    weights.store(at[NORM_RUNNING_VAR] + tile.channel(), kept.variance);
+  }
+
+  __device__ Statistics of_forward(const Tile &tile) const {
+    return ranks ? Statistics{saved.load(tile.channel()), saved.load(tile.pitch + tile.channel())}
+                 : running(tile.channel());
+  }
+};
+
+__device__ float inverse_deviation(float variance) { return 1.f / sqrtf(variance + float(NORM_EPSILON)); }
+
+/* The map from x to z of eight channels. */
+struct Affine {
+  Vec8 mean, scale, bias;
+
+  __device__ Affine(const Norm &norm, int channel, const Statistics &statistics)
+      : mean(statistics.mean), scale(norm.weights.load(norm.at[NORM_WEIGHT] + channel)),
+        bias(norm.weights.load(norm.at[NORM_BIAS] + channel)) {
+#pragma unroll
+    for (int i = 0; i < VEC; i++) scale[i] *= inverse_deviation(statistics.variance[i]);
+  }
+
+  __device__ float z(const Vec8 &x, int i) const { return fmaf(x[i] - mean[i], scale[i], bias[i]); }
+
+  /* dz, from the gradient at the output of `forward`. */
+  __device__ Vec8 dz(const ForwardEpilogue &forward, Coord coord, const Vec8 &x, Vec8 gradient) const {
+    for_vec(forward.activation, [&](activation a, int i) {
+      gradient[i] *= activation_slope(a, activation_keeps_input(a) ? z(x, i) : activation_value(a, z(x, i)));
+    });
+    forward.dropout.apply(forward.out, coord, gradient);
+    return gradient;
+  }
+};
+
+template <dt_type TYPE>
+__global__ void __launch_bounds__(BLOCK_THREADS, 2 * BLOCKS_PER_SM)
+    batchnorm_statistics_kernel(Tile tile, Array x, const step_args *step, float *partials, Array own) {
+  x.type = TYPE;
+  await_previous_kernel();
+  const int rows = step->rows;
+  Vec8 sum = {}, squares = {};
+  if (tile.channel() < tile.pitch) {
+    const Vec8 shift = x.load(tile.channel());
+    tile.for_pixels(
+        Tile::reversed_band(), [&](size_t at) { return x.fetch(at); },
+        [&](Coord coord, const RawVec8 &raw) {
+          if (coord.row >= rows) return;
+          const Vec8 value = x.decode(raw);
+#pragma unroll
+          for (int i = 0; i < VEC; i++)
+            sum[i] += value[i] - shift[i], squares[i] += (value[i] - shift[i]) * (value[i] - shift[i]);
+        });
+    if (blockIdx.y == 0 && tile.is_first_thread()) {
+      own.store(RANK_SHIFT * tile.pitch + tile.channel(), shift);
+      own.store(RANK_ROWS * tile.pitch + tile.channel(), {{float(rows)}});
+    }
+  }
+  tile.store_partials(sum, squares, partials);
+}
+
+/* With an addend, the result goes on through the STAGE_ADD that follows, and `sum` stores it. Rows that are
+ * not live get a z of zero: statistics that are not theirs could blow them up, layer by layer. */
+template <dt_type TYPE, bool ADDS>
+__global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_SM)
+    batchnorm_forward_kernel(Tile tile, Norm norm, Array x, const step_args *step, ForwardEpilogue epilogue,
+                             Array addend, ForwardEpilogue sum) {
+  x.type = addend.type = TYPE;
+  epilogue.weights = sum.weights = {};
+  epilogue.z = nullptr;
+  await_previous_kernel();
+  if (tile.channel() >= tile.pitch) return;
+  const Statistics statistics = norm.ranks ? norm.of_bunch(tile) : norm.running(tile.channel());
+  if (norm.ranks && blockIdx.y == 0 && tile.is_first_thread())
+    norm.keep(tile, statistics, float(step->bunch_rows) * float(tile.pixels.value));
+  const Affine affine(norm, tile.channel(), statistics);
+  const int rows = step ? step->rows : INT_MAX;
+  tile.for_pixels(
+      blockIdx.y,
+      [&](size_t at) {
+        return Pair{x.fetch(at), ADDS ? addend.fetch(at) : RawVec8{}};
+      },
+      [&](Coord coord, const Pair &raw) {
+        Vec8 v = x.decode(raw.x);
+#pragma unroll
+        for (int i = 0; i < VEC; i++) v[i] = coord.row < rows ? affine.z(v, i) : 0.f;
+        if (!ADDS) return epilogue.store(coord, v, {});
+        v = epilogue.apply(coord, v, {});
+        v += addend.decode(raw.other);
+        sum.store(coord, v, {});
+      });
+}
+
+/* Partials of the weight's gradient, sum(dz * x^), and of the bias's, sum(dz). */
+template <dt_type TYPE>
+__global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_SM)
+    batchnorm_wgrad_kernel(Tile tile, Norm norm, Array x, Array dy, ForwardEpilogue forward,
+                           float *partials) {
+  x.type = dy.type = TYPE;
+  await_previous_kernel();
+  Vec8 of_weight = {}, of_bias = {};
+  if (tile.channel() < tile.pitch) {
+    const Affine affine(norm, tile.channel(), norm.of_forward(tile));
+    tile.for_pixels(
+        Tile::reversed_band(),
+        [&](size_t at) {
+          return Pair{x.fetch(at), dy.fetch(at)};
+        },
+        [&](Coord coord, const Pair &raw) {
+          const Vec8 value = x.decode(raw.x), dz = affine.dz(forward, coord, value, dy.decode(raw.other));
+#pragma unroll
+          for (int i = 0; i < VEC; i++)
+            of_weight[i] += dz[i] * (value[i] - affine.mean[i]), of_bias[i] += dz[i];
+        });
+    const Vec8 variance = norm.of_forward(tile).variance;
+#pragma unroll
+    for (int i = 0; i < VEC; i++) of_weight[i] *= inverse_deviation(variance[i]);
+  }
+  tile.store_partials(of_weight, of_bias, partials);
+}
+
+/* `totals` are those two gradients over the whole bunch. The running statistics do not depend on x, and need
+ * none. */
+template <dt_type TYPE>
+__global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_SM)
+    batchnorm_dgrad_kernel(Tile tile, Norm norm, Array x, Array dy, const step_args *step,
+                           ForwardEpilogue forward, Array totals, BackwardEpilogue epilogue) {
+  x.type = dy.type = epilogue.out.type = epilogue.kept.type = TYPE;
+  await_previous_kernel();
+  if (tile.channel() >= tile.pitch) return;
+  const Statistics statistics = norm.of_forward(tile);
+  const Affine affine(norm, tile.channel(), statistics);
+  Vec8 along = {}, mean_dz = {};
+  if (norm.ranks) {
+    along = totals.load(tile.channel()), mean_dz = totals.load(tile.pitch + tile.channel());
+    const float each = 1.f / (float(max(step->bunch_rows, 1)) * float(tile.pixels.value));
+#pragma unroll
+    for (int i = 0; i < VEC; i++)
+      along[i] *= each * inverse_deviation(statistics.variance[i]), mean_dz[i] *= each;
+  }
+  const int rows = step->rows;
+  tile.for_pixels(
+      blockIdx.y,
+      [&](size_t at) {
+        return Pair{x.fetch(at), dy.fetch(at)};
+      },
+      [&](Coord coord, const Pair &raw) {
+        const Vec8 value = x.decode(raw.x);
+        Vec8 v = affine.dz(forward, coord, value, dy.decode(raw.other));
+#pragma unroll
+        for (int i = 0; i < VEC; i++)
+          v[i] = coord.row < rows
+                     ? affine.scale[i] * (v[i] - mean_dz[i] - (value[i] - affine.mean[i]) * along[i])
+                     : 0.f;
+        epilogue.store(coord, v);
+      });
+}
+
+template <dt_type TYPE>
+class BatchNorm : public Layer {
+public:
+  BatchNorm(Plan &plan, int index)
+      : index(index), pitch(padded_channels(plan.stages[index].in)), sm_count(plan.device->sm_count),
+        ranks(batchnorm_ranks(&plan.spec)) {
+    if (batchnorm_takes_add(plan, index)) plan.note("batchnorm-add");
+    if (!plan.trains(index)) return;
+    const int bands = grid_for(plan.training.y[index]).blocks.y;
+    partials = {plan.allocate<float>(size_t(bands) * 2 * pitch), bands, 2 * pitch, 0};
+    gathered = {plan.allocate<float>(size_t(ranks ? ranks->size : 1) * RANK_PARTS * pitch), DT_F32};
+    saved = {plan.allocate<float>(2 * pitch), DT_F32};
+    totals = {plan.allocate<float>(2 * pitch), DT_F32};
+  }
+
+  dt_status forward(const Context &context) override {
+    const Tensor &x = context.x(index);
+    const Norm norm = norm_for(context);
+    Stream stream = context.stream;
+    if (norm.ranks) {
+      const Array own = gathered.from(size_t(ranks ? ranks->rank : 0) * RANK_PARTS * pitch);
+      DT_TRY(launch(stream, grid_for(x), batchnorm_statistics_kernel<TYPE>, tile_for(x), x, context.step,
+                    partials.values, own));
+      DT_TRY(split_k_reduce(stream, partials, {own}));
+      DT_TRY(share(stream,
+                   {COLLECTIVE_ALLGATHER, gathered.data, size_t(norm.ranks) * RANK_PARTS * pitch, DT_F32}));
+    }
+    const bool adds = batchnorm_takes_add(context.plan, index);
+    const Array addend =
+        adds ? context.x(index + 1, context.plan.stages[index + 1].inputs[0] == index) : Tensor{};
+    return launch(stream, grid_for(x),
+                  adds ? batchnorm_forward_kernel<TYPE, true> : batchnorm_forward_kernel<TYPE, false>,
+                  tile_for(x), norm, x, context.step, context.forward_epilogue(index), addend,
+                  context.forward_epilogue(index + adds));
+  }
+
+  dt_status dgrad(const Context &context) override {
+    const Tensor &x = context.x(index);
+    const Norm norm = norm_for(context);
+    Stream stream = context.stream;
+    if (norm.ranks) {
+      DT_TRY(sum_gradients(context));
+      DT_TRY(split_k_reduce(stream, partials, {totals}));
+      DT_TRY(share(stream, {COLLECTIVE_ALLREDUCE, totals.data, size_t(2) * pitch, DT_F32}));
+    }
+    return launch(stream, grid_for(x), batchnorm_dgrad_kernel<TYPE>, tile_for(x), norm, x, context.dy(index),
+                  context.step, context.forward_epilogue(index), totals, context.dgrad_epilogue(index));
+  }
+
+  /* A dgrad has left the partials. */
+  dt_status wgrad(const Context &context) override {
+    if (!context.plan.needs_dgrad(index)) DT_TRY(sum_gradients(context));
+    SplitK placed = partials;
+    placed.first = context.plan.places[index].weights;
+    return split_k_reduce(context.stream, placed, context.wgrad_epilogue(index));
+  }
+
+private:
+  Tile tile_for(const Tensor &x) const {
+    int vecs = MAX_STRIP_VECS;
+    while (vecs / 2 * VEC >= pitch) vecs /= 2;
+    return {x.pixels, x.rows * x.pixels, vecs, pitch};
+  }
+
+  /* Whole waves of blocks, long enough to pay for reading the statistics. */
+  Grid grid_for(const Tensor &x) const {
+    const Tile tile = tile_for(x);
+    const int strips = divide_up(pitch, tile.strip_vecs * VEC), wave = sm_count * BLOCKS_PER_SM;
+    const int waves =
+        int(std::clamp<size_t>(x.size() / VEC / (size_t(wave) * BLOCK_THREADS * 4 * IN_FLIGHT), 1, 8));
+    const int bands = std::min(wave * waves / strips,
+                               divide_up(tile.all_pixels, IN_FLIGHT * BLOCK_THREADS / tile.strip_vecs));
+    return {dim3(strips, std::max(bands, 1)), BLOCK_THREADS};
+  }
+
+  Norm norm_for(const Context &context) const {
+    const Plan &plan = context.plan;
+    const placement *places = plan.layout.places + plan.stages[index].first_parameter;
+    return {plan.weights,
+            {places[0].offset, places[1].offset, places[2].offset, places[3].offset},
+            !context.step || !plan.trains(index) ? 0
+            : ranks                              ? ranks->size
+                                                 : 1,
+            gathered,
+            saved};
+  }
+
+  dt_status sum_gradients(const Context &context) const {
+    const Tensor &x = context.x(index);
+    return launch(context.stream, grid_for(x), batchnorm_wgrad_kernel<TYPE>, tile_for(x), norm_for(context),
+                  x, context.dy(index), context.forward_epilogue(index), partials.values);
+  }
+
+  /* Collective. The kernel after it must not start early, as it would hold SMs meanwhile. */
+  dt_status share(Stream &stream, const collective &call) const {
+    if (!ranks) return DT_OK;
+    stream = stream.without_overlap();
+    return collective_run(ranks, &call, reinterpret_cast<backend_stream *>(stream.handle));
+  }
+
+  int index, pitch, sm_count;
+  const communicator *ranks;
+  SplitK partials = {};
+  Array gathered = {}, saved = {}, totals = {};
+};
+
+} // namespace
+
+bool batchnorm_takes_add(const Plan &plan, int stage) {
+  if (plan.spec.general_path || stage < 0 || stage + 1 == plan.spec.stage_count) return false;
+  const ::stage &next = plan.stages[stage + 1];
+  return plan.stages[stage].kind == STAGE_BATCHNORM && plan.layout.links[stage].readers == 1 &&
+         next.kind == STAGE_ADD && (next.inputs[0] == stage || next.inputs[1] == stage);
+}
+
+std::unique_ptr<Layer> make_batchnorm(Plan &plan, int stage) {
+  if (plan.type == DT_BF16) return std::make_unique<BatchNorm<DT_BF16>>(plan, stage);
+  return std::make_unique<BatchNorm<DT_F32>>(plan, stage);
+}
