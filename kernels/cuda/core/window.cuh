@@ -31,11 +31,24 @@ struct Axis {
   int in, out; /* the images' extents */
   int size, pad;
   FastDivmod stride;
+  int dilation;
 
   /* Where output o's window starts, perhaps in the padding. */
   __host__ __device__ int origin(int o) const { return o * stride.value - pad; }
 
-  /* The inputs in output o's window. */
+  /* The input under a tap of output o's window, or -1 in the padding. */
+  __host__ __device__ int input_at(int o, int tap) const {
+    const int i = origin(o) + tap * dilation;
+    return i >= 0 && i < in ? i : -1;
+  }
+
+  /* The output whose window has that tap on input i, or -1. */
+  __host__ __device__ int output_at(int i, int tap) const {
+    const int travelled = i + pad - tap * dilation, o = stride.divide(max(travelled, 0));
+    return o * stride.value == travelled && o < out ? o : -1;
+  }
+
+  /* The inputs in output o's window. This, `windows` and WindowGeometry::tap know no dilation. */
   __host__ __device__ Span cells(int o) const { return {max(origin(o), 0), min(origin(o) + size, in)}; }
 
   /* The outputs whose windows hold input i. */
@@ -54,14 +67,34 @@ struct WindowGeometry {
 
   WindowGeometry() = default;
   explicit WindowGeometry(const stage &s)
-      : y{s.in.height, s.out.height, s.window.height, s.window.pad_y, s.window.stride_y},
-        x{s.in.width, s.out.width, s.window.width, s.window.pad_x, s.window.stride_x} {}
+      : y{s.in.height, s.out.height, s.window.height, s.window.pad_y, s.window.stride_y, s.window.dilation_y},
+        x{s.in.width, s.out.width, s.window.width, s.window.pad_x, s.window.stride_x, s.window.dilation_x} {}
 
   __host__ __device__ int taps() const { return y.size * x.size; }
 
   /* The tap at which `output`'s window holds `input`. */
   __host__ __device__ int tap(Point output, Point input) const {
     return (input.y - y.origin(output.y)) * x.size + input.x - x.origin(output.x);
+  }
+
+  /* Calls use(tap, pixel) for each input pixel in an output's window. */
+  template <class Use>
+  __device__ void for_inputs(Point output, Use use) const {
+    for (int down = 0; down < y.size; down++)
+      for (int across = 0; across < x.size; across++) {
+        const Point at = {y.input_at(output.y, down), x.input_at(output.x, across)};
+        if (at.y >= 0 && at.x >= 0) use(down * x.size + across, at.y * x.in + at.x);
+      }
+  }
+
+  /* The same for each output pixel whose window holds an input. */
+  template <class Use>
+  __device__ void for_outputs(Point input, Use use) const {
+    for (int down = 0; down < y.size; down++)
+      for (int across = 0; across < x.size; across++) {
+        const Point at = {y.output_at(input.y, down), x.output_at(input.x, across)};
+        if (at.y >= 0 && at.x >= 0) use(down * x.size + across, at.y * x.out + at.x);
+      }
   }
 };
 

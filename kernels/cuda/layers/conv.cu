@@ -100,7 +100,8 @@ private:
 
 dt_status conv_check_size(const stage &s) {
   const double MAX_VALUES = 1 << 30; /* one row's im2col matrix, and the weights, are indexed by an int */
-  const double window = double(s.window.height) * s.window.width * padded_channels(s.in);
+  const double window = double(s.window.height) * s.window.width *
+                        (s.groups > 1 ? stage_group_inputs(&s) : padded_channels(s.in));
   const double lines = std::max(double(s.out.height) * s.out.width, double(padded_channels(s.out)));
   if (window * lines < MAX_VALUES) return DT_OK;
   return DT_FAIL(

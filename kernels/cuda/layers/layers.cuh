@@ -5,6 +5,9 @@
 
 std::unique_ptr<Layer> make_dense(Plan &plan, int stage);
 std::unique_ptr<Layer> make_conv(Plan &plan, int stage);
+std::unique_ptr<Layer> make_grouped_conv(Plan &plan, int stage);
+std::unique_ptr<Layer> make_layernorm(Plan &plan, int stage);
+std::unique_ptr<Layer> make_lrn(Plan &plan, int stage);
 std::unique_ptr<Layer> make_pool(Plan &plan, int stage);
 std::unique_ptr<Layer> make_copy(Plan &plan, int stage);
 std::unique_ptr<Layer> make_add(Plan &plan, int stage);

@@ -1,5 +1,5 @@
-/* columns[row][output pixel][tap, channel] = x[row][origin(output pixel) + tap][channel], or zero in the
- * padding. col2im is written as a gather, a thread for each Vec8 of dx, and so needs no atomics. */
+/* columns[row][output pixel][tap, channel] = x[row][origin(output pixel) + dilation tap][channel], or zero in
+ * the padding. col2im is written as a gather, a thread for each Vec8 of dx, and so needs no atomics. */
 #include "kernels/cuda/ops/im2col.cuh"
 
 /* A thread takes the same Vec8 of this many rows, which share its index arithmetic. */
@@ -19,7 +19,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
   auto source_of = [&](int column) {
     const auto [tap, channel] = tap_pitch.divmod(column);
     const auto [down, across] = window_width.divmod(tap);
-    const unsigned y = origin.y + down, x = origin.x + across;
+    const unsigned y = origin.y + down * geometry.y.dilation, x = origin.x + across * geometry.x.dilation;
     const bool inside = down < geometry.y.size && y < unsigned(geometry.y.in) && x < unsigned(geometry.x.in);
     return inside ? int(y * geometry.x.in + x) * images.channel_pitch + channel : -1;
   };
@@ -57,14 +57,21 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
   await_previous_kernel();
   if (coord.row >= columns.rows) return;
 
-  auto fetch = [&](Point output) {
-    const size_t pixel = size_t(coord.row) * columns.pixels + (output.y * geometry.x.out + output.x);
-    return columns.fetch(pixel * columns.channel_pitch +
-                         geometry.tap(output, coord.point) * epilogue.out.channel_pitch + coord.channel);
+  auto fetch = [&](int tap, int output) {
+    const size_t pixel = size_t(coord.row) * columns.pixels + output;
+    return columns.fetch(pixel * columns.channel_pitch + tap * epilogue.out.channel_pitch + coord.channel);
   };
   Vec8 sum = {};
-  for_points<3>(geometry.y.windows(coord.point.y), geometry.x.windows(coord.point.x), fetch,
-                [&](Point, const RawVec8 &raw) { sum += columns.decode(raw); });
+  if (geometry.y.dilation > 1 || geometry.x.dilation > 1)
+    geometry.for_outputs(coord.point,
+                         [&](int tap, int output) { sum += columns.decode(fetch(tap, output)); });
+  else
+    for_points<3>(
+        geometry.y.windows(coord.point.y), geometry.x.windows(coord.point.x),
+        [&](Point output) {
+          return fetch(geometry.tap(output, coord.point), output.y * geometry.x.out + output.x);
+        },
+        [&](Point, const RawVec8 &raw) { sum += columns.decode(raw); });
   epilogue.store({first_row + coord.row, coord.pixel, coord.channel}, sum);
 }
 

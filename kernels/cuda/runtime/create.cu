@@ -6,16 +6,17 @@
 
 /* ---- Parameters ---- */
 
-/* A convolution of few channels with no parameters before it needs no dgrad, and its taps are not padded.
- * wgrad kernels write a bias's gradient after the matrix's, so a matrix without one has zeros in its place.
+/* A convolution of few channels with no parameters before it needs no dgrad, and its taps are not padded, nor
+ * are those of one with groups. wgrad kernels write a bias's gradient after the matrix's, so a matrix without
+ * one has zeros in its place.
  */
 placement cuda_place(const plan_spec *spec, int index, const parameter *p) {
   const stage &s = spec->stages[index];
   const int rows = padded_channels(s.out);
   if (p->role != PARAMETER_MATRIX) return {0, size_t(rows)};
   const bool thin = s.first_parameter == 0 && s.kind == STAGE_CONV && s.in.channels < VEC;
-  const int channel_pitch = thin ? s.in.channels : padded_channels(s.in);
-  const int pitch = round_up<int>(stage_fan_in(&s) / s.in.channels * channel_pitch, VEC);
+  const int channel_pitch = thin || s.groups > 1 ? stage_group_inputs(&s) : padded_channels(s.in);
+  const int pitch = round_up<int>(stage_fan_in(&s) / stage_group_inputs(&s) * channel_pitch, VEC);
   return {0, size_t(rows) * (pitch + !stage_has_bias(&s)), rows, pitch, channel_pitch};
 }
 

@@ -14,15 +14,16 @@ static std::unique_ptr<Layer> make_layer(Plan &plan, int stage) {
 
   switch (plan.stages[stage].kind) {
   case STAGE_DENSE: return make_dense(plan, stage);
-  case STAGE_CONV: return stage_is_plain_conv(&plan.stages[stage]) ? make_conv(plan, stage) : nullptr;
+  case STAGE_CONV:
+    return plan.stages[stage].groups > 1 ? make_grouped_conv(plan, stage) : make_conv(plan, stage);
   case STAGE_AVGPOOL:
   case STAGE_MAXPOOL:
   case STAGE_STOCHPOOL: return make_pool(plan, stage);
   case STAGE_COPY: return make_copy(plan, stage);
   case STAGE_ADD: return make_add(plan, stage);
   case STAGE_BATCHNORM: return make_batchnorm(plan, stage);
-  case STAGE_LAYERNORM:
-  case STAGE_LRN: return nullptr;
+  case STAGE_LAYERNORM: return make_layernorm(plan, stage);
+  case STAGE_LRN: return make_lrn(plan, stage);
   }
   __builtin_unreachable();
 }
@@ -34,8 +35,6 @@ dt_status choose_kernels(Plan &plan) {
   for (int i = 0; i < plan.spec.stage_count; i++) {
     if (plan.stages[i].kind == STAGE_CONV) DT_TRY(conv_check_size(plan.stages[i]));
     plan.layers.push_back(make_layer(plan, i));
-    if (!plan.layers.back())
-      return DT_FAIL(DT_BAD_INPUT, "net: the CUDA backend lacks layer %d.", plan.stages[i].layer);
   }
   if (fuses) plan.whole_step = make_small_net(plan);
   return DT_OK;
