@@ -46,7 +46,7 @@ dtrain_library(dt_data FOLDERS src/data LINKS dt_audio dt_comm)
 dtrain_library(dt_enhance FOLDERS src/enhance LINKS dt_model dt_audio)
 dtrain_library(dt_eval FOLDERS src/eval LINKS dt_model dt_data)
 dtrain_library(dt_tasks FOLDERS src/tasks LINKS dt_eval)
-dtrain_library(dt_train FOLDERS src/train LINKS dt_eval)
+dtrain_library(dt_train FOLDERS src/train LINKS dt_eval dt_protobuf)
 dtrain_library(dt_config FOLDERS src/config LINKS dt_tasks dt_train)
 dtrain_library(dt_report FOLDERS src/report LINKS dt_config)
 

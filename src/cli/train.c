@@ -79,10 +79,15 @@ static void log_outcome(const run *r) {
 static void log_end(const run *r, const config *settings, const char *state) {
   const run_position *at = trainer_position(r->trainer);
   int epochs = (int)(at->step / trainer_source(r->trainer)->steps);
-  log_info("%s after %d epoch%s%s: %s", state, epochs, epochs == 1 ? "" : "s",
-           at->newbob.ended && epochs < settings->epochs ? ", when newbob found no more gain" : "",
+  const char *cause = epochs >= settings->epochs ? ""
+                      : at->newbob.ended         ? ", when newbob found no more gain"
+                                                 : ", when patience ran out";
+  log_info("%s after %d epoch%s%s: %s", state, epochs, epochs == 1 ? "" : "s", cause,
            r->folder.paths[RUN_MODEL]);
-  if (at->best_epoch > 0)
+  if (at->best_epoch > 0 && settings->monitor == MONITOR_ERROR)
+    log_info("the lowest validation error was %.2f%%, in epoch %d: %s", 100 * at->best_error, at->best_epoch,
+             r->folder.paths[RUN_BEST]);
+  else if (at->best_epoch > 0)
     log_info("the lowest validation loss was %.5g, in epoch %d: %s", at->best_loss, at->best_epoch,
              r->folder.paths[RUN_BEST]);
   if (r->hardware.rank == 0) log_outcome(r);
@@ -99,7 +104,7 @@ static dt_status write_report(run *r) {
 /* A kill after the last checkpoint may have come before the files that are made from it. */
 static dt_status revisit_finished(run *r, const config *settings) {
   bool has_report = file_exists(r->folder.paths[RUN_REPORT]);
-  DT_TRY(folder_restore_models(&r->folder));
+  DT_TRY(folder_restore_files(&r->folder));
   DT_TRY(comm_broadcast(r->hardware.ranks, &has_report, sizeof has_report));
   if (!has_report) DT_TRY(write_report(r));
   resume_warn_of_idle_changes(&r->resumption);

@@ -110,6 +110,7 @@ typedef struct {
   layout_choice layout;
   double valid_split;
   int64_t split_seed;
+  bool stratify;
   const char *train_range, *valid_range;
   int context;
   normalize_choice normalize;
@@ -139,6 +140,8 @@ typedef struct {
   const char *class_weights;
   schedule_kind schedule;
   int warmup;
+  monitor_choice monitor;
+  int patience;
   double clip;
 
   /* Hardware and ranks. */
@@ -159,6 +162,7 @@ typedef struct {
   interval checkpoint_every;
   double time_limit; /* seconds; 0 is none */
   int log_every, valid_every;
+  bool tensorboard;
 
   /* Other commands. */
   const char *x, *y;

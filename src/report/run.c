@@ -51,6 +51,14 @@ static void curve_add(curve *c, const double figures[FIGURE_COUNT]) {
   }
 }
 
+figure run_monitored(const run_record *run) {
+  switch (run->settings.monitor) {
+  case MONITOR_LOSS: break;
+  case MONITOR_ERROR: return FIGURE_VALID_ERROR;
+  }
+  return FIGURE_VALID_LOSS;
+}
+
 /* ---- Files ---- */
 
 /* Jansson does not always tell a failed allocation from bad text, so clear `errno` before it parses. */
@@ -82,8 +90,9 @@ static bool add_line(run_record *run, const json_t *line) {
   if (strcmp(kind, "epoch") != 0) return true;
   curve_add(&run->epochs, figures);
   run->seconds += figures[FIGURE_SECONDS];
-  double lowest = run->best[FIGURE_VALID_LOSS];
-  if (isnan(lowest) || figures[FIGURE_VALID_LOSS] < lowest) memcpy(run->best, figures, sizeof figures);
+  figure monitored = run_monitored(run);
+  if (isnan(run->best[monitored]) || figures[monitored] < run->best[monitored])
+    memcpy(run->best, figures, sizeof figures);
   return true;
 }
 

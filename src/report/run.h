@@ -41,7 +41,7 @@ typedef struct {
   config settings;
   curve epochs, steps;
   double seconds; /* of all epochs */
-  /* The epoch with the lowest validation loss, or without validation the last. NAN for what it lacks. */
+  /* The epoch with the lowest monitored figure, or without validation the last. NAN for what it lacks. */
   double best[FIGURE_COUNT];
   json_t *summary; /* run.json, or NULL before the run has ended */
   net net;
@@ -51,3 +51,5 @@ typedef struct {
 /* Free it even on failure. */
 dt_status run_read(const char *folder, int number, run_record *run);
 void run_free(run_record *run);
+
+figure run_monitored(const run_record *run);

@@ -4,6 +4,7 @@
 #include "src/data/loader/iterator.h"
 #include "src/data/rows/fingerprint.h"
 #include "src/data/rows/shuffle.h"
+#include "src/data/rows/split.h"
 #include "src/data/sources/chunks.h"
 #include "src/data/sources/file_source.h"
 #include "src/data/statistics/statistics.h"
@@ -98,8 +99,9 @@ static rowset *some_rows(const fixture *f, uint32_t trial) {
   rule.offset = (int)pick(trial, 2, 0, rule.context - 1);
   data_range range = {pick(trial, 3, 0, 5), pick(trial, 4, 20, SENTENCES)};
   rowset *set = NULL, *held = NULL;
-  OK(trial % 5 ? rowset_select(f->data, rule, range, &set)
-               : rowset_split(f->data, rule, range, 0.4, trial, &set, &held));
+  OK(trial % 5
+         ? rowset_select(f->data, rule, range, &set)
+         : split_rows(f->data, rule, range, (split_options){.fraction = 0.4, .seed = trial}, &set, &held));
   rowset_release(held);
   return set;
 }
@@ -268,7 +270,8 @@ static void an_iterator_gives_whole_batches_in_file_order(void **state) {
 static void a_split_takes_whole_sentences_and_loses_none(void **state) {
   const fixture *f = *state;
   rowset *kept = NULL, *held = NULL;
-  OK(rowset_split(f->data, (row_rule){.context = 1}, (data_range){0, SENTENCES}, 0.25, 1, &kept, &held));
+  OK(split_rows(f->data, (row_rule){.context = 1}, (data_range){0, SENTENCES},
+                (split_options){.fraction = 0.25, .seed = 1}, &kept, &held));
   assert_int_equal(held->run_count, SENTENCES / 4);
   assert_int_equal(kept->run_count, SENTENCES - SENTENCES / 4);
   assert_int_equal(kept->rows + held->rows, f->data->inputs->rows);

@@ -73,6 +73,8 @@ train_options options_for_training(const config *settings) {
                          .checkpoint_every = settings->checkpoint_every,
                          .log_every = settings->log_every,
                          .valid_every = settings->valid_every,
+                         .monitor = settings->monitor,
+                         .patience = settings->patience,
                          .seed = (uint64_t)settings->seed,
                          .schedule = options_for_schedule(settings),
                          .shares_validation = settings->validate == VALIDATE_ALL,
@@ -83,6 +85,7 @@ folder_options options_for_folder(const config *settings) {
   return (folder_options){.out = settings->out,
                           .init = settings->init,
                           .overwrite = settings->overwrite,
+                          .tensorboard = settings->tensorboard,
                           .time_limit = settings->time_limit};
 }
 

@@ -115,8 +115,9 @@ dt_status provider_open_files(const config *settings, const hardware *hw, row_ru
                              .glob_order = settings->glob_order,
                              .train_range = settings->train_range,
                              .valid_range = settings->valid_range,
-                             .valid_split = settings->valid_split,
-                             .split_seed = (uint64_t)settings->split_seed,
+                             .split = {.fraction = settings->valid_split,
+                                       .seed = (uint64_t)settings->split_seed,
+                                       .stratify = settings->stratify},
                              .rule = rule};
   spec.request.may_differ = true;
   DT_TRY(training_data_open(&spec, &self->data));

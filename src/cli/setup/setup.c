@@ -4,6 +4,7 @@
 #include "src/cli/setup/channels.h"
 #include "src/cli/setup/class_weights.h"
 #include "src/cli/setup/options.h"
+#include "src/config/keys.h"
 #include "src/weights/detect.h"
 #include "src/weights/weights.h"
 
@@ -204,11 +205,25 @@ done:
   return status;
 }
 
+/* An idle key has had its warning. */
+static dt_status check_keys_for_classes(const setup *self) {
+  const config *settings = self->settings;
+  if (self->model.classes) return DT_OK;
+  const char *key = settings->monitor == MONITOR_ERROR ? "monitor" : settings->stratify ? "stratify" : NULL;
+  if (!key || key_idle_reason(settings, key_find(settings->command, key))) return DT_OK;
+  return DT_FAIL(
+      DT_BAD_INPUT,
+      "%s=%s needs class labels, but the targets are taken for values. Leave %s out, or if they are "
+      "class numbers set labels=classes.",
+      key, settings->monitor == MONITOR_ERROR ? "error" : "true", key);
+}
+
 dt_status setup_open(config *settings, const hardware *hw, const model *resumed, setup *self) {
   *self = (setup){.settings = settings, .hardware = hw, .resumed = resumed};
   DT_TRY(settle_keys(self));
   DT_TRY(open_provider(self));
   DT_TRY(fit_model(self));
+  DT_TRY(check_keys_for_classes(self));
   if (settings->command == COMMAND_TRAIN && settings->schedule == SCHEDULE_NEWBOB &&
       self->provider->valid_rows == 0)
     return DT_FAIL(DT_BAD_INPUT,

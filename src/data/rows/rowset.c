@@ -2,22 +2,18 @@
 
 #include "base/integer.h"
 #include "base/memory.h"
-#include "base/random.h"
 #include "src/data/files/span_reader.h"
-#include "src/data/rows/shuffle.h"
 
 #include <ctype.h>
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* A split of more rows than this draws runs of neighbours, which bounds its memory and keeps reads long. */
-enum { SPLIT_MOST_GROUPS = 1 << 20 };
-
 /* Ranges and splits count units: the sentences of pfiles, and the rows of other files. */
 static int64_t unit_count(const file_list *x) { return x->marks_sentences ? x->sentences : x->rows; }
-static const char *unit_name(const file_list *x) { return x->marks_sentences ? "sentences" : "rows"; }
+const char *data_range_unit(const dataset *data) {
+  return data->inputs->marks_sentences ? "sentences" : "rows";
+}
 static int64_t unit_start(const file_list *x, int64_t unit) {
   return x->marks_sentences ? x->starts[unit] : unit;
 }
@@ -44,7 +40,7 @@ dt_status data_range_parse(const dataset *data, const char *key, const char *tex
   if (last >= range->end)
     return DT_FAIL(DT_BAD_INPUT,
                    "%s=%s goes past the end of %s, which has %" PRId64 " %s, counted from 0. Change %s.", key,
-                   text, x->name, range->end, unit_name(x), key);
+                   text, x->name, range->end, data_range_unit(data), key);
   *range = (data_range){first, last + 1};
   return DT_OK;
 }
@@ -69,8 +65,7 @@ void rowset_add(rowset *set, int64_t first, int64_t end, int64_t low, int64_t hi
   set->runs[set->run_count].row = set->rows;
 }
 
-/* Adds the rows anchored in a range. Ranges come in file order, and `sentence` is carried between them. */
-static void add_range(rowset *set, data_range range, int64_t *sentence) {
+void rowset_add_range(rowset *set, data_range range, int64_t *sentence) {
   const file_list *x = set->data->inputs;
   for (int64_t frame = unit_start(x, range.first), end = unit_start(x, range.end); frame < end;) {
     while (x->starts[*sentence + 1] <= frame) ++*sentence;
@@ -83,47 +78,8 @@ static void add_range(rowset *set, data_range range, int64_t *sentence) {
 dt_status rowset_select(dataset *data, row_rule rule, data_range range, rowset **out) {
   DT_TRY(rowset_create(data, rule, data->inputs->sentences, out));
   int64_t sentence = 0;
-  add_range(*out, range, &sentence);
+  rowset_add_range(*out, range, &sentence);
   return DT_OK;
-}
-
-/* A range cut into `count` groups, of which those with a place below `held` are held out. */
-typedef struct {
-  data_range range;
-  int64_t count, held;
-  int32_t *places;
-} split_groups;
-
-static dt_status select_groups(dataset *data, row_rule rule, const split_groups *groups, bool held,
-                               rowset **out) {
-  int64_t most_stretches = min64(groups->held, groups->count - groups->held) + 1;
-  DT_TRY(rowset_create(data, rule, data->inputs->sentences + most_stretches, out));
-  int64_t units = groups->range.end - groups->range.first, sentence = 0, first = 0;
-  for (int64_t g = 0; g <= groups->count; g++) {
-    if (g < groups->count && (groups->places[g] < groups->held) == held) continue;
-    data_range stretch = {groups->range.first + units * first / groups->count,
-                          groups->range.first + units * g / groups->count};
-    add_range(*out, stretch, &sentence);
-    first = g + 1;
-  }
-  return DT_OK;
-}
-
-dt_status rowset_split(dataset *data, row_rule rule, data_range range, double fraction, uint64_t seed,
-                       rowset **kept, rowset **held) {
-  split_groups groups = {.range = range, .count = min64(range.end - range.first, SPLIT_MOST_GROUPS)};
-  if (groups.count < 2)
-    return DT_FAIL(DT_BAD_INPUT,
-                   "valid_split needs two or more %s, but %s gives %" PRId64 ". Use valid_x instead.",
-                   unit_name(data->inputs), data->inputs->name, groups.count);
-  groups.held = min64(max64(llround(fraction * (double)groups.count), 1), groups.count - 1);
-  DT_TRY(DT_NEW(groups.places, (size_t)groups.count));
-  shuffle_fill(groups.places, groups.count, (shuffle_key){.seed = seed, .tag = RANDOM_TAG(RANDOM_SPLIT, 0)},
-               1);
-  dt_status status = select_groups(data, rule, &groups, false, kept);
-  if (status == DT_OK) status = select_groups(data, rule, &groups, true, held);
-  free(groups.places);
-  return status;
 }
 
 const row_run *rowset_find(const rowset *set, int64_t row) {

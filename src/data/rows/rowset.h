@@ -24,20 +24,21 @@ typedef struct {
   int64_t first, end;
 } data_range;
 
+const char *data_range_unit(const dataset *data); /* "sentences" or "rows" */
+
 /* Reads `text`, the value of `key`: "a-b", from 0 and inclusive. NULL, "" and "all" mean everything. */
 dt_status data_range_parse(const dataset *data, const char *key, const char *text, data_range *range);
 
 /* The rows of a range. There may be none. */
 dt_status rowset_select(dataset *data, row_rule rule, data_range range, rowset **out);
 
-/* Divides a range at random into `fraction` of its sentences (or rows), `held`, and the rest, `kept`. */
-dt_status rowset_split(dataset *data, row_rule rule, data_range range, double fraction, uint64_t seed,
-                       rowset **kept, rowset **held);
-
 /* Building a row set by hand: room for `runs` calls of rowset_add, each adding the rows anchored at frames
  * first .. end - 1 of the sentence low .. high, as far as the rule allows. */
 dt_status rowset_create(dataset *data, row_rule rule, int64_t runs, rowset **out);
 void rowset_add(rowset *set, int64_t first, int64_t end, int64_t low, int64_t high);
+
+/* rowset_add for each sentence of a range. Ranges come in file order, and `sentence` is carried from 0. */
+void rowset_add_range(rowset *set, data_range range, int64_t *sentence);
 
 /* The run that holds `row`. */
 const row_run *rowset_find(const rowset *set, int64_t row);

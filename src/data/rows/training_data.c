@@ -65,9 +65,8 @@ static dt_status open_valid_files(const training_data_spec *spec, const dataset 
 static dt_status select_rows(const training_data_spec *spec, dataset *files, training_data *data) {
   data_range range, valid_range;
   DT_TRY(data_range_parse(files, "train_range", spec->train_range, &range));
-  if (spec->valid_split > 0 && !has_valid_files(spec) && !is_range(spec->valid_range))
-    return rowset_split(files, spec->rule, range, spec->valid_split, spec->split_seed, &data->train,
-                        &data->valid);
+  if (spec->split.fraction > 0 && !has_valid_files(spec) && !is_range(spec->valid_range))
+    return split_rows(files, spec->rule, range, spec->split, &data->train, &data->valid);
   DT_TRY(rowset_select(files, spec->rule, range, &data->train));
   if (has_valid_files(spec)) return open_valid_files(spec, files, &data->valid);
   if (!is_range(spec->valid_range)) return DT_OK;

@@ -1,7 +1,7 @@
 /* The training and validation rows that a run's keys name. */
 #pragma once
 
-#include "src/data/rows/rowset.h"
+#include "src/data/rows/split.h"
 
 /* The keys of these names. Unset text is NULL or empty. */
 typedef struct {
@@ -9,8 +9,7 @@ typedef struct {
   table_request request;
   glob_order_choice glob_order;
   const char *train_range, *valid_range;
-  double valid_split;
-  uint64_t split_seed;
+  split_options split;
   row_rule rule;
 } training_data_spec;
 

@@ -20,6 +20,7 @@ const char *const run_file_names[RUN_FILE_COUNT] = {
     [RUN_BEST] = "best.safetensors",
     [RUN_PREVIOUS] = "checkpoint.prev.safetensors",
     [RUN_CHECKPOINT] = "checkpoint.safetensors",
+    [RUN_EVENTS] = "events.out.tfevents.dtrain",
     [RUN_METRICS] = "metrics.jsonl",
     [RUN_RECIPE] = "recipe.ini",
     [RUN_OWN_RECIPE] = "recipe.original.ini",
@@ -216,6 +217,11 @@ static dt_status write_recipe(run_folder *folder) {
   return file_finish(&writer, file_write(&writer, folder->recipe, strlen(folder->recipe)));
 }
 
+static dt_status open_metrics(run_folder *folder) {
+  DT_TRY(metrics_open(folder->paths[RUN_METRICS], folder->resumed.metrics_bytes, &folder->metrics));
+  return folder->options.tensorboard ? metrics_mirror(&folder->metrics, folder->paths[RUN_EVENTS]) : DT_OK;
+}
+
 static dt_status prepare_files(run_folder *folder) {
   if (folder->lock < 0) DT_TRY(create_folder(folder));
   DT_TRY(folder_follow(folder));
@@ -226,7 +232,7 @@ static dt_status prepare_files(run_folder *folder) {
   if (folder->overwrites) DT_TRY(remove_files(folder, RUN_RECIPE));
   if (folder->resumes) DT_TRY(remove_files(folder, RUN_MODEL)); /* the report of an earlier end */
   DT_TRY(write_recipe(folder));
-  return metrics_open(folder->paths[RUN_METRICS], folder->resumed.metrics_bytes, &folder->metrics);
+  return open_metrics(folder);
 }
 
 dt_status folder_begin(run_folder *folder, char *recipe) {
@@ -246,9 +252,10 @@ static dt_status restore_model(const char *path, const model *wanted) {
   return model_write(path, wanted);
 }
 
-dt_status folder_restore_models(run_folder *folder) {
+dt_status folder_restore_files(run_folder *folder) {
   if (folder->hardware->rank != 0) return DT_OK;
   DT_TRY(folder_follow(folder));
+  if (folder->options.tensorboard) DT_TRY(open_metrics(folder));
   DT_TRY(restore_model(folder->paths[RUN_MODEL], &folder->resumed.model));
   model best = checkpoint_best_model(&folder->resumed);
   return best.parameters ? restore_model(folder->paths[RUN_BEST], &best) : DT_OK;

@@ -15,6 +15,7 @@ typedef enum {
   RUN_BEST,
   RUN_PREVIOUS,
   RUN_CHECKPOINT,
+  RUN_EVENTS,
   RUN_METRICS,
   RUN_RECIPE, /* this and those below are never removed */
   RUN_OWN_RECIPE,
@@ -27,7 +28,7 @@ extern const char *const run_file_names[RUN_FILE_COUNT];
 typedef struct {
   const char *out;
   const char *init; /* a file that overwriting must spare, or NULL */
-  bool overwrite;
+  bool overwrite, tensorboard;
   double time_limit; /* seconds; 0 for none */
 } folder_options;
 
@@ -66,8 +67,9 @@ dt_status folder_begin(run_folder *folder, char *recipe);
  * it is gone, or has become another job's. From the one thread that writes. */
 dt_status folder_follow(run_folder *folder);
 
-/* For a finished run: writes again any model that a kill has left missing or behind the checkpoint. */
-dt_status folder_restore_models(run_folder *folder);
+/* For a finished run: writes again any model that a kill has left missing or behind the checkpoint, and the
+ * event file if it is asked for. */
+dt_status folder_restore_files(run_folder *folder);
 
 dt_status folder_write_model(run_folder *folder, run_file file, const model *m);
 

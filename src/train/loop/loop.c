@@ -23,8 +23,14 @@ static double rate_of(const trainer *t, int64_t step) {
   return schedule_rate(t->job.options.schedule, t->position.newbob, t->source->steps, step);
 }
 
+static bool is_out_of_patience(const trainer *t) {
+  int patience = t->job.options.patience;
+  return patience > 0 && step_in_epoch(t) == 0 && t->position.stale_validations >= patience;
+}
+
 bool trainer_finished(const trainer *t) {
-  return t->position.newbob.ended || epoch_of(t, t->launched) >= t->job.options.schedule.epochs;
+  return t->position.newbob.ended || is_out_of_patience(t) ||
+         epoch_of(t, t->launched) >= t->job.options.schedule.epochs;
 }
 
 /* Whether all ranks hold the same state after the launched steps. Blocks begin anew with each epoch. */
@@ -228,7 +234,7 @@ static bool validation_due(const trainer *t, int epoch) {
 static dt_status validate(trainer *t, epoch_metrics *metrics) {
   run_position *at = &t->position;
   validation_figures figures;
-  DT_TRY(validation_run(t->job.hardware, t->plan, t->valid, &figures));
+  DT_TRY(validation_run(t->job.hardware, t->job.model, t->plan, t->valid, &figures));
   if (!isfinite(figures.loss)) return fail_diverged(t, "validation loss", at->step);
   metrics->valid_loss = figures.loss;
   metrics->valid_error = figures.error;
@@ -237,11 +243,7 @@ static dt_status validate(trainer *t, epoch_metrics *metrics) {
   if (t->job.options.schedule.kind == SCHEDULE_NEWBOB && at->best_epoch > 0 &&
       at->step > t->job.options.schedule.warmup)
     at->newbob = schedule_judge(at->newbob, at->best_loss, figures.loss);
-  bool is_best = at->best_epoch == 0 || figures.loss < at->best_loss;
-  if (is_best) {
-    at->best_epoch = metrics->epoch;
-    at->best_loss = figures.loss;
-  }
+  bool is_best = validation_judge(figures, t->job.options.monitor, metrics->epoch, at);
   if (t->job.folder && is_best) DT_TRY(take_snapshot(t, SNAPSHOT_BEST));
   if (writes(t) && is_best) saver_keep_best(t->saver);
   if (writes(t)) check_write(t, saver_offer_best(t->saver));

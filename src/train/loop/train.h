@@ -47,6 +47,8 @@ typedef struct {
   exchange_kind exchange;
   int sync_every; /* steps, for EXCHANGE_BLOCK */
   dt_type wire;
+  monitor_choice monitor;
+  int patience;           /* validations without a new best that finish the run; 0 for no limit */
   bool shares_validation; /* among the ranks; else rank 0 does it all */
 
   interval checkpoint_every;     /* with a folder only, as is the next */
@@ -86,7 +88,7 @@ dt_status trainer_attach(trainer *t, source *rows, iterator *valid);
  * agreed to stop early and the checkpoint is written. Collective. */
 dt_status trainer_run(trainer *t, int64_t steps);
 
-/* Whether the last epoch is done, or newbob has ended the run. */
+/* Whether the last epoch is done, or newbob or patience has ended the run. */
 bool trainer_finished(const trainer *t);
 
 const source *trainer_source(const trainer *t);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "src/train/monitor/tensorboard.h"
 
 #include <limits.h>
 #include <stdint.h>
@@ -27,12 +28,17 @@ typedef struct {
 typedef struct {
   FILE *stream;        /* NULL while closed */
   char path[PATH_MAX]; /* as it was opened */
+  event_file events;   /* closed unless the lines are mirrored */
+  char events_path[PATH_MAX];
 } metrics_file;
 
 /* Keeps the first `bytes` of the file, which a checkpoint vouches for, and drops what a lost run added, and
  * the stump of any line that was cut. */
 dt_status metrics_open(const char *path, int64_t bytes, metrics_file *file);
 void metrics_close(metrics_file *file);
+
+/* Gives the lines so far, and all that follow, to a TensorBoard event file too. */
+dt_status metrics_mirror(metrics_file *file, const char *path);
 
 /* Lines are buffered, and a failure shows at the next flush. */
 void metrics_add_epoch(metrics_file *file, const epoch_metrics *metrics);
