@@ -98,7 +98,7 @@ static dt_status explain_line(const char *line) {
   return DT_FAIL(
       DT_BAD_INPUT,
       "expected key = value, but found \"%.100s\". Start a comment with #, and end a line with \\ to "
-      "continue it on the next.",
+      "continue it on the next. The layers of net may go on in indented lines.",
       line);
 }
 
@@ -112,13 +112,35 @@ static dt_status split_line(command_id command, char *line, entry *typed) {
   return unwrap_value(value, key && (key->type == VALUE_PATH || key->type == VALUE_PATHS), &typed->value);
 }
 
+/* Whether it is indented and is no `key = value`: a layer's options come after its colon. */
+static bool holds_layers(const char *line) {
+  return isblank((unsigned char)line[0]) && line[strcspn(line, "=:#")] != '=';
+}
+
+/* The value lies earlier in the same text, so there is room after it. */
+static void append_layers(char *value, char *line) {
+  char *end = value + strlen(value);
+  line[strcspn(line, "#")] = '\0';
+  line = text_trim(line);
+  if (end > value) *end++ = ' ';
+  memmove(end, line, strlen(line) + 1);
+}
+
 dt_status entries_add_recipe(entries *all, command_id command, char *text) {
+  char *layers = NULL; /* the value of `net`, while later lines may add to that */
   for (int lines = 0; text;) {
     entry typed = {.line = lines + 1};
-    char *line = text_trim(next_line(&text, &lines));
+    char *line = next_line(&text, &lines);
+    bool continues_net = layers && holds_layers(line);
+    line = text_trim(line);
     if (line[0] == '\0' || line[0] == '#' || line[0] == ';') continue;
+    if (continues_net) {
+      append_layers(layers, line);
+      continue;
+    }
     if (split_line(command, line, &typed) != DT_OK) return entries_refuse(all, typed.line);
     DT_TRY(entries_add(all, command, typed));
+    layers = strcmp(typed.name, "net") == 0 ? (char *)typed.value : NULL;
   }
   return DT_OK;
 }

@@ -45,7 +45,8 @@ def train(dtrain, device, model, inputs, targets, **keys):
 
 
 def weights_of(model, dtype=np.float64):
-    return {name: tensor.numpy().astype(dtype) for name, tensor in model.state_dict().items()}
+    tensors = model.state_dict().items()
+    return {name: tensor.numpy().astype(dtype) for name, tensor in tensors if "num_batches" not in name}
 
 
 def as_tensor(array):
@@ -204,6 +205,15 @@ NETS = {
         "residual( conv:5,k=3,stride=2,pad=1 silu residual( conv:5,k=1 ) | conv:5,k=1,stride=2 ) avgpool:2 dense:7",
     ),
     "residual-flattening": (IMAGE, "conv:2,k=3 residual( dense:24 tanh | maxpool:2,pad=1x0 flatten ) dense:7"),
+    "batchnorm-dense": (FLAT, "batchnorm tanh dense:33,bias=false batchnorm relu dense:7 tanh batchnorm"),
+    "batchnorm-flattened": (IMAGE, "batchnorm tanh conv:2,k=3 tanh flatten batchnorm dense:7"),
+    "layernorm": (IMAGE, "layernorm conv:6,k=3 layernorm gelu flatten layernorm dense:19 layernorm dense:7"),
+    "lrn": (IMAGE, "conv:9,k=3 lrn:4,alpha=2,beta=0.6,k=1.5 conv:6,k=2 scale:30 lrn:3 scale:0.03 dense:7"),
+    "dilation-and-groups": (
+        IMAGE,
+        "conv:6,k=2,dilation=2x1,groups=3 tanh conv:8,k=3,stride=2x1,pad=2,dilation=2,groups=2 tanh "
+        "conv:8,k=2,dilation=2 residual( maxpool:global | avgpool:global ) dense:7 scale:-0.5",
+    ),
 }
 
 
@@ -217,3 +227,70 @@ def test_gradients_of_layers(dtrain, device, case):
 def test_twenty_steps_of_layers(dtrain, device, case):
     shape, net = NETS[case]
     assert_same_outputs(dtrain, device, *assert_same_run(dtrain, device, "mse", net, shape, **OPTIMIZERS["momentum"]))
+
+
+# ---- Batchnorm's statistics are the whole bunch's ----
+
+# Its dense layers are wide enough to go by factors.
+EVERY_LAYER = (
+    "conv:8,k=3,pad=1,bias=false batchnorm silu lrn:3,alpha=0.5 "
+    "residual( conv:12,k=3,stride=2,pad=2,dilation=2,bias=false batchnorm gelu "
+    "residual( conv:12,k=3,pad=1,groups=4 layernorm tanh ) batchnorm | conv:12,k=1,stride=2,bias=false batchnorm ) "
+    "tanh residual( maxpool:global | avgpool:global ) dense:200,bias=false batchnorm tanh "
+    "residual( layernorm dense:200 ) dense:7 scale:0.5"
+)
+RANKS = {"alone": {}, **{name: {"ranks": 3, "exchange": name} for name in ("allreduce", "factors", "sharded")}}
+
+
+def assert_same_tensors(saved, model, tolerance=1e-5):
+    """Each one, running statistics included. One that is still near zero is measured as if it were 0.01."""
+    got, want = read_safetensors(saved), weights_of(model)
+    assert got.keys() == want.keys()
+    for name, values in want.items():
+        size = max(np.linalg.norm(values), 0.01 * np.sqrt(values.size))
+        assert np.linalg.norm(got[name] - values) < tolerance * size, name
+
+
+@pytest.mark.usefixtures("brisk_mpirun")
+@pytest.mark.parametrize("ranks", RANKS)
+def test_every_layer_on_any_ranks_and_resumed(dtrain, device, ranks):
+    model, inputs, targets = problem("xent", EVERY_LAYER, IMAGE)
+    recipe = {"loss": "xent", "bunch": 16, "optimizer": "sgd", "lr": 0.02, "momentum": 0.9, "weight_decay": 0.02}
+    keys = {"net": EVERY_LAYER, **recipe, **RANKS[ranks]}
+    start = weights_of(model)
+    saved = train(dtrain, device, model, inputs, targets, epochs=4, **keys)
+    unbroken = read_safetensors(saved)
+    saved.parent.rename(dtrain.folder / "unbroken")
+    train(dtrain, device, model, inputs, targets, epochs=1, **keys)
+    assert distance(train(dtrain, device, model, inputs, targets, epochs=4, **keys), unbroken) == 0
+
+    assert len(train_in_pytorch(model, inputs, targets, epochs=4, **recipe)) == 20
+    assert all(np.abs(start[name] - values).max() > 1e-4 for name, values in weights_of(model).items())
+    assert_same_tensors(saved, model)
+    assert_same_outputs(dtrain, device, model, saved, inputs)
+
+
+@pytest.mark.usefixtures("brisk_mpirun")
+@pytest.mark.parametrize("ranks", ["alone", "allreduce"])
+def test_batchnorm_of_inputs_far_from_zero(dtrain, device, ranks):
+    """Sums of squares in float would lose the whole variance. The last bunch leaves one of three ranks no row."""
+    net, recipe = "batchnorm conv:4,k=3 tanh dense:7", {"loss": "mse", "bunch": 16, "epochs": 20, **OPTIMIZERS["sgd"]}
+    model, inputs, targets = problem("mse", net, IMAGE)
+    inputs, targets = inputs[:66] + 3000, targets[:66]
+    saved = train(dtrain, device, model, inputs, targets, net=net, **recipe, **RANKS[ranks])
+    train_in_pytorch(model, inputs, targets, **recipe)
+    np.testing.assert_allclose(read_safetensors(saved)["0.running_var"], model[0].running_var, rtol=1e-4)
+    assert_same_tensors(saved, model, tolerance=1e-3)  # a float holds the mean to 1e-4 of the deviation
+
+
+def test_batchnorm_on_one_value_gives_its_bias_and_keeps_its_statistics(dtrain, device):
+    """PyTorch refuses such a bunch. Here it is the last one, and only what comes after the normalising learns."""
+    net, recipe = "dense:9,bias=false batchnorm dense:7", {"loss": "mse", "epochs": 1, **OPTIMIZERS["sgd"]}
+    model, inputs, targets = problem("mse", net, FLAT)
+    saved = train(dtrain, device, model, inputs[:17], targets[:17], net=net, bunch=16, **recipe)
+    train_in_pytorch(model, inputs[:16], targets[:16], bunch=16, **recipe)
+    model[1].forward = lambda x: model[1].bias.expand_as(x)
+    train_in_pytorch(model, inputs[16:17], targets[16:17], bunch=1, **recipe)
+    assert_same_tensors(saved, model)
+    keys = {"train_x": "x.npy", "train_y": "y.npy", "net": net, "bunch": 1, "device": device, "out": "single"}
+    assert "Raise bunch, or use layernorm" in dtrain.refuses("train", **keys)

@@ -23,18 +23,39 @@ class Residual(nn.Module):
         return self.body(x) + self.shortcut(x)
 
 
+class AlongChannels(nn.LayerNorm):
+    def forward(self, x):
+        return super().forward(x.movedim(1, -1)).movedim(-1, 1)
+
+
+class Scale(nn.Module):
+    def __init__(self, factor):
+        super().__init__()
+        self.factor = factor
+
+    def forward(self, x):
+        return x * self.factor
+
+
 def pair(text):
     """(height, width) from "3" or "3x2"."""
     height, _, width = text.partition("x")
     return int(height), int(width or height)
 
 
-def conv(shape, maps, *, k, stride="1", pad="0", bias="true"):
-    return nn.Conv2d(shape[0], int(maps), pair(k), pair(stride), pair(pad), bias=bias == "true")
+def conv(shape, maps, *, k, stride="1", pad="0", bias="true", dilation="1", groups="1"):
+    return nn.Conv2d(shape[0], int(maps), pair(k), pair(stride), pair(pad), pair(dilation), int(groups), bias == "true")
 
 
-def pool(module):
-    return lambda shape, size, *, stride=None, pad="0": module(pair(size), pair(stride or size), pair(pad))
+def lrn(shape, size, **options):
+    return nn.LocalResponseNorm(int(size), **{name: float(value) for name, value in options.items()})
+
+
+def pool(module, adaptive):
+    def make(shape, size, *, stride=None, pad="0"):
+        return adaptive(1) if size == "global" else module(pair(size), pair(stride or size), pair(pad))
+
+    return make
 
 
 # `name:ARGUMENT,option=VALUE` calls name(shape, "ARGUMENT", option="VALUE"), where `shape` is that of an input row.
@@ -42,8 +63,12 @@ def pool(module):
 LAYERS = {
     "dense": lambda shape, width, *, bias="true": Dense(shape.numel(), int(width), bias=bias == "true"),
     "conv": conv,
-    "avgpool": pool(nn.AvgPool2d),
-    "maxpool": pool(nn.MaxPool2d),
+    "avgpool": pool(nn.AvgPool2d, nn.AdaptiveAvgPool2d),
+    "maxpool": pool(nn.MaxPool2d, nn.AdaptiveMaxPool2d),
+    "batchnorm": lambda shape: (nn.BatchNorm2d if len(shape) == 3 else nn.BatchNorm1d)(shape[0]),
+    "layernorm": lambda shape: AlongChannels(shape[0]),
+    "lrn": lrn,
+    "scale": lambda shape, factor: Scale(float(factor)),
     "flatten": lambda shape: nn.Flatten(),
     "dropout": lambda shape, rate: nn.Dropout(float(rate)),
     "residual": lambda shape, body, shortcut: Residual(body, shortcut),

@@ -1,7 +1,18 @@
 #include "src/net/net.h"
 #include "tests/fuzz/support.h"
 
+#include <stdlib.h>
 #include <string.h>
+
+static void fold(const net *n) {
+  static net folded;
+  static const float zeros[1 << 16];
+  float *values;
+  if (n->parameters > sizeof zeros / sizeof *zeros) return;
+  REQUIRE(net_fold(n, zeros, &folded, &values) == DT_OK);
+  REQUIRE(folded.outputs == n->outputs && (folded.count < n->count) == net_can_fold(n));
+  free(values);
+}
 
 static void lower(net *n, shape input) {
   static net_stages lowered;
@@ -12,6 +23,7 @@ static void lower(net *n, shape input) {
     for (int k = 0; k < lowered.stages[i].parameter_count; k++)
       parameters += n->table[lowered.stages[i].first_parameter + k].count;
   REQUIRE(parameters == n->parameters && parameters <= NET_MAX_PARAMETERS);
+  fold(n);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -91,6 +91,8 @@ def safetensors(scratch):
 def net(_scratch):
     yield b"dropout:0.1 dense:2048 relu dropout:0.2,scale=test dense:257 tanh"
     yield b"conv:6,k=5x3,stride=2,pad=1 sigmoid avgpool:2 maxpool:3,stride=2 stochpool:2,pad=1 flatten dense:10"
+    yield b"conv:6,k=3,dilation=2x1,groups=3 batchnorm lrn:5,alpha=0.1,beta=0.5,k=2 avgpool:global layernorm scale:0.5"
+    yield b"residual( dense:4,bias=false batchnorm | residual( dense:4 | dense:4 ) batchnorm ) flatten batchnorm"
 
 
 if __name__ == "__main__":

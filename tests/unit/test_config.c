@@ -143,6 +143,8 @@ static void test_recipes_as_people_save_them(void **state) {
       "5e-1#half\n",
       "# C:\\\nnet = “dense:3 relu”\n; note\ntrain_x\xC2\xA0=\xC2\xA0"
       "da ta/é#1.npy  # x\n--shuffle=false\nlr=9\nlr=0.5",
+      "net =\r\n  dense:3 # k=3\r\n\r\n  # then\r\n\trelu \r\n  train_x = da ta/é#1.npy\nshuffle=0\nlr=.5",
+      "train_x = da ta/é#1.npy\nshuffle=0\nlr=.5\nnet = dense:3 # first\n relu",
   };
   config *c = *state;
   for (size_t i = 0; i < sizeof spellings / sizeof *spellings; i++) {
@@ -162,7 +164,8 @@ static void test_bad_recipes_name_their_line(void **state) {
       {"net = a \\\n b\r\n\nlr = 0,1\n", "a.ini, line 4: lr=0,1"},
       {"[train]\n", "line 1: a recipe has no sections"},
       {"\nlr: 0.1\n", "line 2: expected key = value"},
-      {"net = dense:3\n  conv:6,k=5\n", "line 2: expected key = value"},
+      {"net = dense:3\nconv:6,k=5\n", "line 2: expected key = value"},
+      {"net = dense:3\n  lr = 1\n  relu\n", "line 3: expected key = value"},
       {"net = \"dense:3\n", "quote"},
       {"epoch = 3\n", "line 1: unknown key epoch. Did you mean epochs?"},
   };

@@ -38,6 +38,13 @@ static void test_nets_print_in_their_shortest_spelling(void **state) {
   assert_int_equal(net_parse("dense:3 leakyrelu leakyrelu:1e-2 LeakyReLU:.2", &n), DT_OK);
   net_format(&n, text);
   assert_string_equal(text, "dense:3 leakyrelu leakyrelu leakyrelu:0.2");
+  assert_int_equal(net_parse("conv:4,groups=2,dilation=2x1,k=3 conv:4,k=1,groups=1,dilation=1 BatchNorm "
+                             "lrn:5,k=2,beta=.75,alpha=1e-3 maxpool:Global layernorm scale:.125",
+                             &n),
+                   DT_OK);
+  net_format(&n, text);
+  assert_string_equal(text, "conv:4,k=3,dilation=2x1,groups=2 conv:4,k=1 batchnorm lrn:5,alpha=0.001,k=2 "
+                            "maxpool:global layernorm scale:0.125");
 }
 
 static void test_shapes_and_parameters(void **state) {
@@ -74,9 +81,77 @@ static void test_bad_nets_name_their_cause(void **state) {
   assert_refused("conv:3,k=3,stride=0", digit, "stride must");
   assert_refused("maxpool:2,pad=2 dense:1", digit, "half its window");
   assert_refused("conv:3,k=3,pad=1", flat, "needs an image");
+  assert_refused("conv:6,k=3,groups=4", digit, "6 maps do not divide into 4 groups");
+  assert_refused("conv:6,k=3 conv:8,k=3,groups=4", digit, "6 input channels do not divide into 4 groups");
+  assert_refused("conv:6,k=3,groups=0", digit, "groups must");
+  assert_refused("conv:6,k=3,dilation=0", digit, "dilation must");
+  assert_refused("conv:6,k=3,dilation=14x1", digit, "29x3 dilated window is larger than its 28x28 input");
+  assert_refused("avgpool:global,stride=2 dense:1", digit, "takes no stride or pad");
+  assert_refused("avgpool:globl dense:1", digit, "unless it is global");
+  assert_refused("maxpool:global dense:1", flat, "needs an image");
+  assert_refused("batchnorm:64", flat, "write it as batchnorm");
+  assert_refused("batchnorm2d", flat, "Did you mean batchnorm?");
+  assert_refused("layernorm dense:1", digit, "of a single one nothing would be left");
+  assert_refused("dense:3 lrn", flat, "lrn:SIZE");
+  assert_refused("dense:3 lrn:5,k=0", flat, "k must be a number from");
+  assert_refused("dense:3 lrn:5,alpha=-1", flat, "alpha must be a number from 0");
+  assert_refused("dense:3 scale:0", flat, "other than 0");
+  assert_refused("dense:3 scale:1e60", flat, "a float's range");
+  assert_refused("dense:3 scale:1,5", flat, "decimal comma");
   assert_refused("flatten conv:3,k=1", digit, "needs an image");
   assert_refused("conv:6,k=5 maxpool:8 conv:2,k=5", digit,
                  "input 1x28x28 -> conv:6,k=5 6x24x24 -> maxpool:8 6x3x3");
+}
+
+/* The counts of parameters are torchvision's. */
+static void assert_bottleneck_net(const int blocks[4], int width, int groups, size_t trained) {
+  static char text[NET_TEXT_BYTES];
+  static net n;
+  char *end = stpcpy(text, "conv:64,k=7,stride=2,pad=3,bias=false batchnorm relu maxpool:3,stride=2,pad=1 ");
+  for (int level = 0; level < 4; level++)
+    for (int block = 0; block < blocks[level]; block++) {
+      int stride = level > 0 && block == 0 ? 2 : 1;
+      end += sprintf(
+          end,
+          "residual( conv:%d,k=1,bias=false batchnorm relu conv:%d,k=3,stride=%d,pad=1,groups=%d,bias=false "
+          "batchnorm relu conv:%d,k=1,bias=false batchnorm ",
+          width << level, width << level, stride, groups, 256 << level);
+      if (block == 0)
+        end += sprintf(end, "| conv:%d,k=1,stride=%d,bias=false batchnorm ", 256 << level, stride);
+      end = stpcpy(end, ") relu ");
+    }
+  stpcpy(end, "avgpool:global dense:1000");
+  assert_int_equal(make(text, (shape){3, 224, 224}, &n), DT_OK);
+  size_t count = 0;
+  for (int i = 0; i < n.table_count; i++) count += parameter_is_trained(&n.table[i]) ? n.table[i].count : 0;
+  assert_int_equal(count, trained);
+}
+
+static void test_resnet152_and_resnext101(void **state) {
+  (void)state;
+  assert_bottleneck_net((int[]){3, 8, 36, 3}, 64, 1, 60192808);
+  assert_bottleneck_net((int[]){3, 4, 23, 3}, 256, 32, 88791336);
+}
+
+/* A batchnorm that starts a shortcut, or follows a whole residual, does not read the layer before it. */
+static void test_folding(void **state) {
+  (void)state;
+  static net n, folded;
+  static float values[1000];
+  char text[NET_TEXT_BYTES];
+  float *folded_values;
+  assert_int_equal(
+      make("batchnorm dense:2,bias=false batchnorm batchnorm residual( dense:2 batchnorm dense:2 | batchnorm "
+           "dense:2 ) batchnorm dense:2 relu batchnorm",
+           flat, &n),
+      DT_OK);
+  net_initialize(&n, 1, 1, 0, values);
+  assert_int_equal(net_fold(&n, values, &folded, &folded_values), DT_OK);
+  net_format(&folded, text);
+  assert_string_equal(text,
+                      "batchnorm dense:2 batchnorm residual( dense:2 dense:2 | batchnorm dense:2 ) batchnorm "
+                      "dense:2 relu batchnorm");
+  free(folded_values);
 }
 
 static void test_limits(void **state) {
@@ -220,6 +295,8 @@ int main(void) {
       cmocka_unit_test(test_nets_print_in_their_shortest_spelling),
       cmocka_unit_test(test_shapes_and_parameters),
       cmocka_unit_test(test_bad_nets_name_their_cause),
+      cmocka_unit_test(test_resnet152_and_resnext101),
+      cmocka_unit_test(test_folding),
       cmocka_unit_test(test_limits),
       cmocka_unit_test(test_lowering),
       cmocka_unit_test(test_residuals),

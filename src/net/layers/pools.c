@@ -8,7 +8,7 @@ static dt_status read_window(layer *l, char *text) {
   w->dilation_y = w->dilation_x = 1;
   l->is_global = strcasecmp(text, "global") == 0;
   if (l->is_global) return DT_OK;
-  DT_TRY(layer_read_pair(text, "the window", 1, &w->height, &w->width));
+  DT_TRY(layer_read_pair(text, "the window, unless it is global,", 1, &w->height, &w->width));
   w->stride_y = w->height;
   w->stride_x = w->width;
   return DT_OK;
