@@ -57,8 +57,8 @@ static inline bool part_is_moment(state_part part) {
 
 static inline bool plan_trains(const plan_spec *spec) { return spec->rows > 0; }
 
-/* Those over which a batchnorm sums, or NULL where its statistics are this rank's own. */
-static inline const communicator *batchnorm_ranks(const plan_spec *spec) {
+/* Those over which batchnorm and the loss sum, or NULL where this rank's rows are a bunch of their own. */
+static inline const communicator *bunch_ranks(const plan_spec *spec) {
   return spec->exchange == EXCHANGE_BLOCK ? NULL : spec->ranks;
 }
 

@@ -50,7 +50,7 @@ typedef enum {
  * a bias for each channel. Layernorm takes the mean and the biased variance of each pixel's channels.
  *
  * Batchnorm takes those of each channel, over all pixels of the step's `bunch_rows` live rows, and so over
- * the ranks (batchnorm_ranks in plan.h). Forward then moves the running statistics by BATCHNORM_MOMENTUM
+ * the ranks (bunch_ranks in plan_spec.h). Forward then moves the running statistics by BATCHNORM_MOMENTUM
  * towards the mean and the unbiased variance. With fewer than two values a channel they stay, and z is the
  * bias. Evaluation, and a stage whose weight is frozen, take the running statistics and leave them as they
  * are. */

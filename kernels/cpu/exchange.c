@@ -9,6 +9,10 @@ dt_status cpu_collective(const cpu_plan *plan, collective_kind kind, void *float
                           : DT_OK;
 }
 
+dt_status cpu_sum_over_bunch(const cpu_plan *plan, float *sums, size_t count) {
+  return bunch_ranks(&plan->spec) ? cpu_collective(plan, COLLECTIVE_ALLREDUCE, sums, count) : DT_OK;
+}
+
 /* ---- The gradient in bf16 ---- */
 
 typedef struct {

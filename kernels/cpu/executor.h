@@ -196,5 +196,7 @@ double cpu_gradient_squares(const cpu_plan *plan, span values);
 dt_status cpu_exchange_until(const pass *p, int time);
 /* Runs the tasks that share the weights, and no others. */
 dt_status cpu_exchange_weights(cpu_plan *plan);
+/* Adds the sums of the other bunch_ranks. */
+dt_status cpu_sum_over_bunch(const cpu_plan *plan, float *sums, size_t count);
 /* Runs a collective on floats, if there are ranks. */
 dt_status cpu_collective(const cpu_plan *plan, collective_kind kind, void *floats, size_t count);

@@ -61,19 +61,13 @@ double cpu_loss(const pass *p) {
 
 /* ---- What takes a sum over the whole bunch ---- */
 
-/* Under block momentum, a rank's rows are a bunch of their own. */
-static dt_status sum_over_bunch(const cpu_plan *plan, float *sums, size_t count) {
-  return plan->layout->schedule.transfer_count > 0 ? cpu_collective(plan, COLLECTIVE_ALLREDUCE, sums, count)
-                                                   : DT_OK;
-}
-
 static dt_status find_reciprocal_mean_weight(const pass *p, float *reciprocal) {
   const int32_t *labels = p->data->target_type == DT_I32 ? p->data->targets : NULL;
   double weight = 0;
   for (size_t row = 0; row < p->rows; row++)
     weight += labels ? p->plan->spec.class_weights[labels[p->descriptors[row].target]] : 1;
   float sums[] = {(float)weight, (float)p->rows};
-  DT_TRY(sum_over_bunch(p->plan, sums, 2));
+  DT_TRY(cpu_sum_over_bunch(p->plan, sums, 2));
   *reciprocal = loss_reciprocal_mean(sums[0], sums[1]);
   return DT_OK;
 }
@@ -97,7 +91,7 @@ dt_status cpu_scale_by_likelihood(const pass *p) {
   float *sums = memset(plan->workspaces[0].scratch, 0, count * sizeof *sums);
   for (size_t row = 0; row < p->rows; row++) cpu_add(sums, plan->targets + row * count, count);
   sums[count] = (float)p->rows;
-  DT_TRY(sum_over_bunch(plan, sums, count + 1));
+  DT_TRY(cpu_sum_over_bunch(plan, sums, count + 1));
   for (size_t j = 0; j < count; j++)
     sums[j] = loss_likelihood_factor(plan->spec.loss_exponent, sums[j], sums[count]);
   for (size_t row = 0; row < p->rows; row++)

@@ -68,7 +68,7 @@ typedef struct {
 static size_t share_floats(const node *n) { return 1 + 2 * channels_of(n); }
 
 static size_t share_count(const cpu_plan *plan) {
-  return batchnorm_ranks(&plan->spec) ? (size_t)plan->spec.ranks->size : 1;
+  return bunch_ranks(&plan->spec) ? (size_t)plan->spec.ranks->size : 1;
 }
 
 static size_t batchnorm_memory(const cpu_plan *plan, const node *n) {
@@ -83,10 +83,6 @@ static bunch_statistics statistics_of(const node *n) {
 
 /* How many values each channel has in so many rows. */
 static double values_in(const node *n, double rows) { return rows * n->stage.in.height * n->stage.in.width; }
-
-static dt_status sum_over_ranks(const cpu_plan *plan, float *values, size_t count) {
-  return batchnorm_ranks(&plan->spec) ? cpu_collective(plan, COLLECTIVE_ALLREDUCE, values, count) : DT_OK;
-}
 
 VECTORIZED static void add_powers(const float *restrict x, size_t count, size_t channels,
                                   double *restrict sums) {
@@ -104,7 +100,7 @@ static void powers_task(const void *context, task self) {
 /* Floats could not carry sums of squares. So each rank takes its own mean out first, and fills its share of a
  * sum to which the others add zeros. */
 static dt_status exchange_shares(const pass *p, const node *n) {
-  const communicator *ranks = batchnorm_ranks(&p->plan->spec);
+  const communicator *ranks = bunch_ranks(&p->plan->spec);
   size_t channels = channels_of(n), floats = share_count(p->plan) * share_floats(n);
   float *shares = memset(statistics_of(n).shares, 0, floats * sizeof(float));
   float *mine = shares + (ranks ? (size_t)ranks->rank : 0) * share_floats(n);
@@ -115,7 +111,7 @@ static dt_status exchange_shares(const pass *p, const node *n) {
     mine[1 + c] = (float)powers[c];
     mine[1 + channels + c] = math_positive_part((float)deviations);
   }
-  return sum_over_ranks(p->plan, shares, floats);
+  return cpu_sum_over_bunch(p->plan, shares, floats);
 }
 
 /* A channel's mean over the bunch, and the sum of the squared deviations from it (Chan et al., 1979). */
@@ -203,7 +199,7 @@ static dt_status sum_gradients(const pass *p, const node *n) {
   span values = trained_values(p, n);
   float *sums =
       memcpy(statistics_of(n).bunch_sums, p->plan->gradient + values.first, values.count * sizeof *sums);
-  return sum_over_ranks(p->plan, sums, values.count);
+  return cpu_sum_over_bunch(p->plan, sums, values.count);
 }
 
 VECTORIZED static void batchnorm_dgrad_row(const pass *p, const node *n, size_t at, float *restrict dx) {

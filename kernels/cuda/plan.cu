@@ -13,6 +13,12 @@ int Plan::wgrad_rows(int stage) const {
   return stage_route(&schedule, stage) == ROUTE_FACTORS ? spec.rows * spec.ranks->size : spec.rows;
 }
 
+dt_status Plan::share_over_bunch(Stream &stream, const collective &call) const {
+  if (!bunch_ranks(&spec)) return DT_OK;
+  stream = stream.without_overlap();
+  return collective_run(spec.ranks, &call, reinterpret_cast<backend_stream *>(stream.handle));
+}
+
 void *Plan::allocate_bytes(size_t bytes) {
   void *memory = nullptr;
   bytes = std::max<size_t>(bytes, 1);

@@ -166,6 +166,10 @@ struct backend_executor {
   int max_rows() const { return spec.rows > spec.eval_rows ? spec.rows : spec.eval_rows; }
   bool exchanges() const { return schedule.transfer_count > 0; }
 
+  /* Runs a collective among the bunch_ranks, if there are any. It then takes PDL from `stream`, as the next
+   * kernel would hold SMs meanwhile. Collective. */
+  dt_status share_over_bunch(Stream &stream, const collective &call) const;
+
   /* Zeroed device memory that lives as long as the plan. A shortage gives NULL and is reported once the plan
    * is laid out, when the whole need is known. */
   void *allocate_bytes(size_t bytes);

@@ -156,7 +156,7 @@ static int short_bunch(const net_case *c) { return c->rows * 2 / 3 + 1; }
 
 /* A batchnorm counts the other rank's rows, so there a pretended one holds all of this one's again. */
 static bool has_twin(const trial *t) {
-  return t->of.mode->fake == FAKE_EAGER && batchnorm_ranks(&t->spec) && strstr(t->of.net->net, "batchnorm");
+  return t->of.mode->fake == FAKE_EAGER && bunch_ranks(&t->spec) && strstr(t->of.net->net, "batchnorm");
 }
 
 static void make_steps(trial *t) {

@@ -282,7 +282,7 @@ class BatchNorm : public Layer {
 public:
   BatchNorm(Plan &plan, int index)
       : index(index), pitch(padded_channels(plan.stages[index].in)), sm_count(plan.device->sm_count),
-        ranks(batchnorm_ranks(&plan.spec)) {
+        ranks(bunch_ranks(&plan.spec)) {
     if (batchnorm_takes_add(plan, index)) plan.note("batchnorm-add");
     if (!plan.trains(index)) return;
     const int bands = grid_for(plan.training.y[index]).blocks.y;
@@ -301,8 +301,8 @@ public:
       DT_TRY(launch(stream, grid_for(x), batchnorm_statistics_kernel<TYPE>, tile_for(x), x, context.step,
                     partials.values, own));
       DT_TRY(split_k_reduce(stream, partials, {own}));
-      DT_TRY(share(stream,
-                   {COLLECTIVE_ALLGATHER, gathered.data, size_t(norm.ranks) * RANK_PARTS * pitch, DT_F32}));
+      DT_TRY(context.plan.share_over_bunch(
+          stream, {COLLECTIVE_ALLGATHER, gathered.data, size_t(norm.ranks) * RANK_PARTS * pitch, DT_F32}));
     }
     const bool adds = batchnorm_takes_add(context.plan, index);
     const Array addend =
@@ -320,7 +320,8 @@ public:
     if (norm.ranks) {
       DT_TRY(sum_gradients(context));
       DT_TRY(split_k_reduce(stream, partials, {totals}));
-      DT_TRY(share(stream, {COLLECTIVE_ALLREDUCE, totals.data, size_t(2) * pitch, DT_F32}));
+      DT_TRY(context.plan.share_over_bunch(stream,
+                                           {COLLECTIVE_ALLREDUCE, totals.data, size_t(2) * pitch, DT_F32}));
     }
     return launch(stream, grid_for(x), batchnorm_dgrad_kernel<TYPE>, tile_for(x), norm, x, context.dy(index),
                   context.step, context.forward_epilogue(index), totals, context.dgrad_epilogue(index));
@@ -368,13 +369,6 @@ private:
     const Tensor &x = context.x(index);
     return launch(context.stream, grid_for(x), batchnorm_wgrad_kernel<TYPE>, tile_for(x), norm_for(context),
                   x, context.dy(index), context.forward_epilogue(index), partials.values);
-  }
-
-  /* Collective. The kernel after it must not start early, as it would hold SMs meanwhile. */
-  dt_status share(Stream &stream, const collective &call) const {
-    if (!ranks) return DT_OK;
-    stream = stream.without_overlap();
-    return collective_run(ranks, &call, reinterpret_cast<backend_stream *>(stream.handle));
   }
 
   int index, pitch, sm_count;

@@ -21,15 +21,6 @@ struct NvtxRange {
 };
 } // namespace
 
-/* Adds the other ranks' sums, and gives the stream for the kernel that reads them. Under block momentum, a
- * rank's rows are a bunch of their own. */
-static dt_status sum_over_bunch(const Plan &plan, void *floats, size_t count, Stream *stream) {
-  if (!plan.exchanges()) return DT_OK;
-  *stream = stream->without_overlap();
-  const collective call = {COLLECTIVE_ALLREDUCE, floats, count, DT_F32};
-  return collective_run(plan.spec.ranks, &call, reinterpret_cast<backend_stream *>(stream->handle));
-}
-
 /* The inputs and targets of `count` steps from `first`. */
 static dt_status gather_steps(const Plan &plan, Stream stream, int first, int count) {
   NvtxRange range("gather");
@@ -42,7 +33,8 @@ static dt_status gather_steps(const Plan &plan, Stream stream, int first, int co
   if (plan.class_weights) {
     DT_TRY(targets_sum_weights(stream, &plan.args->data, steps, count, pass.rows, pass.labels,
                                plan.class_weights, plan.bunch_weights));
-    DT_TRY(sum_over_bunch(plan, plan.bunch_weights, count * sizeof(BunchWeight) / sizeof(float), &stream));
+    DT_TRY(plan.share_over_bunch(stream, {COLLECTIVE_ALLREDUCE, plan.bunch_weights,
+                                          count * sizeof(BunchWeight) / sizeof(float), DT_F32}));
   }
   return targets_weigh(stream, steps, count, pass.targets, plan.spec.label_smoothing, plan.class_weights,
                        plan.bunch_weights);
@@ -62,7 +54,8 @@ static dt_status forward_and_loss(const Context &context, Exchange &exchange) {
   Stream stream = context.stream;
   if (plan.output_sums) {
     DT_TRY(loss_sum_outputs(stream, plan.loss, z, context.targets, context.step, plan.output_sums));
-    DT_TRY(sum_over_bunch(plan, plan.output_sums, plan.loss.outputs + 1, &stream));
+    DT_TRY(plan.share_over_bunch(
+        stream, {COLLECTIVE_ALLREDUCE, plan.output_sums, size_t(plan.loss.outputs) + 1, DT_F32}));
   }
   return loss_backward(stream, plan.loss, z, context.targets, context.step, plan.output_sums,
                        context.dy(last), context.row_losses);
