@@ -288,7 +288,7 @@ static void statistics_are_the_populations_and_a_constant_column_is_only_centred
   rowset *set = NULL;
   norm found = {0};
   OK(rowset_select(f->data, (row_rule){.context = 1}, (data_range){0, SENTENCES}, &set));
-  OK(statistics_compute(set, SIDE_INPUTS, 0.5, NULL, 3, &found));
+  OK(statistics_compute(set, SIDE_INPUTS, (column_groups){0}, 0.5, NULL, 3, &found));
   double n = (double)set->rows;
   assert_float_equal(found.mean[0], 0.5 * (n - 1) / 2, 1e-3);
   assert_float_equal(found.scale[0] * found.scale[0] * 0.25 * (n * n - 1) / 12, 1, 1e-6);
