@@ -13,7 +13,7 @@ from cluster import Host, require_namespaces, wait_until
 from files import distance, write_npy
 from launcher import command_line
 from test_bptrain import check_against_rules, job
-from workload import FOREVER, an_epoch_ahead, process_of_rank, results_of, small_problem, wait_for_checkpoint
+from workload import FOREVER, ROWS, an_epoch_ahead, process_of_rank, results_of, small_problem, wait_for_checkpoint
 
 pytestmark = pytest.mark.usefixtures("brisk_mpirun")
 
@@ -65,6 +65,18 @@ def test_rounded_results_lie_at_most_twice_as_far_as_allreduce_s(dtrain, tmp_pat
         distances[exchange] = apart(tmp_path, exchange, "alone")
     print(distances)
     assert max(distances.values()) <= 2 * distances["allreduce"]
+
+
+def test_normalisation_residuals_frozen_layers_and_class_weights_agree_too(dtrain, tmp_path):
+    net = "dense:200 tanh dense:200 batchnorm tanh residual( dense:200 layernorm gelu ) dense:4"
+    keys = problem(
+        tmp_path, **CPU, net=net, freeze=1, nesterov=True, class_weights="balanced", valid_split=0.2, bunch=16
+    )
+    keys["train_y"] = write_npy(tmp_path / "labels.npy", np.arange(ROWS) % 7 % 4)
+    dtrain(out="alone", **keys)
+    for exchange in "factors", "sharded":
+        dtrain(out=exchange, ranks=3, exchange=exchange, **keys)
+        assert apart(tmp_path, exchange, "alone") < 1e-5
 
 
 @each_exchange
