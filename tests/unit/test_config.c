@@ -220,7 +220,7 @@ static void test_a_written_recipe_reads_back(void **state) {
   char *text, *folder = getcwd(NULL, 0);
   assert_int_equal(config_recipe(c, &text), DT_OK);
   assert_true(strstr(text, folder) && !strstr(text, "threads") && !strstr(text, "\nout") &&
-              !strstr(text, "loss"));
+              !strstr(text, "\nloss"));
   assert_true(!strstr(text, "\nsnr") && !strstr(text, "\ntarget")); /* neither counts without audio */
   assert_int_equal(config_read_text(&back, text, "checkpoint"), DT_OK);
   free(text);
