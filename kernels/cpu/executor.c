@@ -49,10 +49,11 @@ placement cpu_place(const plan_spec *spec, int index, const parameter *p) {
   return (placement){0, p->count, s->out.channels, stage_fan_in(s), stage_group_inputs(s)};
 }
 
-static const cpu_operation *operation_of(stage_kind kind) {
-  switch (kind) {
+static const cpu_operation *operation_of(const stage *s) {
+  bool is_depthwise = s->groups > 1 && s->groups == s->in.channels && s->groups == s->out.channels;
+  switch (s->kind) {
   case STAGE_DENSE: return &cpu_dense;
-  case STAGE_CONV: return &cpu_conv;
+  case STAGE_CONV: return is_depthwise ? &cpu_depthwise : &cpu_conv;
   case STAGE_AVGPOOL:
   case STAGE_MAXPOOL:
   case STAGE_STOCHPOOL: return &cpu_pool;
@@ -72,7 +73,7 @@ static dt_status make_nodes(cpu_plan *plan) {
     const stage *s = &plan->spec.stages[i];
     node *n = &plan->nodes[i];
     *n = (node){.stage = *s,
-                .operation = operation_of(s->kind),
+                .operation = operation_of(s),
                 .links = layout->links[i],
                 .update_is_fused = update_is_fused(&plan->spec, &layout->schedule, i),
                 .by_factors = stage_route(&layout->schedule, i) == ROUTE_FACTORS,

@@ -25,7 +25,8 @@ typedef struct {
   dt_status (*before_backward)(const pass *p, const node *n);
 } cpu_operation;
 
-extern const cpu_operation cpu_dense, cpu_conv, cpu_pool, cpu_copy, cpu_batchnorm, cpu_layernorm, cpu_lrn;
+extern const cpu_operation cpu_dense, cpu_conv, cpu_depthwise, cpu_pool, cpu_copy, cpu_batchnorm,
+    cpu_layernorm, cpu_lrn;
 
 /* A stage and its arrays, each of which has a row for each row of the bunch. */
 struct node {

@@ -223,15 +223,16 @@ static dt_status fold_input_scale(const model *m, norm *folded) {
 
 dt_status model_plan_create(const model *m, backend_device *device, plan_spec spec, backend_plan **plan) {
   *plan = NULL;
-  net_stages lowered;
-  net_lower(&m->net, &lowered);
+  net_stages *lowered; /* too large for a small thread's stack */
+  DT_TRY(DT_NEW(lowered, 1));
+  net_lower(&m->net, lowered);
   norm inputs = {0};
   int32_t *columns = NULL;
   dt_status status;
   DT_TRY_GOTO(fold_input_scale(m, &inputs));
   DT_TRY_GOTO(net_gather_columns(&m->net, m->layout == LAYOUT_HWC, &columns));
-  spec.stages = lowered.stages;
-  spec.stage_count = lowered.count;
+  spec.stages = lowered->stages;
+  spec.stage_count = lowered->count;
   spec.parameters = m->net.table;
   spec.parameter_count = m->net.table_count;
   spec.loss = m->loss;
@@ -245,10 +246,11 @@ dt_status model_plan_create(const model *m, backend_device *device, plan_spec sp
                               .columns = columns,
                               .target_mean = m->target_norm.mean,
                               .target_scale = m->target_norm.scale,
-                              .dropout = lowered.input_dropout};
+                              .dropout = lowered->input_dropout};
   DT_TRY_GOTO(plan_create(device, &spec, plan));
   if (!spec.weights_of) status = plan_import(*plan, PART_WEIGHTS, m->parameters);
 done:
+  free(lowered);
   free(columns);
   norm_free(&inputs);
   return status;

@@ -7,21 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The net's parameters as named tensors, in the order of the parameters. */
-typedef struct {
-  tensor tensors[NET_MAX_TENSORS];
-  char names[NET_MAX_TENSORS][LAYER_NAME_BYTES];
-  int count;
-} net_tensors;
-
-static void list_tensors(const net *n, net_tensors *list) {
-  list->count = n->table_count;
-  for (int i = 0; i < n->table_count; i++) {
-    list->tensors[i] = parameter_tensor(&n->table[i]);
-    list->tensors[i].name = net_parameter_name(n, &n->table[i], list->names[i]);
-  }
-}
-
 tensor parameter_tensor(const parameter *p) {
   tensor t = {.dtype = "F32", .rank = p->rank};
   memcpy(t.dims, p->dims, sizeof p->dims);
@@ -43,20 +28,22 @@ dt_status model_from_safetensors(const safetensors *file, model *m) {
                    "model.safetensors net=\"...\"",
                    file->file.path, file->file.path);
   DT_TRY(metadata_to_model(file, m));
-  net_tensors wanted;
-  list_tensors(&m->net, &wanted);
-  for (const tensor *t = wanted.tensors; t < wanted.tensors + wanted.count; t++) {
-    const tensor *found = safetensors_find(file, t->name);
-    if (!found || found->rank != t->rank || memcmp(found->dims, t->dims, sizeof t->dims) != 0)
+  const parameter *table = m->net.table, *end = table + m->net.table_count;
+  char name[LAYER_NAME_BYTES];
+  for (const parameter *p = table; p < end; p++) {
+    const tensor *found = safetensors_find(file, net_parameter_name(&m->net, p, name));
+    tensor wanted = parameter_tensor(p);
+    if (!found || found->rank != wanted.rank || memcmp(found->dims, wanted.dims, sizeof wanted.dims) != 0)
       return DT_FAIL(
           DT_BAD_INPUT,
           "%s is damaged: the tensor %s is missing or does not fit its net. Copy or make it again.",
-          file->file.path, t->name);
+          file->file.path, name);
   }
   DT_TRY(DT_NEW(m->parameters, m->net.parameters)); /* only now that the file is known to hold as many */
-  float *to = m->parameters;
-  for (const tensor *t = wanted.tensors; t < wanted.tensors + wanted.count; to += tensor_count(t++))
-    DT_TRY(safetensors_read_floats(file, safetensors_find(file, t->name), to));
+  for (const parameter *p = table; p < end; p++) {
+    const tensor *found = safetensors_find(file, net_parameter_name(&m->net, p, name));
+    DT_TRY(safetensors_read_floats(file, found, m->parameters + p->offset));
+  }
   return DT_OK;
 }
 
@@ -81,21 +68,26 @@ dt_status model_check_finite(const model *m, const char *path) {
 
 dt_status model_write_with(const char *path, const model *m, const safetensors_content *more) {
   DT_TRY(model_check_finite(m, path));
-  net_tensors own;
-  list_tensors(&m->net, &own);
-  tensor *tensors;
-  DT_TRY(DT_NEW(tensors, (size_t)own.count + (size_t)more->count));
-  const float *values = m->parameters;
-  for (int i = 0; i < own.count; values += tensor_count(&own.tensors[i++])) {
-    tensors[i] = own.tensors[i];
-    tensors[i].values = values;
-  }
-  for (int i = 0; i < more->count; i++) tensors[own.count + i] = more->tensors[i];
+  int own = m->net.table_count;
+  tensor *tensors = NULL;
+  char(*names)[LAYER_NAME_BYTES] = NULL;
   json_t *metadata = more->metadata ? json_deep_copy(more->metadata) : json_object();
-  safetensors_content content = {tensors, own.count + more->count, metadata, more->checksum, more->previous};
-  dt_status status = metadata_from_model(m, metadata);
-  if (status == DT_OK) status = safetensors_write(path, &content);
+  dt_status status;
+  DT_TRY_GOTO(DT_NEW(tensors, (size_t)own + (size_t)more->count));
+  DT_TRY_GOTO(DT_NEW(names, (size_t)own));
+  for (int i = 0; i < own; i++) {
+    const parameter *p = &m->net.table[i];
+    tensors[i] = parameter_tensor(p);
+    tensors[i].name = net_parameter_name(&m->net, p, names[i]);
+    tensors[i].values = m->parameters + p->offset;
+  }
+  for (int i = 0; i < more->count; i++) tensors[own + i] = more->tensors[i];
+  DT_TRY_GOTO(metadata_from_model(m, metadata));
+  status = safetensors_write(
+      path, &(safetensors_content){tensors, own + more->count, metadata, more->checksum, more->previous});
+done:
   json_decref(metadata);
+  free(names);
   free(tensors);
   return status;
 }

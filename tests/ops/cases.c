@@ -152,6 +152,8 @@ const net_case net_cases[] = {
      {3, 11, 13}, .rows = 6},
     {"conv-groups", "conv:12,k=2,groups=3 tanh dropout:0.2 conv:22,k=3x2,stride=2x1,pad=1,dilation=1x2,groups=2,bias=false gelu "
      "conv:22,k=3,pad=1,groups=22 tanh conv:70,k=4x7,groups=2 tanh conv:140,k=1,groups=70 dense:4", {6, 8, 8}, .rows = 7, .every_mode = true},
+    {"conv-depthwise", "conv:37,k=1 tanh conv:37,k=3x2,stride=2x1,pad=2x1,dilation=2x1,groups=37,bias=false tanh dropout:0.2 "
+     "conv:37,k=3,groups=37 tanh dense:4", {2, 9, 8}, .rows = 9},
     {"pool-global", "conv:70,k=2 residual( maxpool:global | avgpool:global ) dense:4", {2, 5, 6}, .rows = 7},
     {"scale", "scale:3 dense:19 scale:-0.4 dropout:0.3 tanh scale:2 dense:7 scale:0.125", {11}, .rows = 9, .loss = LOSS_XENT, .labels = true},
 
