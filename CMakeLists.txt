@@ -38,8 +38,8 @@ dtrain_library(dt_model_formats FOLDERS src/formats/encoding src/formats/model L
 dtrain_library(dt_model FOLDERS src/model LINKS dt_net dt_model_formats)
 # Inference needs nothing below this line.
 dtrain_library(dt_comm FOLDERS comm EXCEPT /comm/nccl/ LINKS dt_kernels MPI::MPI_C PkgConfig::XXHASH)
-dtrain_library(dt_formats FOLDERS src/formats EXCEPT "/formats/(encoding|model)/"
-               LINKS dt_model_formats PkgConfig::ZLIB PkgConfig::PNG PkgConfig::SNDFILE PkgConfig::MPG123)
+dtrain_library(dt_formats FOLDERS src/formats EXCEPT "/formats/(encoding|model|arrays/hdf5)/"
+               LINKS dt_model_formats PkgConfig::ZLIB PkgConfig::ZIP PkgConfig::PNG PkgConfig::JPEG PkgConfig::SNDFILE PkgConfig::MPG123)
 dtrain_library(dt_weights FOLDERS src/weights LINKS dt_model dt_formats)
 dtrain_library(dt_audio FOLDERS src/audio LINKS dt_formats dt_kernels PkgConfig::SOXR)
 dtrain_library(dt_data FOLDERS src/data LINKS dt_audio dt_comm)
@@ -52,6 +52,8 @@ dtrain_library(dt_report FOLDERS src/report LINKS dt_config)
 
 # Loops with a select or a square root vectorise only with these. Unlike -ffast-math, they change no result.
 target_compile_options(dt_kernels PRIVATE -fno-trapping-math -fno-math-errno)
+# A file decodes to the same values on a processor that could fuse a multiplication with an addition.
+target_compile_options(dt_formats PRIVATE -ffp-contract=off)
 
 file(RELATIVE_PATH module_folder ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/dtrain)
 target_compile_definitions(dt_base PRIVATE DTRAIN_MODULE_FOLDER="${module_folder}")
@@ -59,6 +61,7 @@ target_compile_definitions(dt_base PRIVATE DTRAIN_MODULE_FOLDER="${module_folder
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME cuda)
 include(cmake/Cuda.cmake)
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME program)
+include(cmake/Hdf5.cmake)
 include(cmake/Program.cmake)
 include(cmake/Install.cmake)
 if(BUILD_TESTING)

@@ -15,7 +15,10 @@ dependencies:
   - jansson
   - zlib
   - xxhash
+  - libzip
+  - hdf5 # optional
   - libpng
+  - libjpeg-turbo
   - libsndfile
   - mpg123
   - soxr

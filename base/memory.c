@@ -5,6 +5,7 @@
 
 #include <malloc.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 
 void *memory_zeroed(size_t count, size_t item_bytes) {
@@ -38,4 +39,16 @@ dt_status memory_fail(double bytes, const char *purpose) {
 /* glibc sets 64 MB of addresses aside for each thread that allocates. */
 __attribute__((constructor)) static void share_one_arena(void) {
   if (memory_is_limited()) mallopt(M_ARENA_MAX, 1);
+}
+
+dt_status memory_grow(void *address_of_pointer, size_t count, size_t item_bytes) {
+  char *items;
+  memcpy((void *)&items, address_of_pointer, sizeof items);
+  if ((count & (count - 1)) == 0) { /* the room is always a power of two */
+    items = reallocarray(items, count ? 2 * count : 1, item_bytes);
+    if (!items) return memory_fail(2 * (double)count * (double)item_bytes, NULL);
+    memcpy(address_of_pointer, (void *)&items, sizeof items);
+  }
+  memset(items + count * item_bytes, 0, item_bytes);
+  return DT_OK;
 }

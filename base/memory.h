@@ -17,6 +17,10 @@ void *memory_zeroed(size_t count, size_t item_bytes);
 #define DT_NEW(pointer, count)                                                                               \
   (((pointer) = (__typeof__(pointer))memory_zeroed((count), sizeof *(pointer))) ? DT_OK : DT_FAILED)
 
+/* `DT_TRY(DT_GROW(items, count));` makes items[count] a zeroed item, in an array that has only grown so. */
+#define DT_GROW(pointer, count) memory_grow(&(pointer), (size_t)(count), sizeof *(pointer))
+dt_status memory_grow(void *address_of_pointer, size_t count, size_t item_bytes);
+
 /* Says that `bytes` could not be had, and returns DT_FAILED. `purpose` may be NULL. */
 dt_status memory_fail(double bytes, const char *purpose);
 

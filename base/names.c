@@ -8,12 +8,7 @@
 
 dt_status names_add(name_list *list, const char *name) {
   size_t count = (size_t)list->count;
-  if ((count & (count - 1)) == 0) { /* the room is always a power of two */
-    size_t bytes = (count ? 2 * count : 1) * sizeof *list->items;
-    char **grown = (char **)realloc((void *)list->items, bytes);
-    if (!grown) return memory_fail((double)bytes, "names");
-    list->items = grown;
-  }
+  DT_TRY(DT_GROW(list->items, count));
   list->items[count] = strdup(name);
   if (!list->items[count]) return memory_fail((double)strlen(name), "names");
   list->count++;

@@ -15,8 +15,14 @@ endif()
 if(TARGET dtrain-nccl)
   string(APPEND cuda ", NCCL ${NCCL_VERSION}")
 endif()
-string(JOIN ", " libraries ${cuda} ${mpi} "OpenBLAS ${OPENBLAS_VERSION}" "Jansson ${JANSSON_VERSION}"
-       "zlib ${ZLIB_VERSION}" "xxHash ${XXHASH_VERSION}" "libpng ${PNG_VERSION}" "libsndfile ${SNDFILE_VERSION}"
+set(hdf5 "no HDF5")
+if(TARGET dtrain-hdf5)
+  set(hdf5 "HDF5 ${HDF5_VERSION}")
+  add_dependencies(dtrain dtrain-hdf5)
+endif()
+string(JOIN ", " libraries ${cuda} ${mpi} ${hdf5} "OpenBLAS ${OPENBLAS_VERSION}" "Jansson ${JANSSON_VERSION}"
+       "zlib ${ZLIB_VERSION}" "xxHash ${XXHASH_VERSION}" "libzip ${ZIP_VERSION}" "libpng ${PNG_VERSION}"
+       "libjpeg-turbo ${JPEG_VERSION}" "libsndfile ${SNDFILE_VERSION}"
        "mpg123 ${MPG123_VERSION}" "soxr ${SOXR_VERSION}" "protobuf-c ${PROTOBUF_VERSION}")
 
 set(version_header ${PROJECT_BINARY_DIR}/generated/version.h)

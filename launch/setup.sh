@@ -3,7 +3,7 @@
 : "${root:?}"
 
 build_packages=(gcc libc6-dev make cmake pkg-config libopenmpi-dev openmpi-bin libopenblas-dev libjansson-dev
-  zlib1g-dev libxxhash-dev libpng-dev libsndfile1-dev libmpg123-dev libsoxr-dev
+  zlib1g-dev libxxhash-dev libzip-dev libpng-dev libjpeg-dev libsndfile1-dev libmpg123-dev libsoxr-dev
   libprotobuf-c-dev protobuf-c-compiler libcmocka-dev)
 
 say() { echo "==> $*" >&2; }

@@ -8,12 +8,13 @@ dt_status command_convert(config *settings, comm *ranks) {
   const char *in = settings->operands[0], *out = settings->operands[1];
   bool is_folder = file_has_suffix(out, "/");
   const file_format *format = is_folder ? &htk_format : format_from_name(out);
-  if (!format)
-    return DT_FAIL(
-        DT_BAD_INPUT,
-        "%s does not say which format to write. End it in .pfile, .npy, .idx, .idx.gz, .htk or .norm for "
-        "data, in / for an HTK file a sentence, or in .safetensors, .wts, .bin or .txt for weights.",
-        out);
+  char data[FORMAT_LIST_BYTES], weights[FORMAT_LIST_BYTES];
+  if (!format || !(format_is_written_as_data(format) || format_holds_weights(format)))
+    return DT_FAIL(DT_BAD_INPUT,
+                   "%s does not say which format to write. End it in %s for data, in / for an HTK file a "
+                   "sentence, or in %s for weights.",
+                   out, format_list_endings(format_is_written_as_data, data),
+                   format_list_endings(format_holds_weights, weights));
   if (!is_folder) DT_TRY(file_check_output(out, settings->overwrite));
   settings->unmet |= format_holds_weights(format) ? NEEDS_DATA_CONVERSION : NEEDS_WEIGHT_CONVERSION;
   if (format->holds != HOLDS_TENSORS) settings->unmet |= NEEDS_MODEL_OUTPUT;

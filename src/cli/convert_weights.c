@@ -22,11 +22,10 @@ typedef struct {
 
 static dt_status weight_file_survey(weight_file *file, const config *settings) {
   DT_TRY(format_detect(file->path, &file->format));
+  char endings[FORMAT_LIST_BYTES];
   if (!format_holds_weights(file->format))
-    return DT_FAIL(
-        DT_BAD_INPUT,
-        "%s holds no weights: its format is %s. Data converts to .pfile, .npy, .idx, .htk or .norm.",
-        file->path, file->format->name);
+    return DT_FAIL(DT_BAD_INPUT, "%s holds no weights: its format is %s. Data converts to %s.", file->path,
+                   file->format->name, format_list_endings(format_is_written_as_data, endings));
   DT_TRY(detect_model(file->path, &file->described));
   file->sizes = settings->bptrain.layersizes;
   if (file->sizes.count) return DT_OK;

@@ -82,6 +82,7 @@ typedef enum {
   NEEDS_WEIGHT_CONVERSION = 1 << 19,
   NEEDS_MODEL_OUTPUT = 1 << 20,
   NEEDS_HTK_OUTPUT = 1 << 21,
+  NEEDS_PICTURES = 1 << 27,
 } key_need;
 
 typedef enum { ORIGIN_NONE, ORIGIN_RECIPE, ORIGIN_COMMAND_LINE } key_origin;

@@ -62,7 +62,8 @@ const config_key config_keys[] = {
      .help = "Training data that holds inputs and targets, in place of train_x and train_y."},
     {KEY(valid, PATHS), NULL, TRAINING, INPUT, .needs = NEEDS_FILES, .help = "The same for validation."},
     {KEY(train_x, PATHS), NULL, TRAINING, INPUT, .needs = NEEDS_FILES,
-     .help = "Training inputs: pfile, IDX (plain or gzip), .npy or HTK. One file, a comma list or a glob."},
+     .help = "Training inputs, in any data format: a file, FILE.npz:NAME, FILE.h5:/GROUP/NAME, a comma list "
+             "or a glob."},
     {KEY(train_y, PATHS), NULL, TRAINING, INPUT, .needs = NEEDS_FILES,
      .help = "Their targets: class labels or values."},
     {KEY(valid_x, PATHS), NULL, TRAINING, INPUT, .needs = NEEDS_FILES, .help = "Validation inputs."},
@@ -71,7 +72,7 @@ const config_key config_keys[] = {
      .needs = NEEDS_FILES,
      .help =
          "How a glob's matches are sorted: natural puts part2 before part10. A resumed run keeps its own."},
-    {KEY(x, PATHS), NULL, COMMAND_EVAL, .help = "Inputs: pfile, IDX (plain or gzip), .npy or HTK."},
+    {KEY(x, PATHS), NULL, COMMAND_EVAL, .help = "Inputs, as for train_x."},
     {KEY(y, PATHS), NULL, COMMAND_EVAL, .help = "Their targets, unless x holds them too."},
     {KEY(range, RANGE), NULL, READS_ROWS | COMMAND_CONVERT, .needs = NEEDS_DATA_CONVERSION,
      .help = "Use only these sentences of a pfile, or rows of another file: from 0, inclusive."},
@@ -89,8 +90,10 @@ const config_key config_keys[] = {
      .help =
          "Where a four-dimensional input has its channels. Without it: the model's own, or chw. Needed where "
          "the last dimension is 1 or 3."},
-    {KEY(input_shape, SHAPE), NULL, COMMAND_BENCH | COMMAND_CONVERT, .needs = NEEDS_WEIGHT_CONVERSION,
-     .help = "The shape of an input row where no file gives it: 784, 28x28 or 3x32x32."},
+    {KEY(input_shape, SHAPE), NULL, TRAINING | COMMAND_CONVERT, KEY_DECIDES,
+     .needs = NEEDS_WEIGHT_CONVERSION | NEEDS_PICTURES,
+     .help = "The shape of an input row where no file gives it: 784, 28x28 or 3x32x32. Pictures are resized "
+             "to it, the short side first and then the centre; without it, to the shape that init takes."},
     {KEY(valid_split, NUMBER), "0", TRAINING, KEY_DECIDES, FRACTION, .needs = NEEDS_NO_VALIDATION_SET,
      .help =
          "Without validation data, hold out this random fraction of the training data (whole sentences of a "

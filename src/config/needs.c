@@ -22,6 +22,7 @@ static const struct {
     {NEEDS_STATE_DICT, "unless the weights are a state dict from elsewhere"},
     {NEEDS_RANDOM_WEIGHTS, "where init gives every layer"},
     {NEEDS_CHANNELS, "unless a row has three dimensions"},
+    {NEEDS_PICTURES, "unless the run trains on a folder of pictures"},
     {NEEDS_SGD, "on adamw, whose betas are fixed"},
     {NEEDS_MOMENTUM, "without momentum"},
     {NEEDS_BLOCK, "without exchange=block"},
@@ -31,7 +32,7 @@ static unsigned unmet_in_training(const config *s) {
   bool has_validation_set = s->valid || s->valid_x || s->valid_range, splits = s->clean || s->valid_split > 0;
   unsigned unmet = 0;
   if (s->command == COMMAND_BENCH) unmet |= NEEDS_RUN;
-  if (s->clean || CONFIG_GIVEN(s, input_shape)) unmet |= NEEDS_FILES;
+  if (s->clean || (s->command == COMMAND_BENCH && CONFIG_GIVEN(s, input_shape))) unmet |= NEEDS_FILES;
   if (!s->clean) unmet |= NEEDS_AUDIO;
   if (s->noisy) unmet |= NEEDS_MIXING;
   if (has_validation_set) unmet |= NEEDS_NO_VALIDATION_SET;

@@ -25,7 +25,6 @@ static format_match match_member(const file_head *head, const char *member) {
   return match_zip(head) && holds(head, member) ? MATCH_CERTAIN : match_zip(head);
 }
 
-static format_match match_npz(const file_head *head) { return match_member(head, ".npy"); }
 static format_match match_torch(const file_head *head) { return match_member(head, "data.pkl"); }
 static format_match match_spreadsheet(const file_head *head) { return match_member(head, "[Content_Types]"); }
 
@@ -50,16 +49,11 @@ static bool is_plain_text(const file_head *head) {
   return is_text(head) && !match_page(head) && !match_json(head);
 }
 
-static format_match match_kaldi(const file_head *head) {
-  if (isgraph(head->bytes[0]) && memmem(head->bytes, head->count, " \0B", 3))
-    return MATCH_LIKELY; /* a key, then the binary mark */
-  return likely_if(is_plain_text(head) &&
-                   (holds(head, ".ark:") || holds(head, "  [") || file_has_suffix(head->path, ".ark")));
+static format_match match_list(const file_head *head) {
+  return is_plain_text(head) && file_has_suffix(head->path, ".scp") ? MATCH_NAME : MATCH_NONE;
 }
 
-static format_match match_csv(const file_head *head) {
-  return likely_if(is_plain_text(head) && !match_kaldi(head));
-}
+static format_match match_csv(const file_head *head) { return likely_if(is_plain_text(head)); }
 
 /* ---- Magic numbers so short that bare numbers may start with them ---- */
 
@@ -70,14 +64,12 @@ static format_match match_pickle(const file_head *head) {
 }
 
 #define SAVE(array) "Convert it in Python: numpy.save('x.npy', " array ")."
-#define SAVE_PICTURES SAVE("numpy.stack([PIL.Image.open(f) for f in FILES])") " Give layout=hwc for colour."
+#define GIVE_FOLDER "Give the folder that holds the pictures."
 
 /* clang-format off */
 const file_format foreign_formats[] = {
     {.what = "a zip archive", .endings = {".zip"}, .match = match_zip,
      .advice = "Unpack it with unzip."},
-    {.what = "an .npz file, a zip archive of arrays", .endings = {".npz"}, .match = match_npz,
-     .advice = "Take its .npy files out with unzip."},
     {.what = "a PyTorch file, a pickle", .endings = {".pt", ".pth", ".ckpt"}, .magics = {"\x80\x02\x8A\x0A"},
      .match = match_torch,
      .advice = SAVE("torch.load(FILE).numpy()") " Save a state dict with safetensors.torch.save_file."},
@@ -87,14 +79,10 @@ const file_format foreign_formats[] = {
     {.what = "a compressed file or an archive", .endings = {".gz", ".bz2", ".xz", ".zst", ".tar"},
      .magics = {"\xFD" "7zXZ", "\x28\xB5\x2F\xFD"},
      .advice = "Unpack it first."},
-    {.what = "an HDF5 file", .endings = {".h5", ".hdf5", ".hdf"}, .magics = {"\x89HDF"},
-     .advice = SAVE("h5py.File(FILE)[NAME][:]")},
     {.what = "a NetCDF file", .endings = {".nc"}, .magics = {"CDF\x01", "CDF\x02"},
      .advice = SAVE("xarray.open_dataset(FILE)[NAME].to_numpy()")},
     {.what = "a MATLAB .mat file", .magics = {"MATLAB 5"},
      .advice = SAVE("scipy.io.loadmat(FILE)[NAME]")},
-    {.what = "a MATLAB 7.3 .mat file, which is HDF5", .magics = {"MATLAB 7"},
-     .advice = SAVE("h5py.File(FILE)[NAME][:].T")},
     {.what = "a Parquet file", .endings = {".parquet"}, .magics = {"PAR1"},
      .advice = SAVE("pandas.read_parquet(FILE).to_numpy(float)")},
     {.what = "an Arrow or Feather file", .endings = {".feather", ".arrow"}, .magics = {"ARROW1"},
@@ -104,17 +92,16 @@ const file_format foreign_formats[] = {
     {.what = "an ONNX model", .endings = {".onnx"},
      .advice = "Save the state dict with safetensors.torch.save_file."},
     {.what = "a PNG picture", .endings = {".png"}, .magics = {"\x89PNG"},
-     .advice = SAVE_PICTURES},
+     .advice = GIVE_FOLDER},
     {.what = "a JPEG picture", .endings = {".jpg", ".jpeg"}, .match = match_jpeg,
-     .advice = SAVE_PICTURES},
+     .advice = GIVE_FOLDER},
     {.what = "a picture", .endings = {".tif", ".tiff", ".gif", ".bmp"}, .magics = {"GIF8"},
-     .advice = SAVE_PICTURES},
+     .advice = "Save the pictures as PNG or JPEG, and give their folder."},
     {.what = "audio", .endings = {".wav", ".flac", ".ogg", ".mp3", ".m4a", ".aac", ".mp4", ".wma", ".webm"},
      .magics = {"RIFF", "fLaC", "OggS", "NIST_1A"},
      .advice = "Train from folders of it with clean=, or give it to dtrain enhance."},
-    {.what = "a Kaldi archive or script", .endings = {".ark", ".scp"}, .match = match_kaldi,
-     .advice = "Write HTK files with Kaldi's copy-feats-to-htk, and join their folder with "
-               "dtrain convert FOLDER x.pfile."},
+    {.what = "a list of files", .match = match_list,
+     .advice = "Join HTK files with dtrain convert LIST x.pfile. A Kaldi script has lines of KEY FILE:OFFSET."},
     {.what = "a Git LFS pointer", .magics = {"version https://git-lfs"},
      .advice = "Fetch its content with git lfs pull."},
     {.what = "a web page or XML", .endings = {".html", ".xml"}, .match = match_page,

@@ -50,6 +50,8 @@ typedef struct {
   const struct table_writer_ops *writer; /* tables/table_writer.h; NULL if it is only read */
   const struct dense_ops *dense;         /* weights/dense.h */
   bool marks_sentences;                  /* else a file is one sentence */
+  bool has_members;                      /* it holds named arrays: FILE:NAME */
+  bool decodes_slowly;                   /* so that reading is worth every thread, even beside training */
   bool has_byte_order;                   /* it is written in either */
 
   /* For a file that is given as data, and is not read as such. */
@@ -60,4 +62,7 @@ typedef struct {
 static inline bool format_holds_rows(const file_format *format) { return format->holds == HOLDS_ROWS; }
 static inline bool format_holds_weights(const file_format *format) {
   return format->holds == HOLDS_TENSORS || format->dense;
+}
+static inline bool format_is_written_as_data(const file_format *format) {
+  return format->writer || format->holds == HOLDS_STATISTICS;
 }

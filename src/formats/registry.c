@@ -15,7 +15,7 @@ static const file_format *format_at(size_t index) {
   return index - OWN_COUNT < foreign_format_count ? &foreign_formats[index - OWN_COUNT] : NULL;
 }
 
-const char *format_list(bool (*test)(const file_format *), char text[FORMAT_LIST_BYTES]) {
+static const char *list(bool (*test)(const file_format *), bool by_ending, char text[FORMAT_LIST_BYTES]) {
   int left = 0;
   for (int i = 0; i < OWN_COUNT; i++) left += test(own_formats[i]);
   text[0] = '\0';
@@ -23,7 +23,8 @@ const char *format_list(bool (*test)(const file_format *), char text[FORMAT_LIST
     if (!test(own_formats[i])) continue;
     size_t used = strlen(text);
     left--;
-    snprintf(text + used, FORMAT_LIST_BYTES - used, "%s%s", own_formats[i]->label,
+    snprintf(text + used, FORMAT_LIST_BYTES - used, "%s%s",
+             by_ending ? own_formats[i]->endings[0] : own_formats[i]->label,
              left > 1    ? ", "
              : left == 1 ? " or "
                          : "");
@@ -31,7 +32,28 @@ const char *format_list(bool (*test)(const file_format *), char text[FORMAT_LIST
   return text;
 }
 
+const char *format_list(bool (*test)(const file_format *), char text[FORMAT_LIST_BYTES]) {
+  return list(test, false, text);
+}
+
+const char *format_list_endings(bool (*test)(const file_format *), char text[FORMAT_LIST_BYTES]) {
+  return list(test, true, text);
+}
+
 /* ---- By name ---- */
+
+member_path format_split_path(const char *path) {
+  member_path parts = {0};
+  for (const char *colon = file_exists(path) ? NULL : strchr(path, ':'); colon;
+       colon = strchr(colon + 1, ':')) {
+    snprintf(parts.file, sizeof parts.file, "%.*s", (int)(colon - path), path);
+    if (!file_exists(parts.file) || file_is_folder(parts.file)) continue;
+    parts.member = colon[1] ? colon + 1 : NULL;
+    return parts;
+  }
+  snprintf(parts.file, sizeof parts.file, "%s", path);
+  return parts;
+}
 
 static const file_format *find_by_ending(const char *path) {
   const file_format *format;
@@ -89,8 +111,11 @@ static const file_format *recognise(const file_head *head) {
 }
 
 dt_status format_detect(const char *path, const file_format **format) {
+  *format = &picture_folder_format;
+  if (file_is_folder(path)) return DT_OK;
   file_head head;
-  DT_TRY(read_head(path, &head));
+  member_path parts = format_split_path(path);
+  DT_TRY(read_head(parts.file, &head));
   *format = recognise(&head);
   char data[FORMAT_LIST_BYTES], weights[FORMAT_LIST_BYTES];
   if (!*format)
@@ -101,5 +126,8 @@ dt_status format_detect(const char *path, const file_format **format) {
   if ((*format)->holds == HOLDS_FOREIGN)
     return DT_FAIL(DT_BAD_INPUT, "%s is %s, which is no format of data or weights that dtrain reads. %s",
                    path, (*format)->what, (*format)->advice);
+  if (parts.member && !(*format)->has_members)
+    return DT_FAIL(DT_BAD_INPUT, "%s holds no named arrays: its format is %s. Leave out :%s.", parts.file,
+                   (*format)->name, parts.member);
   return DT_OK;
 }

@@ -35,7 +35,7 @@ static dt_status pass_start(pass *p, const model *m, const apply_options *option
                               .ranks = 1,
                               .cache = CACHE_BYTES,
                               .most_rows = max64(OUTPUT_VALUES / m->net.outputs, p->inference.batch_rows),
-                              .threads = 2};
+                              .threads = p->device->threads};
   return iterator_open(p->rows, &reading, &p->iterator);
 }
 

@@ -69,6 +69,8 @@ static dt_status read_list(const char *list, htk_set *set) {
 }
 
 static bool is_list(const char *path) {
+  const file_format *format;
+  if (format_detect(path, &format) == DT_OK && format->marks_sentences) return false; /* Kaldi's */
   return file_has_suffix(path, ".scp") || file_has_suffix(path, ".list") || file_has_suffix(path, ".lst") ||
          file_has_suffix(path, ".txt");
 }

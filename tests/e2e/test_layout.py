@@ -16,6 +16,7 @@ ORDER = """
     src/data/mixtures/ src/data/statistics/ src/data/sources/ src/data/loader/ src/data/rows/ src/data/files/
     src/audio/ comm/
     src/model/ src/net/layers/ src/net/
+    src/formats/arrays/hdf5/ src/formats/arrays/ src/formats/kaldi/ src/formats/pictures/
     src/formats/media/ src/formats/weights/ src/formats/tables/ src/formats/model/ src/formats/ src/formats/encoding/
     kernels/cuda/runtime/ kernels/cuda/fused/ kernels/cuda/hopper/ kernels/cuda/layers/ kernels/cuda/
     kernels/cuda/ops/ kernels/cuda/epilogue/ kernels/cuda/core/ kernels/cpu/ kernels/
@@ -27,6 +28,7 @@ FOLDERS = ORDER.split()
 FENCES = {
     r"(mpi|nccl)\b": ("comm/",),
     r"cuda|cublas|curand|cudnn|nvtx|mma\.h|cub/|cooperative_groups": ("comm/", "kernels/cuda/"),
+    r"hdf5\.h": ("src/formats/arrays/hdf5/",),
     r"kernels/cuda/": ("kernels/cuda/",),
     r"src/config/": ("src/config/", "src/cli/", "src/report/"),  # a report lists the keys of a run's recipe
 }

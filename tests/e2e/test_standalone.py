@@ -39,7 +39,7 @@ def test_it_predicts_as_dtrain_does(dtrain, frame, keys):
 @pytest.mark.parametrize(
     ("tool", "patterns"),
     [
-        ("ldd", ["libmpi", "libsndfile", "libmpg123", "libsoxr", "libpng"]),
+        ("ldd", ["libmpi", "libsndfile", "libmpg123", "libsoxr", "libpng", "libjpeg", "libzip"]),
         ("nm", [" MPI_", " comm_", " config_", " trainer_", " dataset_", " sound_", " format_detect"]),
     ],
 )

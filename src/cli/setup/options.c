@@ -99,9 +99,19 @@ void options_describe_audio(const config *settings, model_audio *audio) {
     audio->target = settings->target == TARGET_MASK ? AUDIO_TARGET_MASK : AUDIO_TARGET_SPECTRUM;
 }
 
+/* As the keys say, or else as the model takes them. */
+static picture_shape choose_picture_shape(const config *settings, const model *m) {
+  picture_shape wanted = m ? row_form_picture(m->frame, m->layout == LAYOUT_HWC) : (picture_shape){0};
+  shape given = settings->input_shape;
+  if (CONFIG_GIVEN(settings, input_shape) && settings->command == COMMAND_TRAIN)
+    wanted = (picture_shape){given.channels, given.height, given.width, wanted.channels_last};
+  if (CONFIG_GIVEN(settings, layout)) wanted.channels_last = settings->layout == LAYOUT_HWC;
+  return wanted;
+}
+
 table_request options_for_tables(const config *settings, const model *m) {
-  (void)settings;
   table_request request = {0};
+  request.picture = choose_picture_shape(settings, m);
   if (m) request.known = m->names;
   return request;
 }

@@ -12,6 +12,7 @@ typedef struct data_provider data_provider;
 /* The public head of each kind of provider. The settings and the hardware outlive it. */
 struct data_provider {
   const char *name;         /* of the inputs, for messages */
+  bool resizes;             /* pictures, to input_shape */
   row_form frame;           /* one input frame */
   int64_t valid_rows;       /* 0 without validation data */
   uint64_t validation_hash; /* of that data, unless the source's fingerprint covers it */

@@ -4,6 +4,7 @@
 #include "src/cli/setup/data_checks.h"
 #include "src/cli/setup/options.h"
 #include "src/cli/setup/provider.h"
+#include "src/data/loader/memory_budget.h"
 #include "src/data/loader/resident.h"
 #include "src/data/rows/fingerprint.h"
 #include "src/data/rows/training_data.h"
@@ -120,7 +121,12 @@ dt_status provider_open_files(const config *settings, const hardware *hw, row_ru
                                        .stratify = settings->stratify},
                              .rule = rule};
   spec.request.may_differ = true;
+  memory_budget available;
+  DT_TRY(memory_budget_measure(hw->device, hw->ranks ? comm_node_size(hw->ranks) : 1, &available));
+  /* Of what is free, a part each for the training pictures, the validation ones, and the device's copies. */
+  spec.request.cache = settings->cache > 0 ? settings->cache : available.host / 3;
   DT_TRY(training_data_open(&spec, &self->data));
+  self->head.resizes = self->data.train->data->inputs->tables[0]->format == &picture_folder_format;
   self->head.frame = self->data.train->data->inputs->row;
   self->head.valid_rows = self->data.valid ? self->data.valid->rows : 0;
   return DT_OK;

@@ -222,6 +222,8 @@ dt_status setup_open(config *settings, const hardware *hw, const model *resumed,
   *self = (setup){.settings = settings, .hardware = hw, .resumed = resumed};
   DT_TRY(settle_keys(self));
   DT_TRY(open_provider(self));
+  if (self->settings->command == COMMAND_TRAIN && !self->provider->resizes)
+    self->settings->unmet |= NEEDS_PICTURES;
   DT_TRY(fit_model(self));
   DT_TRY(check_keys_for_classes(self));
   if (settings->command == COMMAND_TRAIN && settings->schedule == SCHEDULE_NEWBOB &&

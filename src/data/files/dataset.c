@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "src/data/files/classes.h"
 #include "src/data/files/pairing.h"
+#include "src/data/files/sentences.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -60,6 +61,8 @@ static dt_status open_targets(dataset *data, named_files targets, table_request 
   if (!targets.files) return take_targets(data, targets.key);
   request.wants = WANTS_TARGETS;
   DT_TRY(file_list_open(targets.key, targets.files, data->inputs->order, request, &data->targets));
+  if (sentences_have_names(data->inputs) && sentences_have_names(data->targets))
+    return sentences_pair_by_name(data->inputs, data->targets);
   DT_TRY(check_same_rows(data->inputs, data->targets));
   pairing_report(data->inputs, data->targets);
   return check_same_sentences(data->inputs, data->targets);
@@ -185,10 +188,10 @@ size_t dataset_target_bytes(const dataset *data) {
 
 dt_status dataset_refuse_label(const dataset *data, int64_t row, int32_t label) {
   const file_list *y = data->targets;
-  int i = file_list_find(y, row);
+  row_place place = file_list_find(y, row);
   return DT_FAIL(DT_BAD_INPUT,
                  "%s has the label %" PRId32 " in row %" PRId64
                  " (from 0), but the net's classes are 0 to %d. "
                  "Number the classes from 0 and give the last layer an output for each, or check %s.",
-                 y->tables[i]->path, label, row - y->first_rows[i], data->classes - 1, y->key);
+                 place.table->path, label, place.row, data->classes - 1, y->key);
 }

@@ -31,17 +31,26 @@ static int compare_naturally(const void *a, const void *b) {
   return strverscmp(*(char *const *)a, *(char *const *)b);
 }
 
-/* A name that exists is never taken as a pattern. */
+/* A name that exists is never taken as a pattern. In PATTERN:NAME, the name holds for every match. */
 static dt_status add_item(file_list *list, const char *item, const table_request *request) {
-  if (file_exists(item) || !strpbrk(item, "*?[")) return add_table(list, item, request);
+  member_path given = format_split_path(item);
+  if (file_exists(given.file) || !strpbrk(item, "*?[")) return add_table(list, item, request);
+  const char *member = "";
   glob_t found = {0};
   dt_status status = DT_OK;
-  if (glob(item, 0, NULL, &found) != 0)
-    status = DT_FAIL(DT_BAD_INPUT, "No file matches %s. Check %s.", item, list->key);
+  int code = glob(item, 0, NULL, &found);
+  if (code != 0 && strchr(given.file, ':')) {
+    *strrchr(given.file, ':') = '\0';
+    member = item + strlen(given.file);
+    code = glob(given.file, 0, NULL, &found);
+  }
+  if (code != 0) status = DT_FAIL(DT_BAD_INPUT, "No file matches %s. Check %s.", item, list->key);
   if (status == DT_OK && list->order == GLOB_ORDER_NATURAL)
     qsort((void *)found.gl_pathv, found.gl_pathc, sizeof *found.gl_pathv, compare_naturally);
-  for (size_t i = 0; status == DT_OK && i < found.gl_pathc; i++)
-    status = add_table(list, found.gl_pathv[i], request);
+  for (size_t i = 0; status == DT_OK && i < found.gl_pathc; i++) {
+    snprintf(given.file, sizeof given.file, "%s%s", found.gl_pathv[i], member);
+    status = add_table(list, given.file, request);
+  }
   globfree(&found);
   return status;
 }
@@ -87,8 +96,10 @@ static dt_status settle_form(file_list *list) {
   for (int i = 1; i < list->count; i++) {
     const table *other = list->tables[i];
     if (other->format->marks_sentences != list->marks_sentences)
-      return DT_FAIL(DT_BAD_INPUT, "Only one of %s and %s is a pfile. Use dtrain convert, or check %s.",
-                     first->path, other->path, list->key);
+      return DT_FAIL(
+          DT_BAD_INPUT,
+          "Only one of %s and %s marks sentences, as a pfile does. Use dtrain convert, or check %s.",
+          first->path, other->path, list->key);
     if (other->row.kind > list->row.kind) list->row.kind = other->row.kind;
   }
   return DT_OK;
@@ -102,7 +113,7 @@ static dt_status number_rows(file_list *list) {
   for (int i = 0; i < list->count; i++) {
     const table *part = list->tables[i];
     for (int64_t s = 0; s < part->sentences; s++) *start++ = list->rows + part->starts[s];
-    list->by_columns |= part->by_columns;
+    list->reads_ahead |= part->reads_ahead;
     list->exceeds_float |= part->exceeds_float;
     list->rows += part->rows;
     list->first_rows[i + 1] = list->rows;
@@ -158,6 +169,7 @@ void file_list_close(file_list *list) {
   free((void *)list->tables);
   free(list->first_rows);
   free(list->starts);
+  free(list->stored_starts);
   norm_free(&list->precise);
   free(list);
 }
@@ -173,22 +185,35 @@ void file_list_use_label(file_list *list) {
   list->row = list->tables[0]->row;
 }
 
-int file_list_find(const file_list *list, int64_t row) {
-  int low = 0, high = list->count - 1;
-  while (low < high) {
-    int middle = (low + high) / 2;
-    if (row < list->first_rows[middle + 1])
-      high = middle;
-    else
-      low = middle + 1;
+dt_status file_list_choose_sentences(file_list *list, const int64_t *chosen, int64_t count) {
+  int64_t *starts;
+  DT_TRY(DT_NEW(list->stored_starts, (size_t)count));
+  DT_TRY(DT_NEW(starts, (size_t)count + 1));
+  for (int64_t s = 0; s < count; s++) {
+    list->stored_starts[s] = list->starts[chosen[s]];
+    starts[s + 1] = starts[s] + list->starts[chosen[s] + 1] - list->starts[chosen[s]];
   }
-  return low;
+  free(list->starts);
+  list->starts = starts;
+  list->sentences = count;
+  list->rows = starts[count];
+  return DT_OK;
+}
+
+row_place file_list_find(const file_list *list, int64_t row) {
+  int64_t run = INT64_MAX;
+  if (list->stored_starts) {
+    int64_t s = interval_find(list->starts, list->sentences, row);
+    run = list->starts[s + 1] - row;
+    row += list->stored_starts[s] - list->starts[s];
+  }
+  int64_t i = interval_find(list->first_rows, list->count, row);
+  return (row_place){list->tables[i], row - list->first_rows[i], min64(run, list->first_rows[i + 1] - row)};
 }
 
 const char *file_list_row_name(const file_list *list, int64_t row) {
-  int i = file_list_find(list, row);
-  const name_list *names = &list->tables[i]->row_names;
-  return names->count ? names->items[row - list->first_rows[i]] : NULL;
+  row_place place = file_list_find(list, row);
+  return place.table->row_names.count ? place.table->row_names.items[place.row] : NULL;
 }
 
 static dt_status read_normalised(const file_list *list, const table *part, int64_t first, int64_t count,
@@ -216,14 +241,13 @@ done:
 dt_status file_list_read(const file_list *list, int64_t first, int64_t count, dt_type type, void *to) {
   size_t row_bytes = (size_t)list->row.width * type_bytes(type);
   for (int64_t done = 0; done < count;) {
-    int64_t row = first + done;
-    int i = file_list_find(list, row);
-    int64_t part = min64(count - done, list->first_rows[i + 1] - row);
+    row_place from = file_list_find(list, first + done);
+    int64_t part = min64(count - done, from.run);
     void *place = (char *)to + done * row_bytes;
     if (type == DT_F32 && list->precise.width)
-      DT_TRY(read_normalised(list, list->tables[i], row - list->first_rows[i], part, place));
+      DT_TRY(read_normalised(list, from.table, from.row, part, place));
     else
-      DT_TRY(table_read(list->tables[i], row - list->first_rows[i], part, type, place));
+      DT_TRY(table_read(from.table, from.row, part, type, place));
     done += part;
   }
   return DT_OK;

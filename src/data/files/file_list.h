@@ -12,16 +12,17 @@ typedef struct {
   glob_order_choice order;
   int count;
   table **tables;
-  int64_t *first_rows; /* [count + 1]: each table's first row, then `rows` */
+  int64_t *first_rows; /* [count + 1]: each table's first stored row, then the count of all */
   int64_t rows;
   row_form row;
-  bool marks_sentences; /* the files are pfiles; any other file is one sentence */
-  bool by_columns;      /* some file is in Fortran order */
+  bool marks_sentences; /* the files are pfiles or Kaldi's; any other file is one sentence */
+  bool reads_ahead;     /* some file's short reads are slow */
   bool exceeds_float;   /* some file's type has values that float32 rounds */
   norm precise;         /* empty, or applied by reads of DT_F32 to the values times `unit` */
   double unit;
   int64_t sentences;
-  int64_t *starts; /* [sentences + 1]: each sentence's first row, then `rows` */
+  int64_t *starts;        /* [sentences + 1]: each sentence's first row, then `rows` */
+  int64_t *stored_starts; /* NULL, or once sentences are chosen, where each starts among the stored rows */
 } file_list;
 
 /* `name` is a file, or a comma list of files and globs. `order` sorts each glob's matches. */
@@ -40,8 +41,16 @@ dt_status file_list_check_shape(const file_list *list, const table *example);
 bool file_list_has_label(const file_list *list);
 void file_list_use_label(file_list *list);
 
-/* The table that holds `row`. */
-int file_list_find(const file_list *list, int64_t row);
+/* From now on the list has only these of its sentences, in this order. Once only. */
+dt_status file_list_choose_sentences(file_list *list, const int64_t *chosen, int64_t count);
+
+/* Where a row is stored. */
+typedef struct {
+  const table *table;
+  int64_t row, run; /* its row there, and how many rows of the list lie there in turn from it on */
+} row_place;
+
+row_place file_list_find(const file_list *list, int64_t row);
 
 /* The name of a row, or NULL if its file has none. */
 const char *file_list_row_name(const file_list *list, int64_t row);

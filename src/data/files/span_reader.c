@@ -29,7 +29,7 @@ static dt_status read_through_window(span_reader *reader, int64_t window_rows) {
 static dt_status flush(span_reader *reader) {
   if (reader->count == 0) return DT_OK;
   int64_t window_rows = WINDOW_BYTES / row_bytes(reader);
-  if (reader->files->by_columns && reader->count < window_rows)
+  if (reader->files->reads_ahead && reader->count < window_rows)
     DT_TRY(read_through_window(reader, window_rows));
   else
     DT_TRY(file_list_read(reader->files, reader->first, reader->count, reader->type, reader->to));

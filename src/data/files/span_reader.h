@@ -1,5 +1,5 @@
 /* Copies spans of a file list's rows, one after another, with few reads: neighbouring spans are joined, and
- * in Fortran order, where every read costs a system call for each column, nearby ones share a read. */
+ * where short reads are slow, as in Fortran order or compressed chunks, nearby ones share a read. */
 #pragma once
 
 #include "src/data/files/file_list.h"

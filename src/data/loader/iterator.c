@@ -110,7 +110,7 @@ static dt_status read_by_slab(file_iterator *self, rowset *rows, const iterator_
   int64_t bytes = options->cache > 0 ? min64(options->cache / 2, SLAB_BYTES) : SLAB_BYTES, frames = 0;
   self->share = iterator_share(options, rows->rows, bytes / (int64_t)(row.frames + row.targets + row.rows));
   self->list.set = self->set = rowset_retain(rows);
-  self->threads = reading_background_threads(options->device, options->threads);
+  self->threads = reading_threads(rows, options->device, options->threads);
   for (int64_t index = 0; index < self->share.slabs; index++) {
     DT_TRY(plan_slab(self, index));
     frames = max64(frames, self->list.frames);

@@ -166,3 +166,8 @@ dt_status reading_read(const reading *list, int threads, slab_memory to) {
 int reading_background_threads(const backend_device *device, int threads) {
   return device->is_host ? 1 : threads;
 }
+
+int reading_threads(const rowset *set, const backend_device *device, int threads) {
+  return set->data->inputs->tables[0]->format->decodes_slowly ? threads
+                                                              : reading_background_threads(device, threads);
+}

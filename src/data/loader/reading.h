@@ -46,6 +46,9 @@ slab_memory reading_place(const rowset *set, const piece *part, slab_memory whol
 /* How many of `threads` should read while steps run: on the CPU the cores are busy, and one keeps up. */
 int reading_background_threads(const backend_device *device, int threads);
 
+/* The same for reading these rows, which one thread does not keep up with if they are pictures. */
+int reading_threads(const rowset *set, const backend_device *device, int threads);
+
 /* Reads every piece to its place in `to`. */
 dt_status reading_read(const reading *list, int threads, slab_memory to);
 

@@ -48,8 +48,8 @@ dt_status fingerprint_sample(const rowset *set, uint64_t *hash) {
 static uint64_t add_times(uint64_t hash, const file_list *list) {
   for (int i = 0; list && i < list->count; i++) {
     struct stat about;
-    if (stat(list->tables[i]->path, &about) == 0)
-      hash = fingerprint_add(hash, &about.st_mtim, sizeof about.st_mtim);
+    member_path path = format_split_path(list->tables[i]->path);
+    if (stat(path.file, &about) == 0) hash = fingerprint_add(hash, &about.st_mtim, sizeof about.st_mtim);
   }
   return hash;
 }

@@ -52,6 +52,7 @@ static dt_status open_valid_files(const training_data_spec *spec, const dataset 
   table_request request = spec->request;
   request.known = train->names;
   request.may_differ = false;
+  request.picture = row_form_picture(train->inputs->row, request.picture.channels_last);
   DT_TRY(dataset_open_with(inputs, targets, spec->glob_order, request, &data));
   data_range range;
   dt_status status = check_same_form(train->inputs, data->inputs);

@@ -159,7 +159,7 @@ static dt_status add_sequence(stream *self, int64_t first, int64_t end) {
 }
 
 static dt_status read_slab(stream *self, slab_job *job, row_descriptor *rows) {
-  int threads = reading_background_threads(self->options.device, self->options.threads);
+  int threads = reading_threads(self->set, self->options.device, self->options.threads);
   job->upload = reading_bytes(self->set, self->list.frames, self->list.rows);
   return reading_read(&self->list, threads, (slab_memory){job->host.frames, job->host.targets, rows});
 }

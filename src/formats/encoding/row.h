@@ -22,6 +22,20 @@ typedef struct {
   element_kind kind;
 } row_form;
 
+/* The row that a picture becomes. */
+typedef struct {
+  int channels, height, width;
+  bool channels_last;
+} picture_shape;
+
+/* That of rows like `row`. It has no channels if they are flat. */
+static inline picture_shape row_form_picture(row_form row, bool channels_last) {
+  const int *d = row.dims;
+  if (row.rank < 2) return (picture_shape){.channels_last = channels_last};
+  if (row.rank == 2) return (picture_shape){1, d[0], d[1], channels_last};
+  return channels_last ? (picture_shape){d[2], d[0], d[1], true} : (picture_shape){d[0], d[1], d[2], false};
+}
+
 /* How a sentence's frames become rows. A row is named after its anchor, the frame whose target it has. */
 typedef struct {
   int context;         /* frames in a window */

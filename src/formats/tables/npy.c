@@ -1,6 +1,7 @@
 /* NumPy's .npy, versions 1 to 3: magic, version, the header's length, and a Python dictionary such as
  * {'descr': '<f4', 'fortran_order': False, 'shape': (3, 4), } */
-#include "src/formats/tables/strided.h"
+#include "src/formats/tables/npy.h"
+
 #include "src/formats/tables/table_writer.h"
 
 #include <ctype.h>
@@ -75,27 +76,35 @@ static dt_status read_shape(table *t, const char *tuple) {
   return strided_set_shape(t, dims, rank);
 }
 
-static dt_status read_header(table *t) {
+static dt_status read_bytes(const table *t, int64_t offset, void *to, size_t bytes) {
+  const strided *s = strided_of(t);
+  if (!s->unpacked) return file_read_at(&s->file, offset, to, bytes);
+  if (offset + (int64_t)bytes > s->file.bytes) return refuse(t);
+  memcpy(to, s->unpacked + offset, bytes);
+  return DT_OK;
+}
+
+dt_status npy_read_header(table *t) {
   strided *s = strided_of(t);
   uint8_t head[LENGTH_AT + 4];
-  DT_TRY(file_read_at(&s->file, 0, head, sizeof head));
+  DT_TRY(read_bytes(t, 0, head, sizeof head));
   int length_bytes = head[VERSION_AT] == 1 ? 2 : 4;
   uint64_t length = field_load(head + LENGTH_AT, length_bytes, false);
   if (head[VERSION_AT] < 1 || head[VERSION_AT] > 3 || length > MAX_HEADER) return refuse(t);
   char dictionary[MAX_HEADER + 1];
-  DT_TRY(file_read_at(&s->file, LENGTH_AT + length_bytes, dictionary, length));
+  DT_TRY(read_bytes(t, LENGTH_AT + length_bytes, dictionary, length));
   dictionary[length] = '\0';
   s->offset = LENGTH_AT + length_bytes + (int64_t)length;
 
   DT_TRY(read_element(t, find_value(dictionary, "descr")));
   const char *order = find_value(dictionary, "fortran_order");
-  t->by_columns = strncmp(order, "True", 4) == 0;
-  if (!t->by_columns && strncmp(order, "False", 5) != 0) return refuse(t);
+  t->reads_ahead = s->by_columns = strncmp(order, "True", 4) == 0;
+  if (!s->by_columns && strncmp(order, "False", 5) != 0) return refuse(t);
   DT_TRY(read_shape(t, find_value(dictionary, "shape")));
   return strided_check_size(t, 0);
 }
 
-static dt_status open_table(table *t) { return strided_open(t, read_header); }
+static dt_status open_table(table *t) { return strided_open(t, npy_read_header); }
 
 /* ---- Writing ---- */
 

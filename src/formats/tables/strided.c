@@ -63,14 +63,9 @@ static dt_status convert_rows(const table *t, const uint8_t *stored, int64_t fir
   int64_t width = t->row.width, bytes = element_bytes(s->element);
   int64_t run_rows =
       s->row_bytes == width * bytes ? rows : 1; /* rows with nothing between them are one run */
-  for (int64_t row = 0; row < rows; row += run_rows) {
-    const uint8_t *run = stored + row * s->row_bytes + s->skip;
-    int64_t good = (int64_t)element_convert(s->element, run, (size_t)(run_rows * width), type,
-                                            to + row * width * (int64_t)type_bytes(type));
-    if (good < run_rows * width)
-      return table_refuse_value(t, element_value(s->element, run + good * bytes), type,
-                                first + row + good / width, good % width);
-  }
+  for (int64_t row = 0; row < rows; row += run_rows)
+    DT_TRY(table_convert_rows(t, s->element, stored + row * s->row_bytes + s->skip, first + row, run_rows,
+                              type, to + row * width * (int64_t)type_bytes(type)));
   return DT_OK;
 }
 
@@ -91,16 +86,6 @@ done:
   return status;
 }
 
-/* The place in Fortran order of a row's column, which is numbered in C order. */
-static int64_t fortran_column(const row_form *row, int column) {
-  int64_t place = 0;
-  for (int axis = row->rank - 1; axis >= 0; axis--) {
-    place = place * row->dims[axis] + column % row->dims[axis];
-    column /= row->dims[axis];
-  }
-  return place;
-}
-
 /* Fills one column of at most COLUMN_ROWS rows. */
 static dt_status read_column(const table *t, int column, int64_t first, size_t rows, dt_type type,
                              uint8_t *to) {
@@ -108,8 +93,8 @@ static dt_status read_column(const table *t, int column, int64_t first, size_t r
   uint8_t stored[COLUMN_ROWS * sizeof(double)];
   double converted[COLUMN_ROWS]; /* or any narrower type */
   size_t bytes = (size_t)element_bytes(s->element), width = (size_t)t->row.width;
-  DT_TRY(fetch(t, s->offset + (fortran_column(&t->row, column) * t->rows + first) * (int64_t)bytes, stored,
-               rows * bytes));
+  DT_TRY(fetch(t, s->offset + (row_form_fortran_place(&t->row, column) * t->rows + first) * (int64_t)bytes,
+               stored, rows * bytes));
   size_t good = element_convert(s->element, stored, rows, type, converted);
   if (good < rows)
     return table_refuse_value(t, element_value(s->element, stored + good * bytes), type,
@@ -137,5 +122,5 @@ static dt_status read_by_columns(const table *t, int64_t first, int64_t count, d
 }
 
 dt_status strided_read(const table *t, int64_t first, int64_t count, dt_type type, void *to) {
-  return (t->by_columns ? read_by_columns : read_by_rows)(t, first, count, type, to);
+  return (strided_of(t)->by_columns ? read_by_columns : read_by_rows)(t, first, count, type, to);
 }

@@ -12,6 +12,7 @@ typedef struct {
   element element;
   int64_t offset, row_bytes;
   int64_t skip, label_skip; /* bytes of a row before its values, and before its label columns */
+  bool by_columns;          /* Fortran order: the first index varies fastest */
 } strided;
 
 static inline strided *strided_of(const table *t) { return t->state; }

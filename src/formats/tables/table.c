@@ -12,6 +12,15 @@ const char *row_form_format(row_form row, char text[ROW_TEXT_BYTES]) {
   return text;
 }
 
+int64_t row_form_fortran_place(const row_form *row, int column) {
+  int64_t place = 0;
+  for (int axis = row->rank - 1; axis >= 0; axis--) {
+    place = place * row->dims[axis] + column % row->dims[axis];
+    column /= row->dims[axis];
+  }
+  return place;
+}
+
 /* ---- Opening ---- */
 
 dt_status table_set_shape(table *t, element e, const uint64_t *dims, int rank) {
@@ -46,7 +55,7 @@ static dt_status refuse_as_data(const char *path, const file_format *format) {
     return DT_FAIL(DT_BAD_INPUT, "%s is %s, which dtrain reads as weights and not data. %s", path,
                    format->what, format->advice);
   char list[FORMAT_LIST_BYTES];
-  return DT_FAIL(DT_BAD_INPUT, "%s is a %s file, not data. Give a %s file.", path, format->name,
+  return DT_FAIL(DT_BAD_INPUT, "%s is a %s file, not data. Give %s.", path, format->name,
                  format_list(format_holds_rows, list));
 }
 
@@ -118,6 +127,7 @@ void table_close(table *t) {
     names_free(&t->classes);
     names_free(&t->row_names);
     free(t->starts);
+    free((void *)t->sentence_names);
     free(t->path);
     free(t);
     t = targets;
@@ -138,6 +148,14 @@ dt_status table_refuse_value(const table *t, double value, dt_type type, int64_t
                  "%s has %.10g in row %lld, column %lld (from 0), which is not %s. Mend or remove that row.",
                  t->path, value, (long long)row, (long long)column,
                  type == DT_I32 ? "a 32-bit whole number" : "a finite float32");
+}
+
+dt_status table_convert_rows(const table *t, element e, const void *stored, int64_t first, int64_t rows,
+                             dt_type type, void *to) {
+  int64_t width = t->row.width, good = (int64_t)element_convert(e, stored, (size_t)(rows * width), type, to);
+  if (good == rows * width) return DT_OK;
+  return table_refuse_value(t, element_value(e, (const char *)stored + good * element_bytes(e)), type,
+                            first + good / width, good % width);
 }
 
 dt_status table_read(const table *t, int64_t first, int64_t count, dt_type type, void *to) {

@@ -16,6 +16,9 @@
 
 enum { ROW_TEXT_BYTES = 12 * TABLE_MAX_RANK };
 
+/* The place in Fortran order of a row's column, which is numbered in C order. */
+int64_t row_form_fortran_place(const row_form *row, int column);
+
 /* "784" or "3x6x6". Returns `text`. */
 const char *row_form_format(row_form row, char text[ROW_TEXT_BYTES]);
 
@@ -24,8 +27,10 @@ typedef enum { WANTS_INPUTS, WANTS_TARGETS, WANTS_BOTH } table_wants;
 /* How to read a file that leaves choices. Zeroed, it takes all of the file for inputs. */
 typedef struct {
   table_wants wants;
-  schema known;    /* borrowed: the names of the model or the training data that the file must fit */
-  bool may_differ; /* unless it has others, since the model is only a start for training */
+  schema known;          /* borrowed: the names of the model or the training data that the file must fit */
+  bool may_differ;       /* unless it has others, since the model is only a start for training */
+  picture_shape picture; /* what pictures are resized to; with no channels, the first one's own */
+  int64_t cache;         /* bytes that may be held, to spare decoding a row twice */
 } table_request;
 
 typedef struct table {
@@ -40,9 +45,10 @@ typedef struct table {
    * marks them. */
   int64_t sentences;
   int64_t *starts;
-  int label_columns; /* a pfile's. Its rows are its features or, if it has none, these labels. */
-  bool by_columns;   /* Fortran order: the first index varies fastest, so short reads are slow */
-  void *state;       /* the format's own */
+  const char **sentence_names; /* NULL, or one for each, which the format owns: what pairs it with targets */
+  int label_columns;           /* a pfile's. Its rows are its features or, if it has none, these labels. */
+  bool reads_ahead; /* short reads are slow, as in Fortran order, so nearby ones should share a long one */
+  void *state;      /* the format's own */
 
   /* Names, where the file has them. table_close frees them. */
   name_list columns;       /* one for each value of a row */
@@ -91,6 +97,10 @@ dt_status table_set_shape(table *t, element e, const uint64_t *dims, int rank);
 
 /* Gives `t`, whose rows are counted, `targets` with as many. The format sets their form, reader and state. */
 dt_status table_attach_targets(table *t);
+
+/* Converts `rows` whole stored rows, of which the first is row `first`, and refuses as table_read says. */
+dt_status table_convert_rows(const table *t, element e, const void *stored, int64_t first, int64_t rows,
+                             dt_type type, void *to);
 
 /* The failure for a value that element_convert could not make a `type`. */
 dt_status table_refuse_value(const table *t, double value, dt_type type, int64_t row, int64_t column);

@@ -66,6 +66,17 @@ static dt_status read_reopened(const file_reader *file, table_watch *watch, int6
   return status;
 }
 
+dt_status table_file_watch_path(file_reader *file, table_watch *watch) {
+  DT_TRY(table_file_watch(file, watch));
+  watch->keeps_descriptor = false;
+  file_close_descriptor(file);
+  return DT_OK;
+}
+
+dt_status table_file_check(const file_reader *file, table_watch *watch) {
+  return read_reopened(file, watch, 0, NULL, 0);
+}
+
 dt_status table_file_read(const file_reader *file, table_watch *watch, int64_t offset, void *to,
                           size_t bytes) {
   if (!watch->keeps_descriptor) return read_reopened(file, watch, offset, to, bytes);

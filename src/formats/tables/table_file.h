@@ -14,6 +14,11 @@ typedef struct {
 /* Once the header is read. Closes the file's descriptor if the process is short of them. */
 dt_status table_file_watch(file_reader *file, table_watch *watch);
 
+/* For a file that a library reads, and opens as it needs: watches whatever the path leads to. Any thread may
+ * then check it. */
+dt_status table_file_watch_path(file_reader *file, table_watch *watch);
+dt_status table_file_check(const file_reader *file, table_watch *watch);
+
 /* As file_read_at. Any thread. */
 dt_status table_file_read(const file_reader *file, table_watch *watch, int64_t offset, void *to,
                           size_t bytes);

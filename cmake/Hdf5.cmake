@@ -1,0 +1,16 @@
+# The HDF5 module. Without it, dtrain says that it cannot read such files. Set HDF5_ROOT for an unusual place.
+option(DTRAIN_HDF5 "Build the HDF5 module where the library is found" ON)
+if(DTRAIN_HDF5)
+  find_package(HDF5 1.10 QUIET COMPONENTS C)
+endif()
+if(NOT HDF5_FOUND)
+  message(STATUS "HDF5 files will not be read, because that library was left out or not found.")
+  file(REMOVE ${PROJECT_BINARY_DIR}/libdtrain-hdf5.so)
+  return()
+endif()
+
+file(GLOB hdf5_sources CONFIGURE_DEPENDS src/formats/arrays/hdf5/*.c)
+add_library(dtrain-hdf5 MODULE ${hdf5_sources})
+target_link_libraries(dtrain-hdf5 PRIVATE HDF5::HDF5 $<$<BOOL:${HDF5_IS_PARALLEL}>:MPI::MPI_C>)
+set_target_properties(dtrain-hdf5 PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS dtrain-hdf5 LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/dtrain)
