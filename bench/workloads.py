@@ -73,8 +73,9 @@ class Workload:
 
 
 def net_of(recipe: str) -> str:
-    lines = (Path(__file__).resolve().parents[1] / "examples" / recipe).read_text().replace("\\\n", " ").splitlines()
-    return " ".join(next(line for line in lines if line.startswith("net = ")).split()[2:])
+    """The indented lines after `net =`, in one of examples/."""
+    text = (Path(__file__).resolve().parents[1] / "examples" / recipe).read_text()
+    return " ".join(text.split("\nnet =\n")[1].split("\n\n")[0].split())
 
 
 SPEECH = "dropout:0.1 " + 3 * "dense:2048 sigmoid dropout:0.2 " + "dense:257"

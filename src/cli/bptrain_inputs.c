@@ -160,7 +160,7 @@ dt_status bptrain_inputs_open(config *settings, bptrain_inputs *inputs) {
   /* One generator draws the weights and then the order. */
   rand48 random = rand48_seeded(keys->init_randem_seed);
   if (keys->initwts_file)
-    DT_TRY(weights_load(&inputs->model, keys->initwts_file, 0));
+    DT_TRY(weights_load(&inputs->model, keys->initwts_file, (weights_share){0}, NULL));
   else
     draw_weights(keys, &random, &inputs->model);
   return chunks_plan(inputs->train, keys->traincache, keys->bunchsize, random, &inputs->order);

@@ -192,7 +192,7 @@ static dt_status load(const weight_file *file, const file_format *format, const 
                    "%s does not say what net it is. Give BPtrain's keys (variant, fea_dim, fea_context, "
                    "targ_offset, norm_file and those of dropout), or net=\"...\".",
                    file->path);
-  return weights_load_named(m, file->path, 0, settings->init_names);
+  return weights_load(m, file->path, (weights_share){0}, settings->init_names);
 }
 
 dt_status convert_weights(const char *in, const char *out, const file_format *format, config *settings) {

@@ -100,6 +100,7 @@ typedef struct {
   const char *net, *init, *init_names;
   loss_kind loss;
   int init_layers, freeze;
+  bool new_head;
   double init_gain, init_bias;
   int64_t seed;
 

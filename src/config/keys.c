@@ -38,14 +38,18 @@ const config_key config_keys[] = {
          "As in PyTorch, huber with delta 1; sse is half the squared error summed over the outputs. Without "
          "it: the model's own, or xent for classes (bce after a last sigmoid) and mse for values."},
     {KEY(init, PATH), NULL, TRAINING, INPUT,
-     .help = "Starting weights, matched to the weighted layers in order. A dtrain model also brings its net, "
+     .help = "Starting weights, matched to the weighted layers in order, or a PyTorch state dict's by kind "
+             "and shape. A dtrain model also brings its net, "
              "context, statistics and audio settings, unless keys say otherwise."},
     {KEY(init_layers, INT), NULL, TRAINING, KEY_DECIDES, FROM(1),
      .help = "Take only the first so many weighted layers from init."},
     {KEY(init_names, TEXT), NULL, TRAINING | COMMAND_CONVERT, KEY_DECIDES,
      .needs = NEEDS_WEIGHT_CONVERSION | NEEDS_STATE_DICT,
-     .help =
-         "A state dict's layers in forward order, as in fc_in,fc_hidden. Only those of one shape need it."},
+     .help = "A state dict's layers, or the modules that hold them, in the net's order, as in "
+             "fc_in,fc_hidden. Only those of one shape need it."},
+    {KEY(new_head, BOOL), "false", TRAINING, KEY_DECIDES,
+     .help = "The last dense layer starts at random, and not from init. Where the data names its classes, it "
+             "gets an output for each."},
     {KEY(freeze, INT), "0", TRAINING, KEY_DECIDES, FROM(-INT_MAX),
      .help =
          "The first N positions of the net do not learn, and their batchnorm uses its running statistics. "

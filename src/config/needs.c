@@ -38,7 +38,7 @@ static unsigned unmet_in_training(const config *s) {
   if (has_validation_set) unmet |= NEEDS_NO_VALIDATION_SET;
   if (!splits) unmet |= has_validation_set ? NEEDS_SPLIT : NEEDS_SPLIT | NEEDS_VALIDATION;
   if (!s->init) unmet |= NEEDS_INIT | NEEDS_STATE_DICT;
-  if (s->init && s->init_layers == 0) unmet |= NEEDS_RANDOM_WEIGHTS;
+  if (s->init && s->init_layers == 0 && !s->new_head) unmet |= NEEDS_RANDOM_WEIGHTS;
   if (s->optimizer != OPTIMIZER_SGD) unmet |= NEEDS_SGD;
   if (!number_list_any(s->momentum)) unmet |= NEEDS_MOMENTUM;
   if (s->exchange != EXCHANGE_BLOCK && s->exchange != EXCHANGE_ALL) unmet |= NEEDS_BLOCK;

@@ -3,6 +3,8 @@
 
 #include "src/net/net.h"
 
+#include <stdio.h>
+
 /* In the order of the help. */
 /* clang-format off */
 #define LAYER_KINDS(ROW) \
@@ -23,7 +25,8 @@
   ROW(silu_kind) \
   ROW(scale_kind) \
   ROW(flatten_kind) \
-  ROW(residual_kind)
+  ROW(residual_kind) \
+  ROW(resnet_kind)
 /* clang-format on */
 
 typedef struct lowering lowering;
@@ -33,7 +36,7 @@ typedef dt_status layer_reader(layer *l, char *text);
 
 enum { LAYER_MAX_OPTIONS = 8 };
 
-/* A function that a kind has no need of is NULL. Only `lower` is required. */
+/* A function that a kind has no need of is NULL. Only `lower`, or `expand`, is required. */
 struct layer_kind {
   const char *name;
   const char *usage; /* "dense:N"; the name unless given */
@@ -49,6 +52,8 @@ struct layer_kind {
   bool has_branches;
   dt_status (*check)(const layer *l);                          /* once all is read */
   void (*format)(const layer *l, char text[LAYER_TEXT_BYTES]); /* appends what follows the name */
+  /* Of a shorthand, which no net holds: writes the layers that are read in its place. */
+  void (*expand)(const layer *l, FILE *text);
 
   /* Changes `out` and `gives_image`, which start as the input's. The layers inside it have their shapes. */
   dt_status (*output_shape)(const net *n, layer *l);

@@ -116,6 +116,20 @@ static dt_status read_branches(const char **text, net *n, int index, int depth) 
   return DT_OK;
 }
 
+/* Replaces the last layer, a shorthand, by those that it stands for. */
+static dt_status expand_last(net *n, int depth) {
+  layer *l = &n->layers[--n->count];
+  text_builder builder;
+  char *expansion;
+  DT_TRY(text_begin(&builder));
+  l->kind->expand(l, builder.stream);
+  DT_TRY(text_finish(&builder, &expansion));
+  *l = (layer){0};
+  dt_status status = read_sequence(&(const char *){expansion}, n, depth);
+  free(expansion);
+  return status;
+}
+
 /* Up to a "|", a ")" or the end. */
 static dt_status read_sequence(const char **text, net *n, int depth) {
   for (size_t length; *text += strspn(*text, SPACES), (length = strcspn(*text, SPACES "(|)")) > 0;) {
@@ -133,6 +147,10 @@ static dt_status read_sequence(const char **text, net *n, int depth) {
     if (status != DT_OK)
       return LAYER_REFUSE("net: layer %d, \"%.*s\": %s", index, length < 100 ? (int)length : 100, spelling,
                           error_message());
+    if (l->kind->expand) {
+      DT_TRY(expand_last(n, depth));
+      continue;
+    }
     l->shortcut = n->count;
     if (l->kind->has_branches) DT_TRY(read_branches(text, n, index, depth));
     l->end = n->count;

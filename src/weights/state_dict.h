@@ -1,32 +1,40 @@
-/* The layers of a safetensors file: NAME.weight, and NAME.bias if there is one. The file holds no order, so a
- * layer of the net takes the first of its shape: by init_names, then in natural order, fc2 before fc10. */
+/* The layers of a safetensors file, as PyTorch names them: NAME.weight, and beside it perhaps NAME.bias and a
+ * batchnorm's NAME.running_mean and NAME.running_var. */
 #pragma once
 
 #include "src/formats/model/safetensors.h"
 #include "src/net/net.h"
 
 typedef struct {
-  const tensor *weights, *biases; /* `biases` may be NULL */
-  int name_length;                /* of NAME, the start of the weights' name */
-  int place;                      /* in init_names; INT_MAX if it is not there */
-  const layer *partner;           /* NULL while it is left over */
+  const tensor *weights; /* or the running mean of a batchnorm that has none. Its rank tells the kind */
+  bool has_statistics;   /* which tell a batchnorm from a layernorm */
+  int name_length;       /* of NAME, the start of the weights' name */
+  int stem_length;       /* of what all its tensors' names start with: NAME and the dot */
+  int place;             /* in init_names; INT_MAX if it is not there */
+  const layer *partner;  /* NULL while it is left over */
 } state_dict_layer;
 
 typedef struct {
   const safetensors *file;
-  state_dict_layer layers[NET_MAX_LAYERS];
+  state_dict_layer layers[NET_MAX_LAYERS]; /* by init_names, then in natural order: fc2 before fc10 */
   int count;
 } state_dict;
 
 /* `names` is the key init_names, or NULL. The file outlives the list. */
 dt_status state_dict_list(const safetensors *file, const char *names, state_dict *dict);
 
-/* Finds the partner of the net's weighted layer `index` (from 0). */
-dt_status state_dict_pair(state_dict *dict, const net *n, const layer *own, int index);
+/* Whether the two are of one kind and shape. */
+bool state_dict_fits(const state_dict_layer *l, const net *n, const layer *own);
 
-/* Logs the pairs, and warns where their order was a guess. It names what is left over, and refuses a layer
- * among that if the file is to be taken `whole`. */
-dt_status state_dict_report(const state_dict *dict, const net *n, bool whole);
+/* Whether the tensor belongs to a layer that has a partner. */
+bool state_dict_takes(const state_dict *dict, const net *n, const tensor *t);
 
 /* Reads each paired layer to its place in the net's parameters. A missing bias is zero. */
 dt_status state_dict_read(const state_dict *dict, const net *n, float *parameters);
+
+/* A comma list for a message. What does not fit ends in "...". */
+typedef struct {
+  char text[1024];
+} listed_names;
+
+void state_dict_mention(listed_names *list, const char *name, int length);

@@ -2,27 +2,14 @@
 
 #include "src/formats/weights/dense.h"
 #include "src/model/model_file.h"
-#include "src/weights/state_dict.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 _Static_assert((int)NET_MAX_LAYERS <= (int)DENSE_MAX_LAYERS, "every net fits a dense_stack");
 
-typedef struct {
-  const layer *layers[NET_MAX_LAYERS];
-  int count;
-} weighted_layers;
-
-static weighted_layers list_weighted(const net *n) {
-  weighted_layers list = {0};
-  for (int i = 0; i < n->count; i++)
-    if (n->layers[i].parameter_count > 0) list.layers[list.count++] = &n->layers[i];
-  return list;
-}
-
 static dt_status stack_of_net(const net *n, const char *path, dense_stack *stack) {
-  weighted_layers own = list_weighted(n);
+  weighted_layers own = pairing_list_weighted(n);
   *stack = (dense_stack){.count = own.count};
   if (!net_is_dense_stack(n))
     return DT_FAIL(DT_BAD_INPUT,
@@ -36,43 +23,15 @@ static dt_status stack_of_net(const net *n, const char *path, dense_stack *stack
   return DT_OK;
 }
 
-/* ---- Matching a file's layers to the net's ---- */
-
-/* Settles how many layers are taken: `*layers`, or if that is 0 all of them. */
-static dt_status match_count(const char *path, int found, int own, int *layers) {
-  if (*layers == 0 && found != own)
-    return DT_FAIL(DT_BAD_INPUT,
-                   "%s has %d weighted layers, but the net has %d. Check that the file is whole and is of "
-                   "this net; `train` takes only its first layers with init_layers.",
-                   path, found, own);
-  if (*layers > found || *layers > own)
-    return DT_FAIL(DT_BAD_INPUT,
-                   "init_layers is %d, but %s has %d weighted layers and the net has %d. Lower it.", *layers,
-                   path, found, own);
-  if (*layers == 0) *layers = own;
-  return DT_OK;
-}
-
-static dt_status match_shape(const char *path, const net *n, int index, const layer *l, const tensor *found) {
-  tensor own = parameter_tensor(&n->table[l->first_parameter]);
-  if (own.rank == found->rank && memcmp(own.dims, found->dims, sizeof own.dims) == 0) return DT_OK;
-  char name[LAYER_TEXT_BYTES], own_text[TENSOR_TEXT_BYTES], found_text[TENSOR_TEXT_BYTES];
-  layer_format(l, name);
-  return DT_FAIL(DT_BAD_INPUT,
-                 "%s does not fit the net: its weighted layer %d is %s (outputs first), but the net's, %s, "
-                 "is %s. Check the layers' sizes and the input's width.",
-                 path, index + 1, tensor_format_shape(found, found_text), name,
-                 tensor_format_shape(&own, own_text));
-}
-
-static dt_status load_stack(model *m, const char *path, const dense_stack *stack, int layers) {
-  weighted_layers own = list_weighted(&m->net);
-  DT_TRY(match_count(path, stack->count, own.count, &layers));
+static dt_status load_stack(model *m, const char *path, const dense_stack *stack, weights_share share) {
+  weighted_layers own = pairing_list_weighted(&m->net);
+  int layers;
+  DT_TRY(pairing_count(path, stack->count, &m->net, share, &layers));
   const float *values = stack->values;
   for (int i = 0; i < layers; i++) {
     dense_layer found = stack->layers[i];
-    DT_TRY(match_shape(path, &m->net, i, own.layers[i],
-                       &(tensor){.rank = 2, .dims = {found.outputs, found.inputs}}));
+    tensor weights = {.rank = 2, .dims = {found.outputs, found.inputs}};
+    DT_TRY(pairing_check(path, &(state_dict_layer){.weights = &weights}, &m->net, i));
     size_t count = dense_weights(found) + (size_t)found.outputs;
     if (own.layers[i]->no_bias)
       return DT_FAIL(DT_BAD_INPUT,
@@ -87,31 +46,11 @@ static dt_status load_stack(model *m, const char *path, const dense_stack *stack
 
 /* ---- safetensors ---- */
 
-/* A dtrain model's layers are numbered, so they go in order. */
-static dt_status pair_in_order(state_dict *found, const net *n, const weighted_layers *own, int *layers) {
-  const char *path = found->file->file.path;
-  DT_TRY(match_count(path, found->count, own->count, layers));
-  for (int i = 0; i < *layers; i++) {
-    DT_TRY(match_shape(path, n, i, own->layers[i], found->layers[i].weights));
-    found->layers[i].partner = own->layers[i];
-  }
-  return DT_OK;
-}
-
-static dt_status pair_by_shape(state_dict *found, const net *n, const weighted_layers *own, int layers) {
-  if (layers) DT_TRY(match_count(found->file->file.path, found->count, own->count, &layers));
-  for (int i = 0; i < (layers ? layers : own->count); i++)
-    DT_TRY(state_dict_pair(found, n, own->layers[i], i));
-  return state_dict_report(found, n, layers == 0);
-}
-
-static dt_status load_tensors(model *m, const safetensors *file, int layers, const char *names) {
-  weighted_layers own = list_weighted(&m->net);
+static dt_status load_tensors(model *m, const safetensors *file, weights_share share, const char *names) {
   bool is_own = model_is_in(file);
   state_dict found;
   DT_TRY(state_dict_list(file, is_own ? NULL : names, &found));
-  DT_TRY(is_own ? pair_in_order(&found, &m->net, &own, &layers)
-                : pair_by_shape(&found, &m->net, &own, layers));
+  DT_TRY((is_own ? pairing_in_order : pairing_by_shape)(&found, &m->net, share));
   return state_dict_read(&found, &m->net, m->parameters);
 }
 
@@ -131,7 +70,7 @@ static dt_status stack_of_tensors(const safetensors *file, const char *names, de
 
 /* ---- Any format ---- */
 
-dt_status weights_load_named(model *m, const char *path, int layers, const char *names) {
+dt_status weights_load(model *m, const char *path, weights_share share, const char *names) {
   const file_format *format;
   DT_TRY(format_detect(path, &format));
   if (!format_holds_weights(format)) {
@@ -144,11 +83,11 @@ dt_status weights_load_named(model *m, const char *path, int layers, const char 
   dt_status status;
   if (format->holds == HOLDS_TENSORS) {
     DT_TRY_GOTO(safetensors_open(path, &file));
-    status = load_tensors(m, &file, layers, names);
+    status = load_tensors(m, &file, share, names);
   } else {
     if (format->holds == HOLDS_FLAT_WEIGHTS) DT_TRY_GOTO(stack_of_net(&m->net, path, &stack));
     DT_TRY_GOTO(format->dense->read(path, &stack));
-    status = load_stack(m, path, &stack, layers);
+    status = load_stack(m, path, &stack, share);
   }
 done:
   safetensors_close(&file);

@@ -3,15 +3,12 @@
 
 #include "src/formats/weights/dense.h"
 #include "src/model/model.h"
+#include "src/weights/pairing.h"
 
-/* Overwrites the first `layers` weighted layers of a built model, or all if 0, with those of a file in any
- * weight format. They are matched in order, or those of a state dict by shape and `names`, which is the key
- * init_names. A layer of another shape is refused. */
-dt_status weights_load_named(model *m, const char *path, int layers, const char *names);
-
-static inline dt_status weights_load(model *m, const char *path, int layers) {
-  return weights_load_named(m, path, layers, NULL);
-}
+/* Overwrites that share of a built model's weighted layers with those of a file in any weight format. They
+ * are matched in order, or those of a state dict by shape and `names`, which is the key init_names or NULL. A
+ * layer of another shape is refused. */
+dt_status weights_load(model *m, const char *path, weights_share share, const char *names);
 
 /* Writes the weights in a format that has `dense`, which only dense layers fit. */
 dt_status weights_save(const model *m, const char *path, const file_format *format);

@@ -9,7 +9,7 @@ static void load_as_start(const char *path) {
   static model start = {.frame = {.rank = 1, .dims = {3}, .width = 3}, .rule = {.context = 1}};
   if (!start.parameters)
     REQUIRE(net_parse("dense:2 relu dense:1", &start.net) == DT_OK && model_build(&start) == DT_OK);
-  fuzz_accepted(weights_load(&start, path, 0));
+  fuzz_accepted(weights_load(&start, path, (weights_share){0}, NULL));
   dense_stack shapes;
   fuzz_accepted(weights_dense_shapes(path, NULL, &shapes));
 }

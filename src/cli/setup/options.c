@@ -113,6 +113,7 @@ table_request options_for_tables(const config *settings, const model *m) {
   table_request request = {0};
   request.picture = choose_picture_shape(settings, m);
   if (m) request.known = m->names;
+  if (settings->new_head) request.known.targets = request.known.classes = (name_list){0};
   return request;
 }
 

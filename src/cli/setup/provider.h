@@ -14,6 +14,7 @@ struct data_provider {
   const char *name;         /* of the inputs, for messages */
   bool resizes;             /* pictures, to input_shape */
   row_form frame;           /* one input frame */
+  int named_classes;        /* 0 unless the targets are classes with names */
   int64_t valid_rows;       /* 0 without validation data */
   uint64_t validation_hash; /* of that data, unless the source's fingerprint covers it */
   /* Rank 0's, once the source is open; else 0. The first is of every validation row. The second is the

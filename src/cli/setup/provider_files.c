@@ -128,6 +128,7 @@ dt_status provider_open_files(const config *settings, const hardware *hw, row_ru
   DT_TRY(training_data_open(&spec, &self->data));
   self->head.resizes = self->data.train->data->inputs->tables[0]->format == &picture_folder_format;
   self->head.frame = self->data.train->data->inputs->row;
+  self->head.named_classes = self->data.train->data->names.classes.count;
   self->head.valid_rows = self->data.valid ? self->data.valid->rows : 0;
   return DT_OK;
 }

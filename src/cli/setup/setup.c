@@ -5,6 +5,7 @@
 #include "src/cli/setup/class_weights.h"
 #include "src/cli/setup/options.h"
 #include "src/config/keys.h"
+#include "src/net/kind.h"
 #include "src/weights/detect.h"
 #include "src/weights/weights.h"
 
@@ -38,6 +39,12 @@ static dt_status read_base(setup *self) {
   return is_described ? model_read(settings->init, &self->base) : DT_OK;
 }
 
+static dt_status record_net(setup *self) {
+  char text[NET_TEXT_BYTES];
+  net_format(&self->model.net, text);
+  return config_set(self->settings, "net", text);
+}
+
 static dt_status settle_net(setup *self) {
   const model *parent = parent_of(self);
   if (self->settings->net)
@@ -46,9 +53,7 @@ static dt_status settle_net(setup *self) {
     self->model.net = parent->net;
   else
     return DT_FAIL(DT_BAD_INPUT, "no net is given. Set one, such as net=\"dense:100 relu dense:10\".");
-  char text[NET_TEXT_BYTES];
-  net_format(&self->model.net, text);
-  return config_set(self->settings, "net", text);
+  return record_net(self);
 }
 
 static void inherit_keys(config *settings, const model *parent) {
@@ -137,6 +142,22 @@ static dt_status fit_input(setup *self) {
   return model_accept_input(m, &data->frame, options_for_input(self->settings), data->name);
 }
 
+/* One output may stand for two classes, and then stays. */
+static dt_status fit_new_head(setup *self) {
+  net *n = &self->model.net;
+  layer *head = &n->layers[n->count - 1];
+  while (!head->kind->declare_parameters) head--;
+  if (head->kind != &dense_kind)
+    return DT_FAIL(DT_BAD_INPUT,
+                   "new_head=true needs a net whose last weighted layer is dense, but that is a %s. Leave "
+                   "it out, or use init_layers.",
+                   head->kind->name);
+  int classes = self->provider->named_classes;
+  if (classes > 2 || (classes == 2 && head->width > 1)) head->width = classes;
+  if (!self->resumed) log_info("the new head, dense:%d, starts at random", head->width);
+  return record_net(self);
+}
+
 static void describe_audio(setup *self) {
   const config *settings = self->settings;
   model_audio *audio = &self->model.audio;
@@ -162,6 +183,7 @@ static dt_status fit_model(setup *self) {
   config *settings = self->settings;
   model *m = &self->model;
   DT_TRY(fit_input(self));
+  if (settings->new_head) DT_TRY(fit_new_head(self));
   DT_TRY(model_build(m));
   describe_audio(self);
   DT_TRY(self->provider->match(self->provider, m));
@@ -250,7 +272,7 @@ static dt_status fill_statistics(setup *self) {
   else if (self->resumed && m->input_norm.width == 0)
     DT_TRY(norm_copy(&from->input_norm, m->frame.width, &m->input_norm));
   if (needs_targets && keeps_statistics(self) && from->target_norm.width == m->net.outputs &&
-      (self->resumed || settings->init_layers == 0))
+      (self->resumed || (settings->init_layers == 0 && !settings->new_head)))
     DT_TRY(norm_copy(&from->target_norm, m->net.outputs, &m->target_norm));
 
   if (settings->init && !self->provider->prepare &&
@@ -280,8 +302,8 @@ dt_status setup_fill_model(setup *self) {
     return DT_OK;
   }
   net_initialize(&m->net, (uint64_t)settings->seed, settings->init_gain, settings->init_bias, m->parameters);
-  return settings->init ? weights_load_named(m, settings->init, settings->init_layers, settings->init_names)
-                        : DT_OK;
+  weights_share share = {settings->init_layers, settings->new_head};
+  return settings->init ? weights_load(m, settings->init, share, settings->init_names) : DT_OK;
 }
 
 train_options setup_train_options(const setup *self) {
