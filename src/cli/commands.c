@@ -31,8 +31,8 @@ const command commands[] = {
     {"inspect", COMMAND_INSPECT, command_inspect, false, 1, 1, "FILE",
      "Say what a data, model or checkpoint file holds, and whether it is whole."},
 
-    {"report", COMMAND_REPORT, command_report, false, 1, INT_MAX, "RUN_DIR ...",
-     "Write report.html into the first folder, and print the runs ranked by validation loss."},
+    {"report", COMMAND_REPORT, command_report, false, 1, INT_MAX, "RUN_DIR ... [out=FILE.html]",
+     "Write a page that compares runs, and print them ranked where their losses compare."},
 
     {"bench", COMMAND_BENCH, command_bench, true, 0, 0, "[RECIPE.ini] [key=value ...]",
      "Time the steps of the training loop."},

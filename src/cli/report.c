@@ -3,5 +3,5 @@
 
 dt_status command_report(config *settings, comm *ranks) {
   (void)ranks;
-  return report_write(settings->operands, settings->operand_count, stdout);
+  return report_write(settings->operands, settings->operand_count, settings->out, stdout);
 }

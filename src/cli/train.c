@@ -96,7 +96,7 @@ static void log_end(const run *r, const config *settings, const char *state) {
 static dt_status write_report(run *r) {
   DT_TRY(summary_write(r->trainer));
   /* The weights are safe by now, and `dtrain report` can try again. */
-  if (comm_rank(r->hardware.ranks) == 0 && report_write(&r->folder.place, 1, NULL) != DT_OK)
+  if (comm_rank(r->hardware.ranks) == 0 && report_write(&r->folder.place, 1, NULL, NULL) != DT_OK)
     log_warning("there is no report: %s", error_message());
   return DT_OK;
 }

@@ -300,6 +300,9 @@ const config_key config_keys[] = {
          "The run folder. Without it: runs/ and the recipe's name (or run), plus the task number in a Slurm "
          "array."},
     {KEY(out, PATH), NULL, COMMAND_PREPARE, .help = "The folder to write."},
+    {KEY(out, PATH), NULL, COMMAND_REPORT,
+     .help =
+         "The .html file to write or replace, or a folder for report.html. Without it: the first run's own."},
     {KEY(overwrite, BOOL), "false", TRAINING, .needs = NEEDS_RUN,
      .help = "Start afresh in a folder that holds a run. It has no effect in a requeued job."},
     {KEY(overwrite, BOOL), "false", COMMAND_PREDICT | COMMAND_ENHANCE | COMMAND_PREPARE | COMMAND_CONVERT,

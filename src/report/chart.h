@@ -1,4 +1,4 @@
-/* Line charts of the runs' metrics, as SVG that the page's style sheet colours. */
+/* The runs' curves and a model's plots, as SVG that the page's style sheet colours. */
 #pragma once
 
 #include "src/report/run.h"
@@ -19,5 +19,12 @@ typedef struct {
 /* A figure with a line for each run, or nothing if no run has the fields. */
 void chart_draw(FILE *page, const chart *c, const run_record *runs, int count);
 
-/* The run's colour and dash, as a sample for a legend. */
-void chart_draw_swatch(FILE *page, const run_record *run);
+/* The best model's ROC curve, if it has one. */
+void chart_draw_roc(FILE *page, const run_record *run);
+
+/* One output's predictions against its targets, which are lists. */
+void chart_draw_parity(FILE *page, const run_record *run, const char *name, const json_t *targets,
+                       const json_t *predictions);
+
+/* The run's colour and dash, and its folder: a legend's entry. */
+void chart_draw_name(FILE *page, const run_record *run);

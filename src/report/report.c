@@ -4,18 +4,12 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "src/report/page.h"
+#include "src/report/ranking.h"
 #include "src/train/checkpoint/folder.h"
 
 #include <math.h>
 #include <stdlib.h>
-
-/* Runs without validation come last. Ties keep the order in which they were named. */
-static int compare_runs(const void *left, const void *right) {
-  const run_record *a = left, *b = right;
-  double first = fmin(a->best[FIGURE_VALID_LOSS], INFINITY);
-  double second = fmin(b->best[FIGURE_VALID_LOSS], INFINITY);
-  return first < second ? -1 : first > second ? 1 : a->number - b->number;
-}
+#include <string.h>
 
 static dt_status write_page(const char *path, const run_record *runs, int count) {
   file_writer writer;
@@ -40,25 +34,30 @@ static void print_ranking(FILE *stream, const run_record *runs, int count) {
   }
 }
 
-static void warn_of_other_losses(const run_record *runs, int count) {
-  for (int i = 1; i < count; i++)
-    if (runs[i].settings.loss != runs->settings.loss) {
-      log_warning("%s and %s have different loss functions, so their order means little.", runs->folder,
-                  runs[i].folder);
-      return;
-    }
+static dt_status choose_path(const char *out, char **path) {
+  if (file_is_folder(out)) return file_join(out, run_file_names[RUN_REPORT], path);
+  if (!file_has_suffix(out, ".html") && !file_has_suffix(out, ".htm"))
+    return DT_FAIL(DT_BAD_INPUT,
+                   "out=%s is neither a folder nor a name that ends in .html. Give one of those.", out);
+  DT_TRY(DT_NEW(*path, strlen(out) + 1));
+  memcpy(*path, out, strlen(out));
+  return DT_OK;
 }
 
-dt_status report_write(const char *const *folders, int count, FILE *ranking) {
+dt_status report_write(const char *const *folders, int count, const char *out, FILE *ranking) {
   run_record *runs;
   DT_TRY(DT_NEW(runs, (size_t)count));
   char *path = NULL;
   dt_status status;
   for (int i = 0; i < count; i++) DT_TRY_GOTO(run_read(folders[i], i, &runs[i]));
-  qsort(runs, (size_t)count, sizeof *runs, compare_runs);
-  DT_TRY_GOTO(file_join(folders[0], run_file_names[RUN_REPORT], &path));
+  ranking_sort(runs, count);
+  DT_TRY_GOTO(choose_path(out ? out : folders[0], &path));
   DT_TRY_GOTO(write_page(path, runs, count));
-  warn_of_other_losses(runs, count);
+  const char *obstacle = ranking_obstacle(runs, count);
+  if (obstacle)
+    log_warning("the runs differ in %s, so their losses do not compare. They are listed in groups, each "
+                "ranked alone.",
+                obstacle);
   if (ranking) print_ranking(ranking, runs, count);
   log_info("wrote %s", path);
 done:

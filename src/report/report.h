@@ -5,6 +5,6 @@
 
 #include <stdio.h>
 
-/* Writes the page into the first folder. Unless `ranking` is NULL, prints the runs to it, lowest validation
- * loss first. A run may still be going. */
-dt_status report_write(const char *const *folders, int count, FILE *ranking);
+/* Writes the page to `out`, a file or a folder, or if that is NULL into the first folder. Unless `ranking` is
+ * NULL, prints the runs to it in the page's order. A run may still be going. */
+dt_status report_write(const char *const *folders, int count, const char *out, FILE *ranking);

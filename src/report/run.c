@@ -51,12 +51,26 @@ static void curve_add(curve *c, const double figures[FIGURE_COUNT]) {
   }
 }
 
+/* ---- What a record says ---- */
+
 figure run_monitored(const run_record *run) {
   switch (run->settings.monitor) {
   case MONITOR_LOSS: break;
   case MONITOR_ERROR: return FIGURE_VALID_ERROR;
   }
   return FIGURE_VALID_LOSS;
+}
+
+const json_t *run_result(const run_record *run, const char *field) {
+  return json_object_get(json_object_get(run->summary, "best"), field);
+}
+
+double run_number(const json_t *value) { return json_is_number(value) ? json_number_value(value) : NAN; }
+
+bool runs_differ_in(const run_record *runs, int count, const config_key *key) {
+  for (int i = 1; i < count && key->flags & KEY_DECIDES; i++)
+    if (key_differs(&runs->settings, &runs[i].settings, key)) return true;
+  return false;
 }
 
 /* ---- Files ---- */
@@ -82,10 +96,7 @@ static bool add_line(run_record *run, const json_t *line) {
   const char *kind = json_string_value(json_object_get(line, "kind"));
   if (!kind) return false;
   double figures[FIGURE_COUNT];
-  for (int f = 0; f < FIGURE_COUNT; f++) {
-    const json_t *value = json_object_get(line, figure_names[f]);
-    figures[f] = json_is_number(value) ? json_number_value(value) : NAN;
-  }
+  for (int f = 0; f < FIGURE_COUNT; f++) figures[f] = run_number(json_object_get(line, figure_names[f]));
   if (strcmp(kind, "step") == 0) curve_add(&run->steps, figures);
   if (strcmp(kind, "epoch") != 0) return true;
   curve_add(&run->epochs, figures);
@@ -145,6 +156,23 @@ static dt_status read_part(run_record *run, run_file file, dt_status (*read)(run
   return status;
 }
 
+/* Without a sound checkpoint, runs are compared by their keys. */
+static dt_status read_validation_hash(run_record *run, const char *path) {
+  safetensors file = {0};
+  const char *hash =
+      safetensors_open(path, &file) == DT_OK ? safetensors_text(&file, "state.all_validation_hash") : NULL;
+  if (hash) run->validation_hash = strtoull(hash, NULL, 16);
+  safetensors_close(&file);
+  return DT_OK;
+}
+
+static double mean_log_scale(const norm *n) {
+  double mean = 0;
+  for (int c = 0; c < n->width; c++)
+    mean += log(n->precise_scale ? n->precise_scale[c] : n->scale[c]) / n->width;
+  return mean;
+}
+
 /* The curves are still worth showing where the weights are gone or damaged, so this cannot fail. */
 static void read_shapes(run_record *run) {
   static const run_file holders[] = {RUN_MODEL, RUN_BEST, RUN_CHECKPOINT};
@@ -154,6 +182,7 @@ static void read_shapes(run_record *run) {
     model saved = {0};
     run->has_shapes = model_read(path, &saved) == DT_OK;
     if (run->has_shapes) run->net = saved.net;
+    if (run->has_shapes) run->log_target_scale = mean_log_scale(&saved.target_norm);
     model_free(&saved);
     free(path);
   }
@@ -169,6 +198,7 @@ dt_status run_read(const char *folder, int number, run_record *run) {
                    run_file_names[RUN_RECIPE]);
   DT_TRY(read_part(run, RUN_METRICS, read_metrics));
   DT_TRY(read_part(run, RUN_SUMMARY, read_summary));
+  DT_TRY(read_part(run, RUN_CHECKPOINT, read_validation_hash));
   read_shapes(run);
   return DT_OK;
 }

@@ -1,7 +1,7 @@
 /* What a run folder says about its run. */
 #pragma once
 
-#include "src/config/config.h"
+#include "src/config/keys.h"
 #include "src/net/net.h"
 
 #include <jansson.h>
@@ -37,7 +37,7 @@ double curve_value(const curve *c, int point, figure which);
 
 typedef struct {
   const char *folder;
-  int number; /* its place among the runs that were named, from 0: it picks the colour */
+  int number; /* its place among the runs that were named, from 0 */
   config settings;
   curve epochs, steps;
   double seconds; /* of all epochs */
@@ -45,7 +45,12 @@ typedef struct {
   double best[FIGURE_COUNT];
   json_t *summary; /* run.json, or NULL before the run has ended */
   net net;
-  bool has_shapes; /* the net's are known once weights have been saved */
+  bool has_shapes;          /* the net's are known once weights have been saved */
+  double log_target_scale;  /* with them: the mean log of what the targets are multiplied by for the loss */
+  uint64_t validation_hash; /* the checkpoint's, of every row; 0 if it has none */
+  int group;                /* these three are ranking_sort's */
+  figure ranked_by;
+  int colour; /* its place in the ranking */
 } run_record;
 
 /* Free it even on failure. */
@@ -53,3 +58,10 @@ dt_status run_read(const char *folder, int number, run_record *run);
 void run_free(run_record *run);
 
 figure run_monitored(const run_record *run);
+
+/* One of the best model's fields in run.json, or NULL; and the value of a number, or NAN. */
+const json_t *run_result(const run_record *run, const char *field);
+double run_number(const json_t *value);
+
+/* Whether the key decides a result, and is not the same in all. */
+bool runs_differ_in(const run_record *runs, int count, const config_key *key);

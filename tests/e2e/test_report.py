@@ -1,6 +1,8 @@
 """report.html and `dtrain report`."""
 
 import json
+import re
+import shutil
 from html.parser import HTMLParser
 
 import numpy as np
@@ -12,18 +14,18 @@ from files import read_metrics, write_npy
 class Page(HTMLParser):
     """The tags, the tables as rows of text by their class, and each chart's lines as arrays of points."""
 
-    def __init__(self, run):
+    def __init__(self, run, name="report.html"):
         super().__init__()
         self.tags, self.attributes, self.tables, self.charts = set(), set(), {}, {}
         self.cell = None
-        self.feed((run / "report.html").read_text(encoding="utf-8"))
+        self.feed((run / name).read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attrs):
         attrs = dict(attrs)
         self.tags.add(tag)
         self.attributes |= set(attrs)
         if tag == "table":
-            self.rows = self.tables.setdefault(attrs.get("class"), [])
+            self.rows = self.tables.setdefault(attrs["class"].split()[0], [])
         elif tag == "tr":
             self.rows.append([])
         elif tag in ("td", "th"):
@@ -32,6 +34,9 @@ class Page(HTMLParser):
             self.lines = self.charts.setdefault(attrs.get("aria-label"), [])
         elif tag == "polyline":
             self.lines.append(np.array([point.split(",") for point in attrs["points"].split()], float))
+
+        elif "dots" in attrs.get("class", ""):
+            self.lines.append(np.array(re.findall(r"M(.*?),(.*?)h0", attrs["d"]), float))
 
     def handle_data(self, data):
         if self.cell is not None:
@@ -51,14 +56,14 @@ def train(dtrain, tmp_path):
         x = write_npy(tmp_path / "<i>x.npy", random.normal(labels[:, None], size=(210, 5)).astype(np.float32))
         y = write_npy(tmp_path / "y.npy", labels)
         defaults = {"net": f"dense:8 tanh dense:{classes}", "valid_x": x, "valid_y": y, "epochs": 4, "bunch": 10}
-        dtrain(train_x=x, train_y=y, device="cpu", threads=1, out=out, **{**defaults, **keys})
+        dtrain(device="cpu", threads=1, out=out, **{"train_x": x, "train_y": y, **defaults, **keys})
         return tmp_path / out
 
     return run
 
 
 def test_a_run_ends_with_its_report(dtrain, train):
-    run = train("run", ranks=2, log_every=7)
+    run = train("run", ranks=2, log_every=7, lr="0.1,0.1,0.1,9")
     page = Page(run)
     valid, _training = page.charts["Loss: validation, and training dashed"]
     losses = [line["valid_loss"] for line in read_metrics(run)]
@@ -68,8 +73,76 @@ def test_a_run_ends_with_its_report(dtrain, train):
     assert ["0", "dense:8", "8", "48"] in page.tables["layers"]
     assert ["ranks 0\N{EN DASH}1", "CPU, 1 thread"] in page.tables["ranks"]
     assert ["bunch", "10"] in page.tables["settings"]
-    confusion = dtrain("eval", run / "model.safetensors", x="<i>x.npy", y="y.npy", device="cpu").json()["confusion"]
-    assert [[int(cell) for cell in row[1:]] for row in page.tables["confusion"][1:]] == confusion
+    assert np.argmin(losses) < 3
+
+    best = dtrain("eval", run / "best.safetensors", x="<i>x.npy", y="y.npy", device="cpu").json()
+    assert [[int(cell) for cell in row[1:]] for row in page.tables["confusion"][1:]] == best["confusion"]
+    figures = np.array(page.tables["figures"][1:], float)[:, 1:].T
+    assert figures == pytest.approx(np.array([best["precision"], best["recall"], best["f1"]]), abs=1e-4)
+    assert float(dict(zip(*page.tables["ranking"], strict=True))["AUC"]) == pytest.approx(best["auc"], abs=1e-4)
+    (curve,) = page.charts["ROC"]
+    false_rate, true_rate = ((curve - curve[0]) / (curve[-1] - curve[0])).T
+    area = np.diff(false_rate) @ (true_rate[1:] + true_rate[:-1]) / 2
+    assert area == pytest.approx(best["auc"], abs=0.005)
+
+
+def test_values_get_a_parity_plot_for_each_output(train, tmp_path):
+    targets = np.c_[np.arange(210) % 3 * 40, np.arange(210) % 3 / 1000 - 76432.1]
+    path = write_npy(tmp_path / "values.npy", targets)
+    run = train("run", net="dense:2", train_y=path, valid_y=path, normalize="both")
+    page, best = Page(run), json.loads((run / "run.json").read_text())["best"]
+    assert [row[0] for row in page.tables["figures"]] == ["output", "y1", "y2"]
+    figures = np.array([row[1:] for row in page.tables["figures"][1:]], float).T
+    assert figures == pytest.approx(np.array([best["r2"], best["mae"], best["rmse"]]), rel=1e-3)
+    for dots, plot in zip(page.charts["Parity"], best["parity"], strict=True):
+        assert np.corrcoef(dots[:, 0], plot["targets"])[0, 1] > 0.9999 and np.ptp(dots[:, 0]) > 100
+        assert np.corrcoef(dots[:, 1], plot["predictions"])[0, 1] < -0.9999
+
+
+def test_only_runs_that_measure_the_same_are_ranked_together(dtrain, train, tmp_path):
+    shutil.copy(train("slow", lr=0.001).parent / "y.npy", tmp_path / "copy.npy")
+    train("mse", loss="mse", lr=0.1)
+    train("part", valid_range="0-29", lr=0.1)
+    train("fast", valid_y="copy.npy", lr=0.1)
+    own = (tmp_path / "slow/report.html").read_bytes()
+
+    result = dtrain("report", "slow", "mse", "part", "fast", out="all.html")
+    assert [line.split()[-1] for line in result.stdout.splitlines()[1:]] == ["fast", "slow", "mse", "part"]
+    assert "differ in loss" in result.stderr and (tmp_path / "all.html").read_text().count("class='apart'") == 2
+    assert "differ in validation data" in dtrain("report", "fast", "part", out=".").stderr
+    assert "warning" not in dtrain("report", "slow", "fast", out=".").stderr
+    assert ".html" in dtrain.refuses("report", "slow", out="slow/model.safetensors")
+    assert (tmp_path / "slow/report.html").read_bytes() == own
+
+    for normalize in "inputs", "both":
+        train(normalize, net="dense:1", normalize=normalize)
+    assert "normalisation" in dtrain("report", "inputs", "both").stderr
+
+
+MEASURE = """<iframe src="%s" style="border: 0; width: %dpx; height: 400px" onload="
+  const page = this.contentDocument, height = page.documentElement.scrollHeight;
+  page.querySelectorAll('details').forEach(fold => fold.open = true);
+  const outside = [...page.body.querySelectorAll('*')].map(part => part.getBoundingClientRect())
+    .filter(box => box.left < 0 || box.right > page.documentElement.clientWidth);
+  document.body.append(`[%d, ${height}, ${outside.length}]`)"></iframe>"""
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+def test_a_sweep_fits_two_screens_and_a_phone(dtrain, train, tmp_path):
+    tail = "tanh dense:9 " * 8 + "tanh dense:10"
+    runs = [train(f"sweep/{n}", 10, net=f"dense:{n + 1} {tail}", lr=0.003 * n, log_every=9) for n in range(12)]
+    dtrain("report", *(f"sweep/{n}" for n in range(12)), out="sweep.html")
+    assert {row[1] for row in Page(tmp_path, "sweep.html").tables["ranking"]} > {"dense:1 \N{HORIZONTAL ELLIPSIS}"}
+    wide = train("a_long_name_" * 9, classes=60)
+    frames = [("sweep.html", 1400), ("sweep.html", 390), (runs[0] / "report.html", 390)]
+    frames += [(wide / "report.html", width) for width in (390, 920, 1400)]
+    (tmp_path / "frames.html").write_text("".join(MEASURE % (*frame, i) for i, frame in enumerate(frames)))
+    flags = ["--headless", "--no-sandbox", "--allow-file-access-from-files", "--disable-background-networking"]
+    flags.append(f"--user-data-dir={tmp_path}/profile")
+    shown = dtrain.spawn(["chromium", *flags, "--dump-dom", "frames.html"]).finish().stdout
+    found = sorted(map(json.loads, re.findall(r"\[\d+, \d+, \d+]", shown)))
+    assert [outside for _, _, outside in found] == [0] * len(frames)
+    assert 800 < found[0][1] <= 2 * 800
 
 
 def test_runs_are_ranked_on_the_same_axes_and_their_names_stay_text(dtrain, train):
@@ -82,7 +155,9 @@ def test_runs_are_ranked_on_the_same_axes_and_their_names_stay_text(dtrain, trai
     page = Page(runs[0])
     assert [len(line) for line in page.charts["Training loss"]] == [4, 4, 4]
     assert [row[0] for row in page.tables["ranking"][1:]] == [hostile, "slow", "blind"]
-    assert ["lr", "0.1", "0.001", "0.01"] in page.tables["settings"]
+    assert page.tables["ranking"][0][:4] == ["run", "valid_x", "valid_y", "lr"]
+    assert [row[3] for row in page.tables["ranking"][1:]] == ["0.1", "0.001", "0.01"]
+    assert ["bunch", "10"] in page.tables["settings"] and "lr" not in dict(page.tables["settings"])
     assert not page.tags & {"script", "i", "link", "img"} and not page.attributes & {"src", "href"}
 
 
@@ -90,7 +165,7 @@ def test_many_classes_get_their_commonest_errors(train):
     run = train("run", classes=70, epochs=1)
     matrix = np.array(json.loads((run / "run.json").read_text())["confusion"])
     np.fill_diagonal(matrix, 0)
-    listed = np.array(Page(run).tables["confusion"][1:], int)
+    listed = np.array(Page(run).tables["errors"][1:], int)
     assert list(listed[:, 2]) == sorted(matrix.ravel())[:-21:-1] == list(matrix[listed[:, 0], listed[:, 1]])
 
 
