@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -57,6 +58,8 @@ const char *names_format(const name_list *list, char text[NAMES_TEXT_BYTES]) {
   for (int i = 0; i < list->count && i < SHOWN; i++)
     used +=
         snprintf(text + used, NAMES_TEXT_BYTES - (size_t)used, "%s'%.40s'", i ? ", " : "", list->items[i]);
+  for (int i = 0; i < used; i++)
+    if (iscntrl((unsigned char)text[i])) text[i] = '?';
   if (list->count > SHOWN)
     snprintf(text + used, NAMES_TEXT_BYTES - (size_t)used, " and %d more", list->count - SHOWN);
   return text;

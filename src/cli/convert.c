@@ -1,6 +1,7 @@
 #include "base/file.h"
 #include "src/cli/commands.h"
 #include "src/cli/convert_weights.h"
+#include "src/cli/setup/options.h"
 #include "src/tasks/convert_data.h"
 
 dt_status command_convert(config *settings, comm *ranks) {
@@ -22,6 +23,7 @@ dt_status command_convert(config *settings, comm *ranks) {
   if (format_holds_weights(format)) return convert_weights(in, out, format, settings);
   config_warn_of_idle_keys(settings);
   convert_options options = {.range = settings->range,
+                             .request = options_for_tables(settings, NULL),
                              .columns_chosen = CONFIG_GIVEN(settings, columns),
                              .takes_labels = settings->columns == COLUMNS_LABELS,
                              .little_endian = settings->byte_order == BYTE_ORDER_LITTLE,

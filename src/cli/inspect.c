@@ -71,9 +71,11 @@ static void print_sentences(const table *t) {
 
 static dt_status inspect_table(const char *path) {
   table *t;
-  DT_TRY(table_open(path, &t));
+  DT_TRY(table_open_with(path, &(table_request){.surveys = true}, &t));
   char dims[ROW_TEXT_BYTES];
   printf("rows: %" PRId64 "\nrow shape: %s\ntype: %s\n", t->rows, row_form_format(t->row, dims), t->element);
+  for (int c = 0; c < t->columns.count; c++)
+    printf("%s%s%s", c ? ", " : "columns: ", t->columns.items[c], c + 1 < t->columns.count ? "" : "\n");
   if (t->format->marks_sentences) print_sentences(t);
   dt_status status = print_rows("values", t);
   if (status == DT_OK && t->label_columns && t->row.kind == ELEMENT_REAL) {

@@ -82,6 +82,7 @@ typedef enum {
   NEEDS_WEIGHT_CONVERSION = 1 << 19,
   NEEDS_MODEL_OUTPUT = 1 << 20,
   NEEDS_HTK_OUTPUT = 1 << 21,
+  NEEDS_TABLE = 1 << 22,
   NEEDS_PICTURES = 1 << 27,
 } key_need;
 
@@ -106,6 +107,10 @@ typedef struct {
 
   /* Data. */
   const char *train, *train_x, *train_y, *valid, *valid_x, *valid_y;
+  const char *x_columns, *y_columns, *ignore_columns;
+  missing_choice missing;
+  header_choice header;
+  decimal_choice decimal;
   glob_order_choice glob_order;
   label_mode labels;
   double input_scale;

@@ -18,6 +18,7 @@ enum {
   TRAINING = COMMAND_TRAIN | COMMAND_BENCH,
   LOOP = TRAINING | COMMAND_BPTRAIN,
   READS_ROWS = COMMAND_EVAL | COMMAND_PREDICT,
+  READS_TABLES = TRAINING | READS_ROWS | COMMAND_CONVERT,
   INFERENCE = READS_ROWS | COMMAND_ENHANCE,
   WTS = COMMAND_BPTRAIN | COMMAND_CONVERT,                  /* what a .wts file does not say about itself */
   FOR_MODEL = NEEDS_WEIGHT_CONVERSION | NEEDS_MODEL_OUTPUT, /* what convert writes into a model only */
@@ -72,6 +73,25 @@ const config_key config_keys[] = {
      .help = "Their targets: class labels or values."},
     {KEY(valid_x, PATHS), NULL, TRAINING, INPUT, .needs = NEEDS_FILES, .help = "Validation inputs."},
     {KEY(valid_y, PATHS), NULL, TRAINING, INPUT, .needs = NEEDS_FILES, .help = "Their targets."},
+    {KEY(y_columns, TEXT), NULL, TRAINING | COMMAND_EVAL, KEY_DECIDES, .needs = NEEDS_TABLE,
+     .help =
+         "A table's targets, by name or by number from 1: price,weight or 3-5. Without it: the model's own."},
+    {KEY(x_columns, TEXT), NULL, READS_TABLES, KEY_DECIDES, .needs = NEEDS_TABLE | NEEDS_DATA_CONVERSION,
+     .help = "Its inputs, likewise. Without it: the model's own, or every other column."},
+    {KEY(ignore_columns, TEXT), NULL, READS_TABLES, KEY_DECIDES, .needs = NEEDS_TABLE | NEEDS_DATA_CONVERSION,
+     .help = "Columns to leave out, likewise."},
+    {KEY(missing, CHOICE), NULL, READS_TABLES, KEY_DECIDES, .choices = "refuse|drop|mean",
+     .needs = NEEDS_TABLE | NEEDS_DATA_CONVERSION,
+     .help =
+         "For an empty cell, NA or NaN: stop, leave out its row, or take the column's mean over the training "
+         "rows. A missing target is never filled. Without it: refuse, or mean for a model trained so."},
+    {KEY(header, CHOICE), NULL, READS_TABLES, KEY_DECIDES, .choices = "auto|true|false",
+     .needs = NEEDS_TABLE | NEEDS_DATA_CONVERSION,
+     .help = "Whether a table names its columns. Needed only where the names are numbers."},
+    {KEY(decimal, CHOICE), NULL, READS_TABLES, KEY_DECIDES, .choices = "auto|point|comma",
+     .needs = NEEDS_TABLE | NEEDS_DATA_CONVERSION,
+     .help =
+         "A table's decimal mark. Needed only where every one could be a thousands separator, as in 1,234."},
     {KEY(glob_order, CHOICE), "natural", TRAINING, KEY_DECIDES, .choices = "natural|bytes", .former = "bytes",
      .needs = NEEDS_FILES,
      .help =

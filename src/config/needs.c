@@ -13,6 +13,7 @@ static const struct {
     {NEEDS_MODEL_OUTPUT, "on a file that holds weights alone; a .safetensors model would keep it"},
     {NEEDS_HTK_OUTPUT, "unless HTK files are written"},
     {NEEDS_FILES, "where the rows come from clean or input_shape"},
+    {NEEDS_TABLE, "unless the data is a text table"},
     {NEEDS_AUDIO, "unless the run trains from audio, with clean"},
     {NEEDS_MIXING, "beside noisy, whose pairs are taken as they are"},
     {NEEDS_NO_VALIDATION_SET, "beside valid, valid_x or valid_range"},

@@ -53,8 +53,6 @@ static format_match match_list(const file_head *head) {
   return is_plain_text(head) && file_has_suffix(head->path, ".scp") ? MATCH_NAME : MATCH_NONE;
 }
 
-static format_match match_csv(const file_head *head) { return likely_if(is_plain_text(head)); }
-
 /* ---- Magic numbers so short that bare numbers may start with them ---- */
 
 static format_match match_jpeg(const file_head *head) { return likely_if(starts_with(head, "\xFF\xD8\xFF")); }
@@ -63,6 +61,7 @@ static format_match match_pickle(const file_head *head) {
   return likely_if(head->bytes[0] == 0x80 && head->bytes[1] >= 2 && head->bytes[1] <= 5);
 }
 
+#define SAVE_TABLE(reader) "Convert it in Python: pandas.read_" reader "(FILE).to_csv('x.csv', index=False)."
 #define SAVE(array) "Convert it in Python: numpy.save('x.npy', " array ")."
 #define GIVE_FOLDER "Give the folder that holds the pictures."
 
@@ -75,18 +74,24 @@ const file_format foreign_formats[] = {
      .advice = SAVE("torch.load(FILE).numpy()") " Save a state dict with safetensors.torch.save_file."},
     {.what = "an Excel or other spreadsheet", .endings = {".xlsx", ".xls", ".ods"},
      .magics = {"\xD0\xCF\x11\xE0"}, .match = match_spreadsheet,
-     .advice = SAVE("pandas.read_excel(FILE).to_numpy(float)")},
+     .advice = "Save the sheet as CSV in UTF-8. " SAVE_TABLE("excel")},
     {.what = "a compressed file or an archive", .endings = {".gz", ".bz2", ".xz", ".zst", ".tar"},
-     .magics = {"\xFD" "7zXZ", "\x28\xB5\x2F\xFD"},
+     .magics = {"BZh91AY", "\xFD" "7zXZ", "\x28\xB5\x2F\xFD"},
      .advice = "Unpack it first."},
     {.what = "a NetCDF file", .endings = {".nc"}, .magics = {"CDF\x01", "CDF\x02"},
      .advice = SAVE("xarray.open_dataset(FILE)[NAME].to_numpy()")},
-    {.what = "a MATLAB .mat file", .magics = {"MATLAB 5"},
-     .advice = SAVE("scipy.io.loadmat(FILE)[NAME]")},
+    {.what = "a MATLAB .mat file", .endings = {".mat"}, .magics = {"MATLAB 5"},
+     .advice = "Write it from MATLAB with writematrix or writetable. " SAVE("scipy.io.loadmat(FILE)[NAME]")},
     {.what = "a Parquet file", .endings = {".parquet"}, .magics = {"PAR1"},
-     .advice = SAVE("pandas.read_parquet(FILE).to_numpy(float)")},
+     .advice = SAVE_TABLE("parquet")},
     {.what = "an Arrow or Feather file", .endings = {".feather", ".arrow"}, .magics = {"ARROW1"},
-     .advice = SAVE("pandas.read_feather(FILE).to_numpy(float)")},
+     .advice = SAVE_TABLE("feather")},
+    {.what = "an R data file", .endings = {".rds", ".rdata", ".rda"},
+     .advice = "Write it from R with write.csv."},
+    {.what = "a Stata, SPSS or SAS file", .endings = {".dta", ".sav", ".sas7bdat"}, .magics = {"<stata_dta>", "$FL2"},
+     .advice = "Export it as CSV."},
+    {.what = "an SQLite database", .magics = {"SQLite format 3"},
+     .advice = "Export a table with sqlite3 -csv -header."},
     {.what = "a Python pickle", .endings = {".pkl", ".pickle"}, .match = match_pickle,
      .advice = SAVE("pandas.read_pickle(FILE)")},
     {.what = "an ONNX model", .endings = {".onnx"},
@@ -108,9 +113,6 @@ const file_format foreign_formats[] = {
      .advice = "If it was downloaded, download the file itself."},
     {.what = "JSON text", .endings = {".json", ".jsonl"}, .match = match_json,
      .advice = SAVE("numpy.array(json.load(open(FILE)))")},
-    {.what = "text, such as CSV", .endings = {".csv", ".tsv"}, .match = match_csv,
-     .advice = SAVE("numpy.loadtxt(FILE, delimiter=',', skiprows=1)")
-               " Match the delimiter and the header rows to the file, and number text labels from 0."},
 };
 /* clang-format on */
 

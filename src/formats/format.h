@@ -35,7 +35,7 @@ typedef enum {
   MATCH_CERTAIN,
 } format_match;
 
-typedef struct {
+typedef struct file_format {
   const char *name;  /* as `inspect` prints it */
   const char *label; /* in a message's list of formats */
   format_content holds;
@@ -54,7 +54,9 @@ typedef struct {
   bool decodes_slowly;                   /* so that reading is worth every thread, even beside training */
   bool has_byte_order;                   /* it is written in either */
 
-  /* For a file that is given as data, and is not read as such. */
+  const struct file_format *as_data; /* the format of such a file where it is given as data */
+
+  /* For a foreign file. */
   const char *what;   /* completes "FILE is ..." */
   const char *advice; /* a sentence */
 } file_format;

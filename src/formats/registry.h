@@ -20,6 +20,7 @@
   ROW(kaldi_script_format)   \
   ROW(cifar_format)          \
   ROW(picture_folder_format) \
+  ROW(csv_format)            \
   ROW(safetensors_format)    \
   ROW(wts_format)            \
   ROW(bin_format)            \

@@ -74,8 +74,10 @@ static dt_status visit_all(conversion *c, sentence_visitor *visit) {
   c->sentences = 0;
   for (size_t i = 0; i < c->inputs.count; i++) {
     dataset *data;
-    DT_TRY(dataset_open((named_files){"IN", c->inputs.paths[i]}, (named_files){0}, &data));
-    dt_status status = visit_file(c, data, visit);
+    DT_TRY(dataset_open_with((named_files){"IN", c->inputs.paths[i]}, (named_files){0}, GLOB_ORDER_NATURAL,
+                             c->options->request, &data));
+    dt_status status = dataset_fill_gaps(data, &c->options->request.known);
+    if (status == DT_OK) status = visit_file(c, data, visit);
     dataset_release(data);
     DT_TRY(status);
   }

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "src/formats/registry.h"
+#include "src/formats/tables/table.h"
 
 typedef struct {
   const char *range;   /* as data_range_parse takes it */
@@ -10,6 +10,7 @@ typedef struct {
   bool takes_labels;   /* and said its labels */
   bool little_endian;  /* of a format that has either order */
   bool overwrite;      /* the files in a folder */
+  table_request request;
 } convert_options;
 
 /* Writes the rows as one table, or as a norm file their statistics. */

@@ -232,10 +232,6 @@ def zipped(member):
 @pytest.mark.parametrize(
     ("name", "content", "words"),
     [
-        ("a.csv", b"a,b\n1,2\n", "CSV.*loadtxt"),
-        ("a.npy", "\ufeffµ;b\r\n1;2\r\n".encode(), "CSV"),
-        ("a.dat", "a\tb\n1\t2\n".encode("utf-16"), "CSV"),
-        ("a.txt", b"1 2\n3 4\n", "text.*loadtxt"),
         ("a", b"\x89HDF\r\n\x1a\n" + bytes(200), "HDF5"),
         ("a", zipped("x.npy"), r"damaged \.npy header"),
         ("a", zipped("[Content_Types].xml"), "Excel.*read_excel"),

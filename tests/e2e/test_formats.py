@@ -201,7 +201,7 @@ def test_an_output_is_replaced_only_on_request_and_only_by_a_whole_file(dtrain, 
     assert len(read_pfile("out.pfile")) == len(SENTENCES)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["bad.npy", "good.npy", "out.pfile"]
     assert "folder exists" in dtrain.refuses("convert", "good.npy", "missing/out.pfile")
-    assert "which format" in dtrain.refuses("convert", "good.npy", "out.csv")
+    assert "which format" in dtrain.refuses("convert", "good.npy", "out.xlsx")
 
 
 # ---- Norm files ----

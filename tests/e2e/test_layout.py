@@ -16,7 +16,7 @@ ORDER = """
     src/data/mixtures/ src/data/statistics/ src/data/sources/ src/data/loader/ src/data/rows/ src/data/files/
     src/audio/ comm/
     src/model/ src/net/layers/ src/net/
-    src/formats/arrays/hdf5/ src/formats/arrays/ src/formats/kaldi/ src/formats/pictures/
+    src/formats/arrays/hdf5/ src/formats/arrays/ src/formats/kaldi/ src/formats/pictures/ src/formats/text/
     src/formats/media/ src/formats/weights/ src/formats/tables/ src/formats/model/ src/formats/ src/formats/encoding/
     kernels/cuda/runtime/ kernels/cuda/fused/ kernels/cuda/hopper/ kernels/cuda/layers/ kernels/cuda/
     kernels/cuda/ops/ kernels/cuda/epilogue/ kernels/cuda/core/ kernels/cpu/ kernels/

@@ -1,5 +1,6 @@
 #include "src/cli/setup/options.h"
 
+#include "src/data/loader/memory_budget.h"
 #include "src/formats/media/sound.h"
 
 input_options options_for_input(const config *settings) {
@@ -110,7 +111,16 @@ static picture_shape choose_picture_shape(const config *settings, const model *m
 }
 
 table_request options_for_tables(const config *settings, const model *m) {
-  table_request request = {0};
+  table_request request = {.x_columns = settings->x_columns,
+                           .y_columns = settings->y_columns,
+                           .ignore_columns = settings->ignore_columns,
+                           .missing = settings->missing,
+                           .header = settings->header,
+                           .decimal = settings->decimal,
+                           .wants_classes = settings->labels == LABELS_CLASSES,
+                           .wants_values = settings->labels == LABELS_VALUES,
+                           .most_bytes = memory_budget_of_host(1) / 2};
+  if (m && m->names.fills_missing && !CONFIG_GIVEN(settings, missing)) request.missing = MISSING_MEAN;
   request.picture = choose_picture_shape(settings, m);
   if (m) request.known = m->names;
   if (settings->new_head) request.known.targets = request.known.classes = (name_list){0};
@@ -121,6 +131,7 @@ dt_status options_open_dataset(config *settings, const model *m, named_files inp
                                dataset **data) {
   DT_TRY(dataset_open_with(inputs, targets, GLOB_ORDER_NATURAL, options_for_tables(settings, m), data));
   if ((*data)->inputs->row.rank != 3) settings->unmet |= NEEDS_CHANNELS;
+  if (!schema_has_columns(&(*data)->names)) settings->unmet |= NEEDS_TABLE;
   config_warn_of_idle_keys(settings);
-  return DT_OK;
+  return dataset_fill_gaps(*data, &m->names);
 }

@@ -121,6 +121,7 @@ dt_status provider_open_files(const config *settings, const hardware *hw, row_ru
                                        .stratify = settings->stratify},
                              .rule = rule};
   spec.request.may_differ = true;
+  spec.request.most_bytes /= hw->ranks ? comm_node_size(hw->ranks) : 1;
   memory_budget available;
   DT_TRY(memory_budget_measure(hw->device, hw->ranks ? comm_node_size(hw->ranks) : 1, &available));
   /* Of what is free, a part each for the training pictures, the validation ones, and the device's copies. */

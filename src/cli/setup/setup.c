@@ -202,6 +202,7 @@ static dt_status fit_model(setup *self) {
     CONFIG_RESOLVE(settings, layout, m->layout);
   else
     settings->unmet |= NEEDS_CHANNELS;
+  if (!schema_has_columns(&m->names)) settings->unmet |= NEEDS_TABLE;
   config_warn_of_idle_keys(settings);
   return DT_OK;
 }

@@ -1,9 +1,12 @@
 #include "src/data/files/classes.h"
 
+#include "base/log.h"
 #include "base/memory.h"
+#include "base/text.h"
 #include "src/formats/tables/labels.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static dt_status gather_sorted(const file_list *targets, name_list *classes) {
   for (int i = 0; i < targets->count; i++) {
@@ -41,12 +44,86 @@ static dt_status renumber(table *t, const name_list *classes, const char *key) {
   return status;
 }
 
-dt_status classes_number(file_list *targets, const table_request *request, name_list *classes) {
-  const name_list *known = &request->known.classes;
-  DT_TRY(gather_sorted(targets, classes));
-  if (classes->count == 0) return DT_OK;
-  if (known->count > 0 && (!request->may_differ || are_all_among(classes, known)))
-    DT_TRY(names_copy(known, classes));
-  for (int i = 0; i < targets->count; i++) DT_TRY(renumber(targets->tables[i], classes, targets->key));
+/* data->names.classes holds those that were found. */
+static dt_status settle(dataset *data) {
+  name_list *classes = &data->names.classes;
+  const name_list *expected = &data->expected_classes;
+  if (expected->count > 0 && (!data->may_differ || are_all_among(classes, expected)))
+    DT_TRY(names_copy(expected, classes));
+  for (int i = 0; i < data->targets->count; i++)
+    DT_TRY(renumber(data->targets->tables[i], classes, data->targets->key));
   return DT_OK;
+}
+
+dt_status classes_number(dataset *data) {
+  DT_TRY(gather_sorted(data->targets, &data->names.classes));
+  if (data->names.classes.count == 0) return DT_OK;
+  if (data->expected_classes.count == 0 && !data->may_differ)
+    log_warning("%s names its classes and the training data did not, so they are numbered in sorted order.",
+                data->targets->name);
+  return settle(data);
+}
+
+/* ---- Numbers as names ---- */
+
+static int compare_values(const void *a, const void *b) {
+  double first = *(const double *)a, second = *(const double *)b;
+  return (first > second) - (first < second);
+}
+
+static int compare_as_numbers(const void *a, const void *b) {
+  double values[] = {strtod(*(char *const *)a, NULL), strtod(*(char *const *)b, NULL)};
+  return compare_values(values, values + 1);
+}
+
+/* Makes `t` a table of labels, with a class for each number in it. */
+static dt_status name_numbers(table *t) {
+  size_t rows = (size_t)t->rows, count = 0;
+  double *values = NULL;
+  int32_t *labels = NULL;
+  dt_status status;
+  DT_TRY_GOTO(DT_NEW(values, 2 * rows));
+  DT_TRY_GOTO(DT_NEW(labels, rows));
+  DT_TRY_GOTO(table_read(t, 0, t->rows, DT_F64, values));
+  double *distinct = memcpy(values + rows, values, rows * sizeof *values);
+  qsort(distinct, rows, sizeof *distinct, compare_values);
+  for (size_t row = 0; row < rows; row++) {
+    if (count > 0 && distinct[row] == distinct[count - 1]) continue;
+    char name[NUMBER_TEXT_BYTES];
+    distinct[count++] = distinct[row];
+    DT_TRY_GOTO(names_add(&t->classes, text_from_number(distinct[row] + 0.0, name))); /* -0 is 0 */
+  }
+  for (size_t row = 0; row < rows; row++)
+    labels[row] =
+        (int32_t)((double *)bsearch(values + row, distinct, count, sizeof *distinct, compare_values) -
+                  distinct);
+  labels_replace(t, labels);
+  labels = NULL;
+done:
+  free(labels);
+  free(values);
+  return status;
+}
+
+/* Labels from 0 mean what they do in any other format, even if some never occur. */
+static dt_status complete_from_zero(name_list *classes, int count) {
+  for (int c = 0; c < classes->count; c++) {
+    int64_t label;
+    if (!text_to_integer(classes->items[c], &label) || label < 0 || label >= count) return DT_OK;
+  }
+  names_free(classes);
+  char name[NUMBER_TEXT_BYTES];
+  for (int label = 0; label < count; label++) DT_TRY(names_add(classes, text_from_number(label, name)));
+  return DT_OK;
+}
+
+dt_status classes_from_numbers(dataset *data, int count) {
+  name_list *classes = &data->names.classes;
+  if (data->names.targets.count == 0 || (!data->may_differ && data->expected_classes.count == 0))
+    return DT_OK;
+  for (int i = 0; i < data->targets->count; i++) DT_TRY(name_numbers(data->targets->tables[i]));
+  DT_TRY(gather_sorted(data->targets, classes));
+  qsort((void *)classes->items, (size_t)classes->count, sizeof *classes->items, compare_as_numbers);
+  if (!are_all_among(classes, &data->expected_classes)) DT_TRY(complete_from_zero(classes, count));
+  return settle(data);
 }

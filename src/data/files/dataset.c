@@ -70,6 +70,8 @@ static dt_status open_targets(dataset *data, named_files targets, table_request 
 
 static dt_status open_sides(dataset *data, named_files inputs, named_files targets, glob_order_choice order,
                             table_request request) {
+  if (request.y_columns && targets.files && strcmp(inputs.files, targets.files) == 0) targets.files = NULL;
+  request.is_paired = targets.files != NULL;
   request.wants = targets.key && !targets.files ? WANTS_BOTH : WANTS_INPUTS;
   DT_TRY(file_list_open(inputs.key, inputs.files, order, request, &data->inputs));
   DT_TRY(check_one_kind(data->inputs));
@@ -79,7 +81,9 @@ static dt_status open_sides(dataset *data, named_files inputs, named_files targe
   if (!targets.key) return DT_OK;
   DT_TRY(open_targets(data, targets, request));
   DT_TRY(names_copy(&data->targets->tables[0]->columns, &data->names.targets));
-  return classes_number(data->targets, &request, &data->names.classes);
+  DT_TRY(names_copy(&request.known.classes, &data->expected_classes));
+  data->may_differ = request.may_differ;
+  return classes_number(data);
 }
 
 dt_status dataset_open_with(named_files inputs, named_files targets, glob_order_choice order,
@@ -105,6 +109,7 @@ void dataset_release(dataset *data) {
   file_list_close(data->inputs);
   file_list_close(data->targets);
   schema_free(&data->names);
+  names_free(&data->expected_classes);
   free(data);
 }
 
@@ -149,7 +154,8 @@ dt_status dataset_match_outputs(dataset *data, label_mode mode, int outputs, boo
   if (mode == LABELS_CLASSES || (mode == LABELS_AUTO && look_like_classes)) {
     data->target_type = DT_I32;
     data->classes = outputs == 1 ? 2 : outputs;
-    return DT_OK;
+    DT_TRY(classes_from_numbers(data, data->classes));
+    return data->names.classes.count > 0 ? match_named_classes(data, mode, outputs) : DT_OK;
   }
   data->target_type = DT_F32;
   if (y->row.width == outputs) return DT_OK;
@@ -162,6 +168,24 @@ dt_status dataset_match_outputs(dataset *data, label_mode mode, int outputs, boo
   return DT_FAIL(DT_BAD_INPUT,
                  "%s has %d values a %s, but the net's last layer has %d. Change dense:%d, or check %s.",
                  y->name, y->row.width, unit, outputs, outputs, y->key);
+}
+
+dt_status dataset_fill_gaps(dataset *data, const schema *known) {
+  size_t width = (size_t)data->inputs->row.width;
+  if (known->means && (size_t)known->inputs.count == width && (size_t)data->names.inputs.count == width) {
+    DT_TRY(DT_NEW(data->names.means, width));
+    memcpy(data->names.means, known->means, width * sizeof *known->means);
+  }
+  for (int i = 0; i < data->inputs->count; i++) {
+    table *t = data->inputs->tables[i];
+    t->fill = data->names.means;
+    if (t->gaps > 0 && !t->fill)
+      return DT_FAIL(DT_BAD_INPUT,
+                     "%s has missing values, but there are no means for them: the training data was no table "
+                     "of as many columns. Fill them in, or set missing=drop.",
+                     t->path);
+  }
+  return DT_OK;
 }
 
 static dt_status normalise_side(file_list *side, const norm *statistics, double unit) {

@@ -18,6 +18,8 @@ typedef struct {
   dt_type target_type;         /* DT_F32 values, or DT_I32 once dataset_match_outputs has chosen classes */
   int classes;                 /* with DT_I32: a label outside 0 .. classes - 1 is refused with its row */
   schema names;
+  name_list expected_classes; /* these two are the request's */
+  bool may_differ;
   int references;
 } dataset;
 
@@ -39,6 +41,10 @@ void dataset_release(dataset *data); /* takes NULL */
  * A target pfile with one label column gives that column, unless it is another file than the inputs and its
  * features fit the net. */
 dt_status dataset_match_outputs(dataset *data, label_mode mode, int outputs, bool ends_in_sigmoid);
+
+/* From now on missing inputs read as the means in `known`. Refuses data that has some if there are no means.
+ */
+dt_status dataset_fill_gaps(dataset *data, const schema *known);
 
 /* From now on a side whose statistics are precise is normalised as it is read. Others are left to the device.
  */

@@ -14,7 +14,14 @@ static dt_status add_table(file_list *list, const char *path, const table_reques
   table **grown = (table **)realloc((void *)list->tables, ((size_t)list->count + 1) * sizeof(table *));
   if (!grown) return DT_FAIL(DT_FAILED, "Out of memory while listing the files of %s.", list->key);
   list->tables = grown;
-  DT_TRY(table_open_with(path, request, &list->tables[list->count]));
+  table_request fitted = *request; /* later files have the columns of the first */
+  const table *first = list->count > 0 ? list->tables[0] : NULL;
+  if (first && first->columns.count > 0) {
+    *(request->wants == WANTS_TARGETS ? &fitted.known.targets : &fitted.known.inputs) = first->columns;
+    if (first->targets) fitted.known.targets = first->targets->columns;
+    fitted.keys_are_settled = true;
+  }
+  DT_TRY(table_open_with(path, &fitted, &list->tables[list->count]));
   list->count++;
   return DT_OK;
 }

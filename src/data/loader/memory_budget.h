@@ -9,4 +9,7 @@ typedef struct {
   int64_t host, device;
 } memory_budget;
 
+/* The host's, without the margin. */
+int64_t memory_budget_of_host(int node_ranks);
+
 dt_status memory_budget_measure(backend_device *device, int node_ranks, memory_budget *out);

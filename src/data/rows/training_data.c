@@ -1,6 +1,7 @@
 #include "src/data/rows/training_data.h"
 
 #include "base/log.h"
+#include "src/data/rows/gaps.h"
 
 #include <string.h>
 
@@ -52,6 +53,7 @@ static dt_status open_valid_files(const training_data_spec *spec, const dataset 
   table_request request = spec->request;
   request.known = train->names;
   request.may_differ = false;
+  request.keys_are_settled = true;
   request.picture = row_form_picture(train->inputs->row, request.picture.channels_last);
   DT_TRY(dataset_open_with(inputs, targets, spec->glob_order, request, &data));
   data_range range;
@@ -85,6 +87,14 @@ static dt_status check_has_rows(const rowset *set, const char *purpose) {
                  purpose, set->data->inputs->key);
 }
 
+static dt_status fill_gaps(const training_data_spec *spec, training_data *data) {
+  dataset *train = data->train->data;
+  DT_TRY(gaps_fill_with_means(data->train));
+  train->names.fills_missing = spec->request.missing == MISSING_MEAN;
+  return data->valid && data->valid->data != train ? dataset_fill_gaps(data->valid->data, &train->names)
+                                                   : DT_OK;
+}
+
 dt_status training_data_open(const training_data_spec *spec, training_data *data) {
   *data = (training_data){0};
   DT_TRY(check_keys("train", spec->train, spec->train_x, spec->train_y));
@@ -95,6 +105,7 @@ dt_status training_data_open(const training_data_spec *spec, training_data *data
   dataset_release(files);
   if (status == DT_OK) status = check_has_rows(data->train, "training");
   if (status == DT_OK) status = check_has_rows(data->valid, "validation");
+  if (status == DT_OK) status = fill_gaps(spec, data);
   if (status != DT_OK) training_data_release(data);
   return status;
 }
@@ -105,6 +116,7 @@ dt_status training_data_match_outputs(training_data *data, label_mode mode, int 
   DT_TRY(dataset_match_outputs(train, mode, outputs, ends_in_sigmoid));
   if (!data->valid || data->valid->data == train) return DT_OK;
   label_mode chosen = train->target_type == DT_I32 ? LABELS_CLASSES : LABELS_VALUES;
+  DT_TRY(names_copy(&train->names.classes, &data->valid->data->expected_classes));
   return dataset_match_outputs(data->valid->data, chosen, outputs, ends_in_sigmoid);
 }
 

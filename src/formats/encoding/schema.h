@@ -11,5 +11,7 @@ typedef struct {
   bool fills_missing; /* they did in training */
 } schema;
 
+static inline bool schema_has_columns(const schema *s) { return s->inputs.count + s->targets.count > 0; }
+
 dt_status schema_copy(const schema *from, schema *to); /* replaces `to` */
 void schema_free(schema *s);                           /* leaves it zeroed */

@@ -47,7 +47,10 @@ static dt_status read_shape(table *t, gzFile stream) {
   uint8_t head[MAGIC_BYTES + 4 * UINT8_MAX];
   DT_TRY(unpack(t, stream, head, MAGIC_BYTES));
   if (!read_magic(head, &strided_of(t)->element))
-    return DT_FAIL(DT_BAD_INPUT, "%s is compressed, and is not IDX. Unpack it with gunzip.", t->path);
+    return DT_FAIL(DT_BAD_INPUT,
+                   "%s is compressed, and is neither IDX nor a text table. Unpack it with gunzip. R's own "
+                   "files need write.csv.",
+                   t->path);
   int rank = head[3];
   DT_TRY(unpack(t, stream, head + MAGIC_BYTES, 4 * (size_t)rank));
   uint64_t dims[UINT8_MAX];

@@ -24,6 +24,14 @@ void labels_replace(table *t, int32_t *labels) {
   t->exceeds_float = false;
 }
 
+dt_status labels_hold(table *t) {
+  int32_t *labels;
+  DT_TRY(DT_NEW(labels, (size_t)t->rows));
+  dt_status status = table_read(t, 0, t->rows, DT_I32, labels);
+  labels_replace(t, labels);
+  return status;
+}
+
 dt_status labels_attach(table *t, int32_t **labels) {
   DT_TRY(table_attach_targets(t));
   DT_TRY(DT_NEW(*labels, (size_t)t->rows));

@@ -10,5 +10,8 @@ dt_status labels_attach(table *t, int32_t **labels);
 /* Makes `t`, of one value a row, such a table itself. It takes over `labels`, [t->rows]. */
 void labels_replace(table *t, int32_t *labels);
 
+/* The same, with the labels that it has. */
+dt_status labels_hold(table *t);
+
 /* Label i becomes numbers[i]. */
 void labels_renumber(table *t, const int *numbers);

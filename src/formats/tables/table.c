@@ -51,9 +51,6 @@ dt_status table_set_shape(table *t, element e, const uint64_t *dims, int rank) {
 }
 
 static dt_status refuse_as_data(const char *path, const file_format *format) {
-  if (format->advice)
-    return DT_FAIL(DT_BAD_INPUT, "%s is %s, which dtrain reads as weights and not data. %s", path,
-                   format->what, format->advice);
   char list[FORMAT_LIST_BYTES];
   return DT_FAIL(DT_BAD_INPUT, "%s is a %s file, not data. Give %s.", path, format->name,
                  format_list(format_holds_rows, list));
@@ -95,6 +92,7 @@ static dt_status open_as(const char *path, const file_format *format, const tabl
 static dt_status open_wanted(const char *path, const table_request *request, table **out) {
   const file_format *format;
   DT_TRY(format_detect(path, &format));
+  if (format->as_data) format = format->as_data;
   if (!format_holds_rows(format)) return refuse_as_data(path, format);
   DT_TRY(open_as(path, format, request, out));
   table *t = *out;

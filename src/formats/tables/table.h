@@ -1,7 +1,7 @@
 /* A table: the rows of a data file, in any format that holds them.
  *
- * Opening checks the header against the file's size and reads no rows, except that a gzip file is unpacked
- * into memory and a pfile without an index is scanned for its sentences. */
+ * Opening checks the header against the file's size and reads no rows, except that a gzip file or a text
+ * table is read into memory and a pfile without an index is scanned for its sentences. */
 #pragma once
 
 #include "base/error.h"
@@ -23,6 +23,9 @@ int64_t row_form_fortran_place(const row_form *row, int column);
 const char *row_form_format(row_form row, char text[ROW_TEXT_BYTES]);
 
 typedef enum { WANTS_INPUTS, WANTS_TARGETS, WANTS_BOTH } table_wants;
+typedef enum { MISSING_REFUSE, MISSING_DROP, MISSING_MEAN } missing_choice;
+typedef enum { HEADER_AUTO, HEADER_TRUE, HEADER_FALSE } header_choice;
+typedef enum { DECIMAL_AUTO, DECIMAL_POINT, DECIMAL_COMMA } decimal_choice;
 
 /* How to read a file that leaves choices. Zeroed, it takes all of the file for inputs. */
 typedef struct {
@@ -31,6 +34,17 @@ typedef struct {
   bool may_differ;       /* unless it has others, since the model is only a start for training */
   picture_shape picture; /* what pictures are resized to; with no channels, the first one's own */
   int64_t cache;         /* bytes that may be held, to spare decoding a row twice */
+
+  /* For text tables. First the keys of these names; text may be NULL. */
+  const char *x_columns, *y_columns, *ignore_columns;
+  missing_choice missing;
+  header_choice header;
+  decimal_choice decimal;
+  bool wants_classes, wants_values; /* the key `labels` */
+  bool keys_are_settled;            /* they have chosen the known columns, in another file */
+  bool is_paired;                   /* with another file, row by row */
+  bool surveys;                     /* columns of text are passed over, not refused */
+  int64_t most_bytes;               /* of memory for its values; 0 for any */
 } table_request;
 
 typedef struct table {
@@ -55,6 +69,9 @@ typedef struct table {
   name_list classes;       /* only on a table of labels.h */
   name_list row_names;     /* one for each row, such as a picture's file: the first column of `predict` */
   const char *row_heading; /* that column's name */
+
+  int64_t gaps;       /* missing values. Until there is a `fill`, DT_F64 reads them as NaN. */
+  const double *fill; /* borrowed: [row.width] values that stand in for them */
 
   struct table *targets;        /* with WANTS_BOTH. It can outlive this table, which otherwise closes it. */
   const table_request *request; /* only while the table is being opened */

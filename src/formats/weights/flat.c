@@ -135,6 +135,5 @@ const file_format txt_format = {
     .endings = {".txt"},
     .trusts_name = true,
     .dense = &(const dense_ops){.read = read_txt, .write = write_txt, .read_values = read_text},
-    .what = "text",
-    .advice = "Convert it in Python: numpy.save('x.npy', numpy.loadtxt(FILE)).",
+    .as_data = &csv_format,
 };
