@@ -15,8 +15,7 @@ static const char head[] =
     "<meta http-equiv='Content-Security-Policy' content=\"default-src 'none'; style-src 'unsafe-inline'\">\n";
 
 static void print_charts(FILE *page, const run_record *runs, int count) {
-  static const chart both_losses = {
-      "Loss: validation, and training dashed", false, FIGURE_VALID_LOSS, true, 1, false};
+  static const chart both_losses = {"Loss, with training dashed", false, FIGURE_VALID_LOSS, true, 1, false};
   static const chart charts[] = {
       {"Validation loss", false, FIGURE_VALID_LOSS, false, 1, false},
       {"Training loss", false, FIGURE_TRAIN_LOSS, false, 1, false},

@@ -22,6 +22,8 @@ static const char sheet[] =
     "figcaption, caption { font-size: 15px; font-weight: 600; text-align: left; padding: 4px 0 }\n"
     ".charts { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(340px, 100%), 1fr));\n"
     "  gap: 12px 28px; margin-top: 20px }\n"
+    "@media (width > 1340px) {\n"
+    "  .charts:has(> :nth-child(4):last-child) { grid-template-columns: repeat(4, 1fr) } }\n"
     ".tables { display: flex; flex-wrap: wrap; gap: 16px 48px; align-items: start }\n"
     ".tables figure { width: 340px; max-width: 100% }\n"
     "figure { margin: 0; max-width: 560px }\n"

@@ -65,7 +65,7 @@ def train(dtrain, tmp_path):
 def test_a_run_ends_with_its_report(dtrain, train):
     run = train("run", ranks=2, log_every=7, lr="0.1,0.1,0.1,9")
     page = Page(run)
-    valid, _training = page.charts["Loss: validation, and training dashed"]
+    valid, _training = page.charts["Loss, with training dashed"]
     losses = [line["valid_loss"] for line in read_metrics(run)]
     assert np.corrcoef(valid[:, 1], losses)[0, 1] < -0.9999  # y runs down the page
     assert len(page.charts["Training loss by step"][0]) == len(read_metrics(run, "step"))

@@ -59,13 +59,12 @@ done:
 static dt_status select_groups(dataset *data, row_rule rule, const split_groups *groups, bool held,
                                rowset **out) {
   DT_TRY(rowset_create(data, rule, data->inputs->sentences + groups->held + 1, out));
-  int64_t units = groups->range.end - groups->range.first, sentence = 0, first = 0;
-  for (int64_t g = 0; g <= groups->count; g++) {
-    if (g < groups->count && groups->is_held[g] == held) continue;
+  int64_t units = groups->range.end - groups->range.first, sentence = 0;
+  for (int64_t first = 0, end = 0; first < groups->count; first = ++end) {
+    while (end < groups->count && groups->is_held[end] == held) end++;
     data_range stretch = {groups->range.first + units * first / groups->count,
-                          groups->range.first + units * g / groups->count};
+                          groups->range.first + units * end / groups->count};
     rowset_add_range(*out, stretch, &sentence);
-    first = g + 1;
   }
   return DT_OK;
 }
@@ -89,11 +88,11 @@ dt_status split_rows(dataset *data, row_rule rule, data_range range, split_optio
                      rowset **held) {
   int64_t units = range.end - range.first;
   if (options.stratify) DT_TRY(check_stratifiable(data, units));
-  if (units < 2)
+  split_groups groups = {.range = range, .count = options.stratify ? units : min64(units, MOST_GROUPS)};
+  if (groups.count < 2)
     return DT_FAIL(DT_BAD_INPUT,
                    "valid_split needs two or more %s, but %s gives %" PRId64 ". Use valid_x instead.",
                    data_range_unit(data), data->inputs->name, units);
-  split_groups groups = {.range = range, .count = options.stratify ? units : min64(units, MOST_GROUPS)};
   groups.held = min64(max64(llround(options.fraction * (double)groups.count), 1), groups.count - 1);
   dt_status status;
   DT_TRY_GOTO(DT_NEW(groups.places, (size_t)groups.count));
