@@ -11,10 +11,13 @@ import wave
 
 import numpy as np
 import pytest
+from PIL import Image
+from safetensors.numpy import save_file
 
 from files import read_metrics, write_idx, write_npy, write_pfile
 from launcher import PROGRAM, ROOT
 from pages import PAGES, Shell, blocks
+from resnets import random_state_dict
 from test_layout import FOLDERS
 
 MOST_WORDS = 14_000  # of the hand-written pages, as `wc -w` counts
@@ -25,6 +28,8 @@ case " $* " in
 *" --"*) more=() ;;
 " bench "*) more=(steps=2) ;;
 *fashion-*.ini*|*mnist-*.ini*) more=(epochs=1 train_range=0-255 valid_range=0-255) ;;
+*resnet18.ini*) more=(epochs=1 input_shape=3x32x32) ;;
+*cifar10-*.ini*) more=(epochs=1 bunch=4) ;;
 *first.ini*) more=() ;; # the tutorial runs as it is written
 *speech*.ini*clean=*) more=(epochs=1 mixtures=1) ;;
 " train "*|*.ini*|*" net="*) more=(epochs=1) ;;
@@ -65,6 +70,22 @@ def write_stand_ins(folder):
     write_wav(folder / "noisy.wav", voice + hiss)
 
 
+def write_pictures_and_weights(shell):
+    """The stand-in for `hf` fetches random weights under ResNet-18's names. test_pretrained.py has the real ones."""
+    random = np.random.default_rng(0)
+    for name in "cat", "dog", "fox":
+        (shell.folder / "pictures" / name).mkdir(parents=True)
+        for index in range(2):
+            Image.fromarray(random.integers(256, size=(40, 50, 3), dtype=np.uint8)).save(
+                shell.folder / f"pictures/{name}/{index}.jpg"
+            )
+    (shell.folder / "cifar-10-batches-bin").mkdir()
+    for name in "data_batch_1", "data_batch_2", "test_batch":
+        random.integers(10, size=(2, 3073), dtype=np.uint8).tofile(shell.folder / f"cifar-10-batches-bin/{name}.bin")
+    save_file(random_state_dict([2, 2, 2, 2]), shell.home / "model.safetensors")
+    shell.provide("hf", 'mkdir -p "$5" && mv "$HOME/$3" "$5"')
+
+
 def runnable(page):
     found = [block for block in blocks(page) if block.language in ("sh", "python") and not block.needs]
     return {"README.md": found[1:], "docs/install.md": []}.get(page, found)
@@ -76,6 +97,8 @@ def check_tutorial(folder):
     assert [line["epoch"] for line in first] == list(range(1, 9))
     assert two[-1]["train_loss"] == pytest.approx(first[4]["train_loss"], rel=1e-2)
     assert np.mean(np.loadtxt(folder / "guesses.csv", skiprows=1) == np.load(folder / "y.npy")) > 0.9
+    rows = [line.split(",") for line in (folder / "labels.csv").read_text().splitlines()[1:]]
+    assert len(rows) == 6 and {label for _, label in rows} <= {"cat", "dog", "fox"}
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)])
@@ -84,6 +107,8 @@ def test_commands(dtrain, tmp_path, fashion, page):
     for name in ("examples", "launch", "bench"):
         shutil.copytree(ROOT / name, shell.folder / name)
     write_stand_ins(shell.folder)
+    if any("hf download" in block.text for block in runnable(page)):
+        write_pictures_and_weights(shell)
     shell.provide("dtrain", SHORTENED % PROGRAM)
     shell.provide("python3", f'exec "{sys.executable}" "$@"')
 

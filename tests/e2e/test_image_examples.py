@@ -1,8 +1,9 @@
 """The image recipes in examples/ reach their accuracy. docs/images.md has the measured figures."""
 
+import numpy as np
 import pytest
 
-from files import read_metrics
+from files import distance, read_metrics, write_npy
 from launcher import ROOT
 
 
@@ -18,6 +19,19 @@ def errors(dtrain, recipe, folder, **keys):
         **keys,
     )
     return [epoch["valid_error"] for epoch in read_metrics(dtrain.folder / "run")]
+
+
+@pytest.mark.parametrize("recipe", ["cifar10-resnet9", "cifar10-stochpool"])
+def test_cifar_recipes_take_arrays_and_the_binary_download_alike(dtrain, tmp_path, device, recipe):
+    x, y = np.random.default_rng(0).integers(256, size=(4, 3, 32, 32), dtype=np.uint8), np.arange(4, dtype=np.uint8)
+    np.column_stack([y, x.reshape(4, -1)]).tofile(tmp_path / "data_batch_1.bin")
+    arrays = {"train_x": write_npy(tmp_path / "x.npy", x), "train_y": write_npy(tmp_path / "y.npy", y)}
+    for out, data in ("arrays", arrays), ("records", {"train": "data_batch_1.bin"}):
+        run = dtrain(
+            ROOT / f"examples/{recipe}.ini", **data, valid_range="0-1", bunch=4, epochs=1, device=device, out=out
+        )
+        assert "no effect" not in run.stderr
+    assert distance(tmp_path / "arrays/model.safetensors", tmp_path / "records/model.safetensors") == 0
 
 
 def test_lenet_after_one_epoch(dtrain, device, test_data):

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from safetensors.numpy import load_file, save_file
 
 import resnets
-from files import distance, read_metrics, read_safetensors, write_npy
+from files import distance, read_metadata, read_metrics, read_safetensors, write_npy
 from launcher import ROOT
 
 
@@ -226,6 +227,40 @@ def test_a_new_head_starts_at_random_on_the_files_trunk(dtrain, keys, init):
     assert "the new head, dense:3, starts at random" in trained.stderr and not warnings(trained)
     head = read_safetensors("fresh/model.safetensors")
     assert distance("run/model.safetensors", EXPECTED | {name: head[name] for name in ("11.weight", "11.bias")}) == 0
+
+
+def write_pictures(folder, colours, count):
+    """Noisy pictures, in a folder for each colour."""
+    random = np.random.default_rng(len(folder))
+    for name, colour in colours.items():
+        Path(folder, name).mkdir(parents=True)
+        for index in range(count):
+            pixels = random.integers(100, size=(20, 24, 3)) + 150 * np.array(colour)
+            Image.fromarray(pixels.astype(np.uint8)).save(f"{folder}/{name}/{index}.png")
+
+
+def test_a_new_head_has_an_output_for_each_named_class(dtrain):
+    save_file(STATE, "dict.safetensors")
+    write_pictures("three", {"red": (1, 0, 0), "green": (0, 1, 0), "blue": (0, 0, 1)}, 2)
+    write_pictures("two", {"black": (0, 0, 0), "white": (1, 1, 1)}, 2)
+    keys = {"net": NET, "init": "dict.safetensors", "train": "three", "input_shape": "3x16x16", "new_head": True}
+    for epochs in 1, 2:  # the second resumes
+        dtrain(**keys, epochs=epochs, out="first")
+    assert len(read_metrics(Path("first"))) == 2
+    assert read_metadata("first/model.safetensors")["net"].endswith("avgpool:global dense:3")
+    # A model brings its net and its pictures' size, but not its classes.
+    dtrain(init="first/model.safetensors", train="two", new_head=True, epochs=1, out="second")
+    assert dtrain("eval", "second/model.safetensors", x="two").json()["classes"] == ["black", "white"]
+
+
+def test_the_recipe_fine_tunes_resnet18(dtrain, resnet18, device):
+    write_pictures("pictures", {"red": (1, 0, 0), "green": (0, 1, 0), "blue": (0, 0, 1)}, 5)
+    small = {"input_shape": "3x32x32", "crop": 2, "freeze": -1, "lr": 0.01, "warmup": 0, "bunch": 7, "epochs": 4}
+    trained = dtrain(ROOT / "examples/resnet18.ini", init=resnet18, train="pictures", **small, device=device, out="run")
+    assert not warnings(trained)
+    assert dtrain("eval", "run/model.safetensors", x="pictures").json()["error"] == 0
+    dtrain("convert", resnet18, "m.safetensors", net="resnet:18 dense:1000", input_shape="3x32x32")
+    assert read_metadata("run/model.safetensors")["net"] == read_metadata("m.safetensors")["net"].replace("1000", "3")
 
 
 def test_a_new_head_excuses_no_other_misfit(dtrain, keys):
