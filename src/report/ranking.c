@@ -16,10 +16,7 @@ static const char *const HELD_OUT[] = {"train",       "train_x",    "train_y",  
 static const char *const INPUTS[] = {"x_columns", "ignore_columns", "input_shape", NULL};
 
 static const char *first_difference(const run_record *a, const run_record *b, const char *const *keys) {
-  for (; *keys; keys++) {
-    const config_key *key = key_find(COMMAND_TRAIN, *keys);
-    if (key && key_differs(&a->settings, &b->settings, key)) break;
-  }
+  while (*keys && !config_key_differs(&a->settings, &b->settings, *keys)) keys++;
   return *keys;
 }
 

@@ -1,5 +1,6 @@
 """report.html and `dtrain report`."""
 
+import csv
 import json
 import re
 import shutil
@@ -159,6 +160,26 @@ def test_runs_are_ranked_on_the_same_axes_and_their_names_stay_text(dtrain, trai
     assert [row[3] for row in page.tables["ranking"][1:]] == ["0.1", "0.001", "0.01"]
     assert ["bunch", "10"] in page.tables["settings"] and "lr" not in dict(page.tables["settings"])
     assert not page.tags & {"script", "i", "link", "img"} and not page.attributes & {"src", "href"}
+
+
+def test_names_from_a_table_stay_text(dtrain, tmp_path):
+    names = sorted(["<script>alert(1)</script>", "<i>&amp;", "'><img src=x>", "Größe " * 9 + "x"])
+    with (tmp_path / "table.csv").open("w", encoding="utf-8", newline="") as file:
+        rows = [[row % 4, names[row % 4], row / 7, row % 5] for row in range(80)]
+        csv.writer(file).writerows([["a", "kind", names[1], "b"], *rows])
+    keys = {"train": "table.csv", "valid_split": 0.25, "x_columns": "a", "device": "cpu", "threads": 1}
+    dtrain(**keys, y_columns="kind", net="dense:4", stratify=True, out="classes")
+    dtrain(**keys | {"x_columns": "a,b"}, y_columns="kind", net="dense:4", stratify=True, out="more")
+    dtrain(**keys, y_columns=names[1], net="dense:1", out="values")
+    classes, values = Page(tmp_path / "classes"), Page(tmp_path / "values")
+    assert [row[0] for row in classes.tables["figures"][1:]] == classes.tables["confusion"][0][1:] == names
+    assert [sum(map(int, row[1:])) for row in classes.tables["confusion"][1:]] == [5] * 4
+    assert values.tables["figures"][1][0] == names[1]
+
+    assert "warning" not in dtrain("report", "classes", "more", out="all.html").stderr  # the same rows and targets
+    dtrain("report", "classes", "values", out="all.html")
+    for page in classes, values, Page(tmp_path, "all.html"):
+        assert not page.tags & {"script", "i", "img"} and "src" not in page.attributes
 
 
 def test_many_classes_get_their_commonest_errors(train):
