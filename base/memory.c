@@ -3,7 +3,6 @@
 #include "base/integer.h"
 #include "base/proc.h"
 
-#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -34,11 +33,6 @@ const char *memory_advice(void) {
 dt_status memory_fail(double bytes, const char *purpose) {
   return DT_FAIL(DT_FAILED, "out of memory: %.1f MB more was needed%s%s.%s", bytes / 1e6,
                  purpose ? " for " : "", purpose ? purpose : "", memory_advice());
-}
-
-/* glibc sets 64 MB of addresses aside for each thread that allocates. */
-__attribute__((constructor)) static void share_one_arena(void) {
-  if (memory_is_limited()) mallopt(M_ARENA_MAX, 1);
 }
 
 dt_status memory_grow(void *address_of_pointer, size_t count, size_t item_bytes) {

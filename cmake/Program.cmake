@@ -1,7 +1,7 @@
 # The program, its BPtrain link, and what --version says.
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(dtrain ${cli_sources})
-target_link_libraries(dtrain PRIVATE dt_report dt_weights dt_enhance)
+target_link_libraries(dtrain PRIVATE dt_report dt_weights dt_onnx dt_enhance)
 file(CREATE_LINK dtrain ${PROJECT_BINARY_DIR}/BPtrain SYMBOLIC)
 
 string(REGEX MATCH "^[^,\n]*" mpi "${MPI_C_LIBRARY_VERSION_STRING}")

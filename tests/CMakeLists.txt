@@ -11,10 +11,7 @@ foreach(source ${unit_tests})
 endforeach()
 
 add_subdirectory(fuzz)
-
-# Run by e2e/test_standalone.py. It links as a library for inference would.
-add_executable(predict_rows standalone/predict_rows.c)
-target_link_libraries(predict_rows PRIVATE dt_model)
+add_subdirectory(library)
 
 # Run under mpirun by e2e/test_comm.py.
 add_executable(drill ranks/drill.c)

@@ -26,7 +26,7 @@ const command commands[] = {
      "Train one epoch from BPtrain's own command line. A link named BPtrain does the same."},
 
     {"convert", COMMAND_CONVERT, command_convert, false, 2, 2, "IN OUT [key=value ...]",
-     "Convert between the data formats, or between the weight formats."},
+     "Convert between the data formats, or between the weight formats, or a model to ONNX."},
 
     {"inspect", COMMAND_INSPECT, command_inspect, false, 1, 1, "FILE",
      "Say what a data, model or checkpoint file holds, and whether it is whole."},

@@ -2,6 +2,7 @@
 #include "src/cli/commands.h"
 #include "src/cli/convert_weights.h"
 #include "src/cli/setup/options.h"
+#include "src/onnx/onnx.h"
 #include "src/tasks/convert_data.h"
 
 dt_status command_convert(config *settings, comm *ranks) {
@@ -9,11 +10,12 @@ dt_status command_convert(config *settings, comm *ranks) {
   const char *in = settings->operands[0], *out = settings->operands[1];
   bool is_folder = file_has_suffix(out, "/");
   const file_format *format = is_folder ? &htk_format : format_from_name(out);
+  if (file_has_suffix(out, ONNX_ENDING)) format = &safetensors_format; /* it takes a whole model too */
   char data[FORMAT_LIST_BYTES], weights[FORMAT_LIST_BYTES];
   if (!format || !(format_is_written_as_data(format) || format_holds_weights(format)))
     return DT_FAIL(DT_BAD_INPUT,
                    "%s does not say which format to write. End it in %s for data, in / for an HTK file a "
-                   "sentence, or in %s for weights.",
+                   "sentence, in %s for weights, or in .onnx for a model.",
                    out, format_list_endings(format_is_written_as_data, data),
                    format_list_endings(format_holds_weights, weights));
   if (!is_folder) DT_TRY(file_check_output(out, settings->overwrite));

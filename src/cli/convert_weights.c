@@ -6,6 +6,7 @@
 #include "src/cli/setup/options.h"
 #include "src/formats/weights/dense.h"
 #include "src/net/kind.h"
+#include "src/onnx/onnx.h"
 #include "src/weights/detect.h"
 #include "src/weights/weights.h"
 
@@ -195,6 +196,11 @@ static dt_status load(const weight_file *file, const file_format *format, const 
   return weights_load(m, file->path, (weights_share){0}, settings->init_names);
 }
 
+static dt_status save(const model *m, const char *path, const file_format *format) {
+  if (file_has_suffix(path, ONNX_ENDING)) return onnx_write(path, m);
+  return format->holds == HOLDS_TENSORS ? model_write(path, m) : weights_save(m, path, format);
+}
+
 dt_status convert_weights(const char *in, const char *out, const file_format *format, config *settings) {
   weight_file file = {.path = in};
   DT_TRY(weight_file_survey(&file, settings));
@@ -206,7 +212,7 @@ dt_status convert_weights(const char *in, const char *out, const file_format *fo
   if (file.described || file.format->holds != HOLDS_TENSORS) settings->unmet |= NEEDS_STATE_DICT;
   config_warn_of_idle_keys(settings);
   options_describe_audio(settings, &m.audio);
-  DT_TRY_GOTO(format->holds == HOLDS_TENSORS ? model_write(out, &m) : weights_save(&m, out, format));
+  DT_TRY_GOTO(save(&m, out, format));
   if (file.described && format->holds != HOLDS_TENSORS)
     log_info("%s holds the weights alone. The activations, scaling and normalisation stay in %s.", out, in);
 done:

@@ -208,8 +208,7 @@ void model_make_probabilities(const model *m, float *outputs, int64_t rows) {
 
 /* ---- Running ---- */
 
-/* The gather's one step, (x - mean) * scale, that does both input_scale and the normalisation. */
-static dt_status fold_input_scale(const model *m, norm *folded) {
+dt_status model_fold_input_scale(const model *m, norm *folded) {
   if (m->input_norm.precise_mean) return DT_OK; /* the host has done both */
   DT_TRY(norm_copy(&m->input_norm, m->frame.width, folded));
   if (m->input_scale == 1) return DT_OK;
@@ -229,7 +228,7 @@ dt_status model_plan_create(const model *m, backend_device *device, plan_spec sp
   norm inputs = {0};
   int32_t *columns = NULL;
   dt_status status;
-  DT_TRY_GOTO(fold_input_scale(m, &inputs));
+  DT_TRY_GOTO(model_fold_input_scale(m, &inputs));
   DT_TRY_GOTO(net_gather_columns(&m->net, m->layout == LAYOUT_HWC, &columns));
   spec.stages = lowered->stages;
   spec.stage_count = lowered->count;

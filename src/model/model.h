@@ -96,6 +96,10 @@ void model_make_probabilities(const model *m, float *outputs, int64_t rows);
 
 /* ---- Running ---- */
 
+/* Fills a zeroed norm with the gather's one step, (x - mean) * scale, that does both input_scale and the
+ * normalisation. It stays empty where there is nothing to do, or the statistics are precise. */
+dt_status model_fold_input_scale(const model *m, norm *folded);
+
 /* Makes a plan that holds the model's weights. The model supplies the spec's stages, gather and loss, and
  * `spec` the rest. Every command's plan is made here. Destroy `*plan` if it is set, on failure too. */
 dt_status model_plan_create(const model *m, backend_device *device, plan_spec spec, backend_plan **plan);

@@ -1,7 +1,7 @@
 /* A kind of layer is one descriptor, in a file of layers/, and one row of the list here. */
 #pragma once
 
-#include "src/net/net.h"
+#include "src/net/operators.h"
 
 #include <stdio.h>
 
@@ -36,7 +36,7 @@ typedef dt_status layer_reader(layer *l, char *text);
 
 enum { LAYER_MAX_OPTIONS = 8 };
 
-/* A function that a kind has no need of is NULL. Only `lower`, or `expand`, is required. */
+/* A function that a kind has no need of is NULL. It needs `lower` and `to_graph`, or else `expand`. */
 struct layer_kind {
   const char *name;
   const char *usage; /* "dense:N"; the name unless given */
@@ -63,6 +63,9 @@ struct layer_kind {
   void (*lower)(lowering *self, const layer *l);
   bool is_elementwise;        /* it takes units in any order */
   activation_kind activation; /* for lower_activation */
+
+  /* Appends ONNX's operators for it, as it evaluates, and returns what they make of the value `x`. */
+  int (*to_graph)(net_graph *g, const layer *l, int x);
 };
 
 #define LAYER_KIND_DECLARATION(kind) extern const layer_kind kind;
@@ -126,3 +129,8 @@ void lower_sequence(lowering *self, int first, int end);
 /* `flatten` moves nothing, as a dense stage reads an image in place. This does flatten the value, if `wanted`
  * is flat and the value is not. */
 void lower_to_shape(lowering *self, const layer *l, shape wanted);
+
+/* ---- For descriptors: ONNX (export.c, and operators.h) ---- */
+
+/* Appends layers first .. end - 1. `*is_image` is about `x`, and then about the result. */
+int graph_sequence(net_graph *g, int first, int end, int x, bool *is_image);

@@ -31,7 +31,7 @@ def has_gpu():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("needs a GPU")
-    if item.get_closest_marker("footprint") and b"__asan_init" in launcher.PROGRAM.read_bytes():
+    if item.get_closest_marker("footprint") and launcher.is_sanitized():
         pytest.skip("would measure the sanitizer")
 
 

@@ -1,6 +1,7 @@
 """Starts dtrain, alone or under mpirun, so that no test can hang or leave a process behind."""
 
 import contextlib
+import functools
 import json
 import os
 import signal
@@ -10,6 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = Path(os.environ.get("DTRAIN", ROOT / "build" / "dtrain")).absolute()
+LIBRARY = PROGRAM.with_name("libdtrain.so.0")
 TIMEOUT = 120  # seconds; only a hang should reach it, even under a sanitizer on a busy machine
 
 # Gives each rank a host name of its own, so that NCCL lets them share one GPU.
@@ -30,6 +32,11 @@ class Result:
         """The lines that report a failure."""
         lines = self.stderr.splitlines()
         return [line for line in lines if line.startswith("dtrain: ") and not line.startswith("dtrain: warning")]
+
+
+@functools.cache
+def is_sanitized():
+    return b"__asan_init" in PROGRAM.read_bytes()
 
 
 def spell(value):
@@ -56,6 +63,7 @@ def environment(extra=None):
         # A sanitizer's own exit code is 1, which would pass for a run that failed as it should.
         "ASAN_OPTIONS": "exitcode=99",
         "UBSAN_OPTIONS": "exitcode=99:print_stacktrace=1",
+        "DTRAIN_LIBRARY": str(LIBRARY),
         **inherited,
         **{name: str(value) for name, value in (extra or {}).items()},
     }

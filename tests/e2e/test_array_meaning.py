@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from files import read_metadata, read_safetensors, write_safetensors
-from launcher import ROOT
+from launcher import ROOT, is_sanitized
 
 RNG = np.random.default_rng(0)
 Z = RNG.normal(size=(400, 2))
@@ -76,7 +76,8 @@ def test_wide_statistics_survive_ranks_csv_and_numpy(dtrain, brisk_mpirun):
     assert json.loads(read_metadata(MODEL)["target_mean"])[0] == pytest.approx(y.mean(), abs=1e-9)
     dtrain("predict", MODEL, "x.npy", "p.csv", **CPU)
     assert abs(np.loadtxt("p.csv", skiprows=1) - y[:, 0]).max() < 1e-5
-    pytest.importorskip("safetensors")
+    if is_sanitized():
+        pytest.skip("Python cannot load a library that has a sanitizer")
     for rows, wanted in ((x, y), (x[0], y[:1])):
         np.save("rows.npy", rows)
         script = dtrain.spawn([sys.executable, "-B", ROOT / "examples/load_model.py", MODEL, "rows.npy", "q.npy"])

@@ -15,7 +15,7 @@ from PIL import Image
 from safetensors.numpy import save_file
 
 from files import read_metrics, write_idx, write_npy, write_pfile
-from launcher import PROGRAM, ROOT
+from launcher import PROGRAM, ROOT, is_sanitized
 from pages import PAGES, Shell, blocks
 from resnets import random_state_dict
 from test_layout import FOLDERS
@@ -129,6 +129,8 @@ def test_commands(dtrain, tmp_path, fashion, page):
     program = "".join(block.text for block in runnable(page) if block.language == "python")
     if "import torch" in program and not importlib.util.find_spec("torch"):
         pytest.skip("the rest needs PyTorch")
+    if "load_model" in program and is_sanitized():
+        pytest.skip("Python cannot load a library that has a sanitizer")
     shell.run(f"PYTHONPATH=examples python3 - <<'END'\n{relocated(program)}END")
 
 

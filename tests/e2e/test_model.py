@@ -1,14 +1,13 @@
 """Model files, `eval`, `predict`, and the Python loader in examples/."""
 
-import importlib.util
 import re
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from files import read_metadata, read_metrics, read_pfile, read_safetensors, write_pfile, write_safetensors
-from launcher import ROOT
+from files import read_metadata, read_metrics, read_safetensors, write_safetensors
+from launcher import LIBRARY, ROOT, is_sanitized
 
 VERSION_1 = ROOT / "tests/fixtures/model-v1.safetensors"
 
@@ -20,15 +19,6 @@ def normal(*shape, seed=0):
 @pytest.fixture(autouse=True)
 def in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture(scope="module")
-def load_model():
-    pytest.importorskip("safetensors")
-    spec = importlib.util.spec_from_file_location("load_model", ROOT / "examples/load_model.py")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module.Model
 
 
 def train(dtrain, x, y, **keys):
@@ -207,50 +197,7 @@ def test_inspect_checks_a_checkpoint(dtrain, tmp_path):
         assert "checksum" in dtrain.refuses("inspect", path)
 
 
-# ---- From Python ----
-
-IMAGE_NET = "conv:4,k=3x2,pad=1,stride=1x2 maxpool:3,stride=1,pad=1 stochpool:2 tanh avgpool:2,pad=1 dense:3 sigmoid"
-RESIDUAL_NET = (
-    "residual( conv:3,k=3,pad=1,bias=false gelu residual( conv:3,k=1 silu ) | conv:3,k=1 ) leakyrelu:0.2 "
-    "dense:5,bias=false leakyrelu residual( dense:5 ) dense:3"
-)
-CASES = {
-    "residual": (normal(30, 2, 4, 5), {"net": RESIDUAL_NET}),
-    "hwc": (normal(30, 8, 9, 3), {"net": IMAGE_NET, "layout": "hwc", "normalize": "inputs"}),
-    "bytes": ((np.abs(normal(30, 8, 9)) * 60).astype(np.uint8), {"net": "conv:2,k=3 relu flatten dropout:0.2 dense:3"}),
-    "window": (normal(30, 4) + 3, {"net": "dropout:0.2,scale=test dense:3", "context": 5, "noise_aware": True}),
-}
-
-
-@pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("library", ["numpy", "torch"])
-def test_the_loader_gives_what_predict_gives(dtrain, load_model, case, library):
-    x, keys = CASES[case]
-    path = train(dtrain, x, normal(30, 3) * 4 + 2, **{"normalize": "both", **keys})
-    model = load_model(path)
-    if library == "numpy":
-        outputs = model.predict(x)
-    else:
-        torch = pytest.importorskip("torch")
-        outputs = model.restore(model.to_torch()(torch.from_numpy(model.prepare(x))).detach().numpy())
-    assert_allclose(outputs, predict(dtrain, path, "x.npy"), atol=1e-4)
-
-
-@pytest.mark.parametrize("layer", ["mish", "avgpool:2,ceil=true", "residual( tanh | mish )"])
-def test_the_loader_refuses_a_layer_that_it_does_not_know(dtrain, load_model, layer):
-    path = train(dtrain, normal(30, 4), normal(30, 3), net="dense:3")
-    write_safetensors(path, read_safetensors(path), {**read_metadata(path), "net": f"dense:3 {layer}"})
-    with pytest.raises(ValueError, match="does not know the layer"):
-        load_model(path)
-
-
-def test_the_loader_takes_a_sentence_at_a_time(dtrain, load_model):
-    write_pfile("in.pfile", np.split(normal(12, 3), [2, 9]))
-    model = load_model(VERSION_1)
-    expected = np.concatenate([model.predict(sentence) for sentence in read_pfile("in.pfile")])
-    assert_allclose(predict(dtrain, VERSION_1, "in.pfile"), expected, atol=1e-5)
-    with pytest.raises(ValueError, match="input_scale"):
-        model.predict(np.zeros((2, 3), np.uint8))
+# ---- Into PyTorch ----
 
 
 def test_a_model_loads_strictly_into_a_plain_sequential(dtrain):
@@ -264,6 +211,9 @@ def test_a_model_loads_strictly_into_a_plain_sequential(dtrain):
 
 def test_the_manual_s_python_runs(dtrain, monkeypatch):
     pytest.importorskip("safetensors.torch")
+    if is_sanitized():
+        pytest.skip("Python cannot load a library that has a sanitizer")
+    monkeypatch.setenv("DTRAIN_LIBRARY", str(LIBRARY))
     path = train(dtrain, normal(30, 6), np.arange(30) % 10, net="dense:32 relu dense:10", normalize="inputs")
     monkeypatch.syspath_prepend(ROOT / "examples")
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/using-a-model.md").read_text(), re.DOTALL)

@@ -4,8 +4,8 @@
 #include <math.h>
 #include <string.h>
 
-/* Baseline x86-64 has no vector instruction that swaps bytes. */
-#ifdef __x86_64__
+/* Baseline x86-64 has no vector instruction that swaps bytes. ThreadSanitizer cannot run clones. */
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
 #define WITH_BYTE_SHUFFLE __attribute__((target_clones("avx2", "default")))
 #else
 #define WITH_BYTE_SHUFFLE

@@ -8,7 +8,27 @@ static void lower_activation(lowering *self, const layer *l) {
   s->activation = (activation){l->kind->activation, (float)l->number};
 }
 
-#define ACTIVATION_LAYER(kind) .activation = (kind), .lower = lower_activation, .is_elementwise = true
+static int graph_activation(net_graph *g, const layer *l, int z) {
+  switch (l->kind->activation) {
+  case ACTIVATION_NONE: return z;
+  case ACTIVATION_SIGMOID: return GRAPH_OP(g, "Sigmoid", {z});
+  case ACTIVATION_TANH: return GRAPH_OP(g, "Tanh", {z});
+  case ACTIVATION_RELU: return GRAPH_OP(g, "Relu", {z});
+  case ACTIVATION_LEAKY_RELU:
+    return GRAPH_OP(g, "LeakyRelu", {z}, .attributes = {FLOAT_ATTRIBUTE("alpha", l->number)});
+  case ACTIVATION_GELU: {
+    int twice_cdf =
+        graph_with_number(g, "Add", GRAPH_OP(g, "Erf", {graph_with_number(g, "Div", z, M_SQRT2)}), 1);
+    return graph_with_number(g, "Mul", GRAPH_OP(g, "Mul", {z, twice_cdf}), 0.5);
+  }
+  case ACTIVATION_SILU: return GRAPH_OP(g, "Mul", {z, GRAPH_OP(g, "Sigmoid", {z})});
+  case ACTIVATION_SCALE: return graph_with_number(g, "Mul", z, l->number);
+  }
+  __builtin_unreachable();
+}
+
+#define ACTIVATION_LAYER(kind)                                                                               \
+  .activation = (kind), .lower = lower_activation, .to_graph = graph_activation, .is_elementwise = true
 
 const layer_kind sigmoid_kind = {
     .name = "sigmoid", .help = "1 / (1 + exp(-x)).", ACTIVATION_LAYER(ACTIVATION_SIGMOID)};

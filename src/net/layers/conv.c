@@ -52,6 +52,16 @@ static void lower(lowering *self, const layer *l) {
   lower_operation(self, l, STAGE_CONV)->groups = l->groups;
 }
 
+static int to_graph(net_graph *g, const layer *l, int x) {
+  const window *w = &l->window;
+  int tensors[2] = {0};
+  graph_parameters(g, l, tensors);
+  return GRAPH_OP(g, "Conv", {x, tensors[0], tensors[1]},
+                  .attributes = {WINDOW_ATTRIBUTES(w),
+                                 INTS_ATTRIBUTE("dilations", w->dilation_y, w->dilation_x),
+                                 INT_ATTRIBUTE("group", l->groups)});
+}
+
 const layer_kind conv_kind = {
     .name = "conv",
     .usage = "conv:MAPS,k=K[,stride=S][,pad=P][,bias=false][,dilation=D][,groups=G]",
@@ -70,4 +80,5 @@ const layer_kind conv_kind = {
     .output_shape = output_shape,
     .declare_parameters = declare_parameters,
     .lower = lower,
+    .to_graph = to_graph,
 };

@@ -18,6 +18,13 @@ static dt_status declare_parameters(net *n, layer *l) {
 
 static void lower(lowering *self, const layer *l) { lower_operation(self, l, STAGE_DENSE); }
 
+static int to_graph(net_graph *g, const layer *l, int x) {
+  int tensors[2] = {0};
+  graph_parameters(g, l, tensors);
+  return GRAPH_OP(g, "Gemm", {l->takes_image ? graph_flatten(g, x) : x, tensors[0], tensors[1]},
+                  .attributes = {INT_ATTRIBUTE("transB", 1)});
+}
+
 const layer_kind dense_kind = {
     .name = "dense",
     .usage = "dense:N[,bias=false]",
@@ -28,4 +35,5 @@ const layer_kind dense_kind = {
     .output_shape = output_shape,
     .declare_parameters = declare_parameters,
     .lower = lower,
+    .to_graph = to_graph,
 };

@@ -19,9 +19,11 @@ static void format(const layer *l, char text[LAYER_TEXT_BYTES]) {
   layer_append(text, ":%s%s", text_from_number(l->number, rate), l->scale_in_test ? ",scale=test" : "");
 }
 
+static uint32_t threshold_of(const layer *l) { return (uint32_t)lround(l->number * 65536); }
+
 /* On the net's input it joins the gather. */
 static void lower(lowering *self, const layer *l) {
-  dropout mask = {.threshold = (uint32_t)lround(l->number * 65536),
+  dropout mask = {.threshold = threshold_of(l),
                   .train_scale = l->scale_in_test ? 1 : (float)(1 / (1 - l->number)),
                   .eval_scale = l->scale_in_test ? (float)(1 - l->number) : 1,
                   .layer = (int)(l - self->net->layers)};
@@ -30,6 +32,10 @@ static void lower(lowering *self, const layer *l) {
       self->value == NET_INPUT ? &self->result->input_dropout : &self->result->stages[self->value].dropout;
   if (!self->open || slot->threshold != 0) slot = &lower_copy(self, l)->dropout;
   *slot = mask;
+}
+
+static int to_graph(net_graph *g, const layer *l, int x) {
+  return l->scale_in_test && threshold_of(l) > 0 ? graph_with_number(g, "Mul", x, 1 - l->number) : x;
 }
 
 const layer_kind dropout_kind = {
@@ -42,5 +48,6 @@ const layer_kind dropout_kind = {
     .options = {{"scale", read_scale}},
     .format = format,
     .lower = lower,
+    .to_graph = to_graph,
     .is_elementwise = true,
 };

@@ -35,6 +35,20 @@ static void format(const layer *l, char text[LAYER_TEXT_BYTES]) {
 
 static void lower(lowering *self, const layer *l) { lower_by_channel(self, l, STAGE_LRN)->lrn = l->lrn; }
 
+/* By a pool along the channels, as ONNX's own LRN centres a window of even size otherwise. */
+static int to_graph(net_graph *g, const layer *l, int x) {
+  const response_norm *r = &l->lrn;
+  int squares = GRAPH_OP(g, "Mul", {x, x});
+  squares = graph_as_images(g, squares, (shape){1, l->in.channels, l->in.height * l->in.width});
+  int means = GRAPH_OP(g, "AveragePool", {squares},
+                       .attributes = {INTS_ATTRIBUTE("kernel_shape", r->size, 1),
+                                      INTS_ATTRIBUTE("pads", r->size / 2, 0, (r->size - 1) / 2, 0),
+                                      INT_ATTRIBUTE("count_include_pad", 1)});
+  means = l->takes_image ? graph_as_images(g, means, l->in) : graph_flatten(g, means);
+  int base = graph_with_number(g, "Add", graph_with_number(g, "Mul", means, r->alpha), r->k);
+  return GRAPH_OP(g, "Div", {x, graph_with_number(g, "Pow", base, r->beta)});
+}
+
 const layer_kind lrn_kind = {
     .name = "lrn",
     .usage = "lrn:SIZE[,alpha=A][,beta=B][,k=K]",
@@ -44,4 +58,5 @@ const layer_kind lrn_kind = {
     .options = {{"alpha", read_alpha}, {"beta", read_beta}, {"k", read_k}},
     .format = format,
     .lower = lower,
+    .to_graph = to_graph,
 };

@@ -29,6 +29,25 @@ static dt_status check_channels(const net *n, layer *l) {
 static void lower_batchnorm(lowering *self, const layer *l) { lower_by_channel(self, l, STAGE_BATCHNORM); }
 static void lower_layernorm(lowering *self, const layer *l) { lower_by_channel(self, l, STAGE_LAYERNORM); }
 
+static int graph_batchnorm(net_graph *g, const layer *l, int x) {
+  int p[NORM_RUNNING_VAR + 1] = {0};
+  graph_parameters(g, l, p);
+  return GRAPH_OP(g, "BatchNormalization",
+                  {x, p[NORM_WEIGHT], p[NORM_BIAS], p[NORM_RUNNING_MEAN], p[NORM_RUNNING_VAR]},
+                  .attributes = {FLOAT_ATTRIBUTE("epsilon", NORM_EPSILON)});
+}
+
+/* ONNX normalises over the last axis. */
+static int graph_layernorm(net_graph *g, const layer *l, int x) {
+  int p[NORM_BIAS + 1] = {0};
+  graph_parameters(g, l, p);
+  if (l->takes_image) x = GRAPH_OP(g, "Transpose", {x}, .attributes = {INTS_ATTRIBUTE("perm", 0, 2, 3, 1)});
+  int y = GRAPH_OP(g, "LayerNormalization", {x, p[NORM_WEIGHT], p[NORM_BIAS]},
+                   .attributes = {FLOAT_ATTRIBUTE("epsilon", NORM_EPSILON)});
+  return l->takes_image ? GRAPH_OP(g, "Transpose", {y}, .attributes = {INTS_ATTRIBUTE("perm", 0, 3, 1, 2)})
+                        : y;
+}
+
 const layer_kind batchnorm_kind = {
     .name = "batchnorm",
     .help = "Normalises each channel over the whole bunch, on all ranks, and in evaluation by its running "
@@ -36,6 +55,7 @@ const layer_kind batchnorm_kind = {
             "and leaves those statistics alone.",
     .declare_parameters = declare_batchnorm,
     .lower = lower_batchnorm,
+    .to_graph = graph_batchnorm,
 };
 
 const layer_kind layernorm_kind = {
@@ -45,4 +65,5 @@ const layer_kind layernorm_kind = {
     .output_shape = check_channels,
     .declare_parameters = declare_layernorm,
     .lower = lower_layernorm,
+    .to_graph = graph_layernorm,
 };

@@ -1,6 +1,7 @@
 /* torch.nn.AvgPool2d and MaxPool2d, and stochastic pooling (Zeiler and Fergus, 2013). */
 #include "src/net/kind.h"
 
+#include <float.h>
 #include <strings.h>
 
 static dt_status read_window(layer *l, char *text) {
@@ -42,6 +43,21 @@ static void lower_average(lowering *self, const layer *l) { lower_operation(self
 static void lower_maximum(lowering *self, const layer *l) { lower_operation(self, l, STAGE_MAXPOOL); }
 static void lower_stochastic(lowering *self, const layer *l) { lower_operation(self, l, STAGE_STOCHPOOL); }
 
+static int graph_average(net_graph *g, const layer *l, int x) {
+  return GRAPH_OP(g, "AveragePool", {x},
+                  .attributes = {WINDOW_ATTRIBUTES(&l->window), INT_ATTRIBUTE("count_include_pad", 1)});
+}
+
+static int graph_maximum(net_graph *g, const layer *l, int x) {
+  return GRAPH_OP(g, "MaxPool", {x}, .attributes = {WINDOW_ATTRIBUTES(&l->window)});
+}
+
+static int graph_stochastic(net_graph *g, const layer *l, int x) {
+  int weights = GRAPH_OP(g, "Relu", {x});
+  int weighted = graph_average(g, l, GRAPH_OP(g, "Mul", {weights, weights}));
+  return GRAPH_OP(g, "Div", {weighted, graph_with_number(g, "Max", graph_average(g, l, weights), FLT_MIN)});
+}
+
 #define EVERY_POOL                                                                                           \
   .read_argument = read_window, .options = {{"stride", layer_read_stride}, {"pad", layer_read_pad}},         \
   .check = check, .format = format, .output_shape = output_shape
@@ -52,6 +68,7 @@ const layer_kind avgpool_kind = {
     .help = "The mean of each window, padding included. A pool's stride is K unless given, and its pad at "
             "most K / 2. K may be `global`, for the whole map.",
     .lower = lower_average,
+    .to_graph = graph_average,
     EVERY_POOL,
 };
 
@@ -60,6 +77,7 @@ const layer_kind maxpool_kind = {
     .usage = "maxpool:K[,stride=S][,pad=P]",
     .help = "The largest value of each window.",
     .lower = lower_maximum,
+    .to_graph = graph_maximum,
     EVERY_POOL,
 };
 
@@ -70,5 +88,6 @@ const layer_kind stochpool_kind = {
             "those "
             "weights. Negative values count as zero.",
     .lower = lower_stochastic,
+    .to_graph = graph_stochastic,
     EVERY_POOL,
 };

@@ -32,6 +32,17 @@ static void lower(lowering *self, const layer *l) {
   sum->input_count = 2;
 }
 
+static int graph_branch(net_graph *g, const layer *l, int x, int first, int end) {
+  bool is_image = l->takes_image;
+  int y = graph_sequence(g, first, end, x, &is_image);
+  return is_image && !l->gives_image ? graph_flatten(g, y) : y;
+}
+
+static int to_graph(net_graph *g, const layer *l, int x) {
+  int body = graph_branch(g, l, x, (int)(l - g->net->layers) + 1, l->shortcut);
+  return GRAPH_OP(g, "Add", {body, graph_branch(g, l, x, l->shortcut, l->end)});
+}
+
 const layer_kind residual_kind = {
     .name = "residual",
     .usage = "residual( BODY [| SHORTCUT] )",
@@ -40,4 +51,5 @@ const layer_kind residual_kind = {
     .has_branches = true,
     .output_shape = output_shape,
     .lower = lower,
+    .to_graph = to_graph,
 };

@@ -1,0 +1,61 @@
+#include "src/net/operators.h"
+
+#include "base/memory.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+void net_graph_free(net_graph *g) {
+  for (int i = 1; i <= g->count; i++)
+    if (g->nodes[i].owns_values) free(g->nodes[i].values);
+  free(g->nodes);
+}
+
+int graph_append(net_graph *g, const graph_node *node) {
+  if (g->count + 1 >= g->capacity) {
+    size_t capacity = 2 * (size_t)g->capacity + 64;
+    graph_node *nodes = reallocarray(g->nodes, capacity, sizeof *nodes);
+    if (!nodes) return g->status = memory_fail((double)capacity * sizeof *nodes, "the graph"), 0;
+    g->nodes = nodes;
+    g->capacity = (int)capacity;
+  }
+  graph_node *added = &g->nodes[++g->count];
+  *added = *node;
+  if (!node->name[0])
+    snprintf(added->name, sizeof added->name, "%s_%d", node->op ? node->op : "Constant", g->count);
+  return g->count;
+}
+
+int graph_constant(net_graph *g, graph_type type, size_t count, const void *values) {
+  size_t bytes = (count ? count : 1) * (type == GRAPH_FLOAT ? sizeof(float) : sizeof(double));
+  void *copy = memory_zeroed(bytes, 1);
+  if (!copy) return g->status = DT_FAILED, 0;
+  graph_node node = {.type = type, .rank = count > 0, .dims = {(int64_t)count}, .bytes = bytes};
+  node.values = memcpy(copy, values, bytes);
+  node.owns_values = true;
+  int value = graph_append(g, &node);
+  if (!value) free(copy);
+  return value;
+}
+
+int graph_with_number(net_graph *g, const char *op, int x, double number) {
+  return GRAPH_OP(g, op, {x, graph_constant(g, GRAPH_FLOAT, 0, &(float){(float)number})});
+}
+
+void graph_parameters(net_graph *g, const layer *l, int *values) {
+  for (int i = 0; i < l->parameter_count; i++) {
+    const parameter *p = &g->net->table[l->first_parameter + i];
+    graph_node node = {.type = GRAPH_FLOAT, .rank = (size_t)p->rank, .bytes = p->count * sizeof(float)};
+    node.values = g->parameters + p->offset;
+    memcpy(node.dims, p->dims, sizeof node.dims);
+    net_parameter_name(g->net, p, node.name);
+    values[i] = graph_append(g, &node);
+  }
+}
+
+int graph_as_images(net_graph *g, int x, shape s) {
+  return GRAPH_OP(g, "Reshape", {x, GRAPH_INTS(g, 0, s.channels, s.height, s.width)}); /* 0 keeps N */
+}
+
+int graph_flatten(net_graph *g, int x) { return GRAPH_OP(g, "Flatten", {x}); }
