@@ -131,16 +131,14 @@ def test_a_build_without_hdf5_says_so(dtrain, tmp_path):
 
 @needs_hdf5
 @pytest.mark.footprint
-@pytest.mark.parametrize("chunks", [None, (200, 65)])
+@pytest.mark.parametrize("chunks", [None, (30, 129)])
 def test_hdf5_streams_within_its_cache(dtrain, chunks):
     cache = 30_000_000
-    keys = {**QUICK, "train_x": "a.h5:x", "train_y": "a.h5:y", "net": "dense:1", "bunch": 256, "valid_split": 0.1}
+    keys = {**QUICK, "train_x": "a.h5:x", "train_y": "a.h5:y", "net": "dense:1", "bunch": 256}
 
     def memory(rows):
         with h5py.File("a.h5", "w") as file:
-            x = file.create_dataset("x", (rows, 257), "f4", chunks=chunks, compression=chunks and 1)
-            x[: rows if chunks else 1] = 0  # chunks must be written to be stored; a plain file stays sparse
-            x[-1] = 0
+            file.create_dataset("x", data=np.zeros((rows, 257), "f4"), chunks=chunks, compression=chunks and 1)
             file["y"] = np.zeros(rows, "f4")
         return measure(dtrain, "train", **keys, cache=cache)[0]["memory"]
 

@@ -1,11 +1,14 @@
 """Writes small valid inputs for each fuzz target into FOLDER/NAME: seeds.py FOLDER."""
 
 import gzip
+import io
 import struct
 import sys
 from pathlib import Path
 
+import kaldiio
 import numpy as np
+from PIL import Image
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
 import files
@@ -60,6 +63,43 @@ def htk(scratch):
         yield files.write_htk(scratch, ROWS, order).read_bytes()
 
 
+def npz(_scratch):
+    for save in (np.savez, np.savez_compressed):
+        content = io.BytesIO()
+        save(content, x=ROWS)
+        yield content.getvalue()
+
+
+def kaldi_archive(scratch):
+    for options in ({}, {"text": True}, *({"compression_method": method} for method in (2, 3, 5))):
+        kaldiio.save_ark(str(scratch), {"a": ROWS, "b": ROWS[1:]}, **options)
+        yield scratch.read_bytes()
+    for values in (np.arange(3, dtype="i4"), np.arange(3) / 2):
+        for text in (False, True):
+            kaldiio.save_ark(str(scratch), {"a": values, "b": values}, text=text)
+            yield scratch.read_bytes()
+    yield b"a  [ 1 2 ]\nb 3 4 5\n"
+
+
+def kaldi_script(scratch):
+    for archive in kaldi_archive(scratch):
+        yield b"u a.ark:2\nv a.ark:2[0:1]\r\n\0" + archive
+
+
+def cifar(_scratch):
+    yield b"\x03" * 3073
+
+
+def picture(_scratch):
+    exif = Image.Exif()
+    exif[0x112] = 6
+    for kind, modes in (("PNG", ("1", "LA", "P", "RGBA", "I;16")), ("JPEG", ("L", "RGB", "CMYK"))):
+        for mode in modes:
+            content = io.BytesIO()
+            Image.linear_gradient("L").resize((19, 7)).convert(mode).save(content, kind, exif=exif)
+            yield content.getvalue()
+
+
 def wts(_scratch):
     for code, name in ((10, "<f4"), (0, "<f8")):
         records = [(b"weights12\0", 2, 3), (b"bias2\0", 1, 2), (b"weights23\0", 1, 2), (b"bias3\0", 1, 1)]
@@ -97,7 +137,7 @@ def net(_scratch):
 
 if __name__ == "__main__":
     root = Path(sys.argv[1])
-    for target in (pfile, idx, npy, htk, wts, norm, safetensors, net):
+    for target in (pfile, idx, npy, npz, htk, kaldi_archive, kaldi_script, cifar, picture, wts, norm, safetensors, net):
         (root / target.__name__).mkdir(parents=True, exist_ok=True)
         for number, seed in enumerate(target(root / "scratch.npy")):
             (root / target.__name__ / f"seed{number}").write_bytes(seed)

@@ -44,7 +44,10 @@ static void read_rows(const table *t, dt_type type) {
 }
 
 void fuzz_table(const uint8_t *data, size_t size, const file_format *format) {
-  const char *path = fuzz_file(data, size);
+  fuzz_table_at(fuzz_file(data, size), format);
+}
+
+void fuzz_table_at(const char *path, const file_format *format) {
   const file_format *found;
   table *t;
   if (!fuzz_accepted(format_detect(path, &found)) || found != format || !fuzz_accepted(table_open(path, &t)))

@@ -17,3 +17,4 @@ bool fuzz_accepted(dt_status status);
 
 /* Opens and reads the data as a table, if it is taken for one in `format`. */
 void fuzz_table(const uint8_t *data, size_t size, const file_format *format);
+void fuzz_table_at(const char *path, const file_format *format);

@@ -10,7 +10,7 @@
 #include <string.h>
 
 enum {
-  PIECE_BYTES = 1 << 20,
+  PIECE_BYTES = 256 << 10,
   METADATA_CACHE_BYTES = 256 << 10, /* left alone, it grows to 32 MB of a file's chunk index */
   MOST_OPEN = 4, /* an open dataset holds a band of chunks, and a list may name thousands */
 };

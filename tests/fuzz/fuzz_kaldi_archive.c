@@ -1,0 +1,6 @@
+#include "tests/fuzz/support.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  fuzz_table(data, size, &kaldi_archive_format);
+  return 0;
+}
