@@ -26,7 +26,8 @@ static void ignore(png_structp png, png_const_charp reason) { (void)png, (void)r
 
 static dt_status read_pixels(png_structp png, png_infop info, int64_t most_pixels, bitmap *out) {
   png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1); /* all but those of the pixels */
-  png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_AS_DEFAULT, (png_const_bytep) "eXIf", 1);
+  /* As an unknown chunk its length is limited, where libpng's own handler would allocate what it claims. */
+  png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_ALWAYS, (png_const_bytep) "eXIf", 1);
   png_read_info(png, info);
   png_set_expand(png);
   png_set_strip_16(png);
@@ -39,9 +40,8 @@ static dt_status read_pixels(png_structp png, png_infop info, int64_t most_pixel
     for (int y = 0; y < out->height; y++)
       png_read_row(png, out->pixels + (size_t)y * out->width * out->channels, NULL);
   png_read_end(png, info);
-  png_bytep exif;
-  png_uint_32 exif_bytes;
-  if (png_get_eXIf_1(png, info, &exif_bytes, &exif)) bitmap_read_exif(out, exif, exif_bytes);
+  png_unknown_chunkp exif;
+  if (png_get_unknown_chunks(png, info, &exif) > 0) bitmap_read_exif(out, exif->data, exif->size);
   return DT_OK;
 }
 
