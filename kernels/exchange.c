@@ -32,6 +32,7 @@ static size_t trained_floats(const scheduler *self, int index) {
 
 static bool factors_are_smaller(const plan_spec *spec, const stage *s) {
   double in = shape_units(s->in), out = s->out.channels, rows = (double)spec->rows * spec->ranks->size;
+  if (spec->gather.is_sequence) return false; /* each frame would be a row of them */
   return s->kind == STAGE_DENSE && rows * (in + out) * (double)type_bytes(operand_type(spec)) <
                                        in * out * (double)type_bytes(spec->wire);
 }

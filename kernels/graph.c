@@ -1,6 +1,7 @@
 #include "kernels/graph.h"
 
 #include "base/memory.h"
+#include "kernels/gru.h"
 
 #include <stdlib.h>
 
@@ -17,7 +18,10 @@ static bool stage_fits(const plan_spec *spec, int index) {
   if (s->groups < 1 || s->in.channels % s->groups != 0 || s->out.channels % s->groups != 0) return false;
   if (s->kind == STAGE_BATCHNORM) return s->parameter_count == NORM_RUNNING_VAR + 1;
   if (s->kind == STAGE_LAYERNORM) return s->parameter_count == NORM_BIAS + 1;
-  size_t weights = (size_t)s->out.channels * (size_t)stage_fan_in(s);
+  if (s->kind == STAGE_GRU && (s->in.channels != GRU_GATES * s->out.channels || !stage_has_bias(s)))
+    return false;
+  const stage matrix = stage_of_matrix(s);
+  size_t weights = stage_has_weights(s) ? (size_t)matrix.out.channels * (size_t)stage_fan_in(&matrix) : 0;
   return !stage_has_weights(s) ||
          (s->parameter_count > 0 && spec->parameters[s->first_parameter].count == weights);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/exchange.h"
+#include "kernels/sequence.h"
 
 typedef struct {
   /* Its stages, parameters and communicator are the plan's own copies. The gather's arrays and the

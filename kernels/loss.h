@@ -16,12 +16,23 @@ typedef enum {
   /* LOSS_POWER, with an output's dz times loss_likelihood_factor. That is the gradient of the likelihood
    * under a generalised Gaussian with a scale for each output (Chai, Du, Liu and Lee, 2019). */
   LOSS_LIKELIHOOD,
+  /* Of a frame of a sequence, whose outputs are a mask on the noisy spectrum Y. With S the clean one,
+   * a = (y |Y| + 1e-6)^0.3 and b = (|S| + 1e-6)^0.3: sum((a - b)^2 + 0.6 a b (1 - cos(arg S - arg Y))) / n.
+   * That blends the squared errors of compressed magnitudes and spectra (Braun and Tashev, 2021). */
+  LOSS_COMPRESSED,
 } loss_kind;
+
+/* Its targets are three planes of n values. The slab has |S| and |Y| already divided by the clean RMS, and
+ * target_mean and target_scale do not apply. */
+enum { COMPRESSED_CLEAN, COMPRESSED_NOISY, COMPRESSED_COSINE, COMPRESSED_PLANES };
+
+PORTABLE int loss_target_planes(loss_kind kind) { return kind == LOSS_COMPRESSED ? COMPRESSED_PLANES : 1; }
 
 /* One output: z, and what the last activation makes of it. */
 typedef struct {
   float z, y, slope; /* slope = dy/dz */
   float target;
+  float noisy, cosine; /* LOSS_COMPRESSED, whose `target` is |S| */
 } loss_output;
 
 /* What the outputs of a row have in common. */
@@ -68,6 +79,13 @@ PORTABLE loss_term loss_of_output(loss_kind kind, loss_row row, loss_output out)
     term.dz = miss == 0 ? 0 : row.exponent * term.loss / miss * out.slope;
     break;
   case LOSS_BPTRAIN: break;
+  case LOSS_COMPRESSED: {
+    const float masked = out.y * out.noisy + 1e-6f, apart = 0.6f * (1 - out.cosine);
+    const float a = exp2f(0.3f * log2f(masked)), b = exp2f(0.3f * log2f(out.target + 1e-6f));
+    term.loss = ((a - b) * (a - b) + apart * a * b) * row.share;
+    term.dz = (2 * (a - b) + apart * b) * (0.3f * a / masked * out.noisy) * row.share * out.slope;
+    break;
+  }
   }
   return term;
 }

@@ -27,7 +27,8 @@ static void copy_tensor(extent size, const float *from, strides source, float *t
 /* A dense stage's columns are those of its input, which may be an image. A vector is a single row. */
 static extent extent_of(const stage *s, const parameter *p) {
   if (p->role != PARAMETER_MATRIX) return (extent){1, p->count, 1};
-  size_t rows = (size_t)p->dims[0], channels = (size_t)(p->rank == 2 ? s->in.channels : p->dims[1]);
+  size_t rows = (size_t)p->dims[0],
+         channels = (size_t)(p->rank == 2 ? stage_of_matrix(s).in.channels : p->dims[1]);
   return (extent){rows, channels, p->count / rows / channels};
 }
 

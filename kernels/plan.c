@@ -24,11 +24,13 @@ static dt_status keep_spec(backend_plan *plan, const backend_device *device, con
   REQUIRE(given->rows >= 0 && given->eval_rows >= 0 && (given->rows > 0 || given->eval_rows > 0));
   plan_spec *spec = &plan->layout.spec;
   *spec = *given;
-  DT_TRY(DT_NEW(plan->stages, (size_t)spec->stage_count));
+  DT_TRY(sequence_check(spec));
+  DT_TRY(DT_NEW(plan->stages, (size_t)spec->stage_count * (spec->carries ? 2 : 1)));
   DT_TRY(DT_NEW(plan->parameters, (size_t)spec->parameter_count));
   spec->stages = memcpy(plan->stages, given->stages, (size_t)spec->stage_count * sizeof(stage));
   spec->parameters =
       memcpy(plan->parameters, given->parameters, (size_t)spec->parameter_count * sizeof(parameter));
+  if (spec->carries) spec->stage_count = sequence_add_histories(plan->stages, spec->stage_count);
   if (given->ranks) plan->ranks = *given->ranks, spec->ranks = &plan->ranks;
   if (given->weights_of) {
     REQUIRE(device->is_host && !plan_trains(given) && !plan_trains(&given->weights_of->layout.spec));
@@ -37,7 +39,7 @@ static dt_status keep_spec(backend_plan *plan, const backend_device *device, con
   if (!device->has_tensor_formats) spec->precision = PRECISION_FP32;
 
   stage *last = &plan->stages[spec->stage_count - 1];
-  REQUIRE(last->out.height * last->out.width == 1 && last->dropout.threshold == 0);
+  REQUIRE(last->out.height == plan_frames(spec) && last->out.width == 1 && last->dropout.threshold == 0);
   plan->layout.last_activation = last->activation;
   last->activation = (activation){.kind = ACTIVATION_NONE};
   return DT_OK;
@@ -156,6 +158,7 @@ dt_status plan_collect(backend_plan *plan, launch_record *record) {
 dt_status plan_evaluate(backend_plan *plan, const slab *data, int64_t first_row, int64_t rows,
                         evaluation *result) {
   REQUIRE(plan->layout.spec.eval_rows > 0 && first_row >= 0 && rows >= 0);
+  REQUIRE(!plan->layout.spec.carries || rows <= plan->layout.spec.eval_rows);
   return plan->ops->evaluate(plan->executor, data, first_row, rows, result);
 }
 

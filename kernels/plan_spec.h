@@ -33,6 +33,7 @@ typedef struct {
   int bunch;                 /* the rows behind an update, over all its ranks */
   int rows;                  /* the most rows that any rank has in a step; 0 if the plan never trains */
   int eval_rows;             /* evaluation takes this many rows at a time; 0 if the plan never evaluates */
+  bool carries;              /* a plan that only evaluates takes sentences in pieces: see sequence.h */
   bool snapshots;            /* it has the memory for them */
   const communicator *ranks; /* NULL for one rank */
   exchange_kind exchange;

@@ -2,7 +2,10 @@
  * Plain data, the same on the host and on a device.
  *
  * A row's *units* are numbered in (y, x, channel) order. A flat row of n values has n channels and one pixel.
- * Random draws are keyed by that number (base/random.h). */
+ * Random draws are keyed by that number (base/random.h).
+ *
+ * In a *sequence* (sequence.h) y is time: every shape is T frames high, and a flat frame is one pixel wide.
+ */
 #pragma once
 
 #include "base/type.h"
@@ -24,21 +27,30 @@ static inline bool shape_equals(shape a, shape b) {
   return a.channels == b.channels && a.height == b.height && a.width == b.width;
 }
 
+/* The values of each of its `frames` as channels. A row that is no sequence counts as one frame. */
+static inline shape shape_flat(shape s, int frames) {
+  const shape flat = {shape_units(s) / frames, frames, 1};
+  return flat;
+}
+
 /* ---- Stages: z = operation(inputs), and the output is y = dropout(activation(z)) ----
  *
  * Backward keeps one tensor for a stage, called dy: the loss's gradient at the operation's result. */
 
 typedef enum {
-  STAGE_DENSE, /* the input may be an image; the output is flat */
+  STAGE_DENSE, /* the input may be an image; the output is flat. In a sequence, of each frame */
   STAGE_CONV,
+  STAGE_UPCONV,    /* the transposed convolution: the dgrad of stage_of_matrix, and a bias */
   STAGE_AVGPOOL,   /* divides by the whole window, padding included */
   STAGE_MAXPOOL,   /* the first of equal cells wins, in row order */
   STAGE_STOCHPOOL, /* see below */
-  STAGE_COPY,      /* keeps the shape, or flattens an image in (channel, y, x) order */
+  STAGE_COPY,      /* keeps the shape, or turns images to or from flat values in (channel, y, x) order */
   STAGE_ADD,       /* of two inputs */
   STAGE_BATCHNORM, /* see below, for all three */
   STAGE_LAYERNORM,
   STAGE_LRN,
+  STAGE_GRU,     /* the recurrence alone: see gru.h */
+  STAGE_HISTORY, /* puts earlier frames before a row's own: see sequence.h */
 } stage_kind;
 
 /* Stochastic pooling, with a = max(cell, 0) over the cells that lie inside the image. Training takes the
@@ -67,12 +79,16 @@ typedef struct {
   double alpha, beta, k;
 } response_norm;
 
+/* The pads are those before the first pixel. After the last, the output's shape says how far windows go. */
 typedef struct {
   int height, width, stride_y, stride_x, pad_y, pad_x;
   int dilation_y, dilation_x; /* from one tap to the next: 1, except in a convolution */
 } window;
 
 static inline bool window_is_dilated(const window *w) { return w->dilation_y > 1 || w->dilation_x > 1; }
+
+/* The lines from a window's first tap to its last. */
+static inline int window_reach_y(const window *w) { return (w->height - 1) * w->dilation_y + 1; }
 
 /* Training zeroes a unit whose 16-bit draw (RANDOM_DROPOUT, `layer`) is below `threshold` and multiplies the
  * others by `train_scale`. Evaluation multiplies every unit by `eval_scale`. */
@@ -97,9 +113,19 @@ typedef struct {
   int first_parameter, parameter_count; /* its rows of the table; a matrix comes first */
 } stage;
 
-/* Whether the operation is a GEMM by a matrix of weights, and then perhaps a bias. */
+/* Whether its parameters are a matrix of weights, and then perhaps a bias. */
 static inline bool stage_has_weights(const stage *s) {
-  return s->kind == STAGE_DENSE || s->kind == STAGE_CONV;
+  return s->kind == STAGE_DENSE || s->kind == STAGE_CONV || s->kind == STAGE_UPCONV || s->kind == STAGE_GRU;
+}
+
+/* The dense stage or convolution that has the same matrix. That of an upconv or a GRU leads from the output's
+ * shape to the input's. */
+static inline stage stage_of_matrix(const stage *s) {
+  stage mirror = *s;
+  if (s->kind != STAGE_UPCONV && s->kind != STAGE_GRU) return mirror;
+  mirror.kind = s->kind == STAGE_GRU ? STAGE_DENSE : STAGE_CONV;
+  mirror.in = s->out, mirror.out = s->in;
+  return mirror;
 }
 
 static inline bool stage_has_bias(const stage *s) { return stage_has_weights(s) && s->parameter_count > 1; }
@@ -112,10 +138,10 @@ static inline bool stage_is_plain_conv(const stage *s) {
 /* The input channels that one output channel reads. */
 static inline int stage_group_inputs(const stage *s) { return s->in.channels / s->groups; }
 
-/* The weights of one output channel. */
+/* The weights of one output channel of a dense stage or a convolution. */
 static inline int stage_fan_in(const stage *s) {
   return s->kind == STAGE_CONV ? stage_group_inputs(s) * s->window.height * s->window.width
-                               : shape_units(s->in);
+                               : shape_units(s->in) / s->out.height;
 }
 
 /* ---- The optimiser, by PyTorch's formulas ---- */
@@ -160,6 +186,7 @@ typedef struct {
  */
 typedef struct {
   int frame_width, context;
+  bool is_sequence; /* `context` is then its T, and sequence.h holds in place of the clamping */
   bool noise_estimate;
   const float *mean, *scale; /* [frame_width]; both NULL for none */
   const int32_t *columns; /* [frame_width]: place p of a frame takes column columns[p]; NULL for p itself */

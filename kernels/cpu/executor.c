@@ -62,6 +62,9 @@ static const cpu_operation *operation_of(const stage *s) {
   case STAGE_BATCHNORM: return &cpu_batchnorm;
   case STAGE_LAYERNORM: return &cpu_layernorm;
   case STAGE_LRN: return &cpu_lrn;
+  case STAGE_UPCONV:
+  case STAGE_GRU:
+  case STAGE_HISTORY: break;
   }
   __builtin_unreachable();
 }

@@ -30,7 +30,8 @@ static double row_loss(const pass *p, size_t index, float *scratch) {
   if (plan->spec.loss == LOSS_XENT) add_softmax(y, targets, count, &row);
   double sum = 0;
   for (size_t i = 0; i < count; i++) {
-    loss_term term = loss_of_output(plan->spec.loss, row, (loss_output){z[i], y[i], slopes[i], targets[i]});
+    loss_term term =
+        loss_of_output(plan->spec.loss, row, (loss_output){z[i], y[i], slopes[i], targets[i], 0, 0});
     sum += term.loss;
     targets[i] = term.loss;
     z[i] = y[i];

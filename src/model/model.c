@@ -144,10 +144,16 @@ dt_status model_build(model *m) {
 /* ---- Outputs ---- */
 
 const char *model_loss_name(loss_kind loss) {
-  static const char *const names[] = {
-      [LOSS_MSE] = "mse",     [LOSS_MAE] = "mae",         [LOSS_BCE] = "bce",
-      [LOSS_XENT] = "xent",   [LOSS_SSE] = "sse",         [LOSS_HUBER] = "huber",
-      [LOSS_POWER] = "power", [LOSS_BPTRAIN] = "bptrain", [LOSS_LIKELIHOOD] = "likelihood"};
+  static const char *const names[] = {[LOSS_MSE] = "mse",
+                                      [LOSS_MAE] = "mae",
+                                      [LOSS_BCE] = "bce",
+                                      [LOSS_XENT] = "xent",
+                                      [LOSS_SSE] = "sse",
+                                      [LOSS_HUBER] = "huber",
+                                      [LOSS_POWER] = "power",
+                                      [LOSS_BPTRAIN] = "bptrain",
+                                      [LOSS_LIKELIHOOD] = "likelihood",
+                                      [LOSS_COMPRESSED] = "compressed"};
   return names[loss];
 }
 

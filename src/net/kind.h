@@ -10,6 +10,8 @@
 #define LAYER_KINDS(ROW) \
   ROW(dense_kind) \
   ROW(conv_kind) \
+  ROW(upconv_kind) \
+  ROW(gru_kind) \
   ROW(avgpool_kind) \
   ROW(maxpool_kind) \
   ROW(stochpool_kind) \
@@ -25,6 +27,7 @@
   ROW(silu_kind) \
   ROW(scale_kind) \
   ROW(flatten_kind) \
+  ROW(unflatten_kind) \
   ROW(residual_kind) \
   ROW(resnet_kind)
 /* clang-format on */
@@ -48,7 +51,7 @@ struct layer_kind {
   struct {
     const char *name;
     layer_reader *read;
-  } options[LAYER_MAX_OPTIONS];
+  } options[LAYER_MAX_OPTIONS], flag; /* that is written without a value */
   bool has_branches;
   dt_status (*check)(const layer *l);                          /* once all is read */
   void (*format)(const layer *l, char text[LAYER_TEXT_BYTES]); /* appends what follows the name */
@@ -91,21 +94,32 @@ dt_status layer_read_pair(char *text, const char *what, int least, int *y, int *
 layer_reader layer_read_width, layer_read_stride, layer_read_pad, layer_read_bias;
 
 void layer_append(char text[LAYER_TEXT_BYTES], const char *format, ...) __attribute__((format(printf, 2, 3)));
+void layer_format_width(const layer *l, char text[LAYER_TEXT_BYTES]);
 void layer_append_pair(char text[LAYER_TEXT_BYTES], const char *prefix, int y, int x);
 /* The stride, unless it is the default one, and the pad, unless that is 0. */
 void layer_append_travel(char text[LAYER_TEXT_BYTES], const window *w, int stride_y, int stride_x);
 
 /* ---- For descriptors: shapes and parameters (shapes.c, parameters.c) ---- */
 
-/* The output of l->window, with so many channels. */
-dt_status layer_slide_window(layer *l, int channels);
+/* The values of a shape as channels: those of the row, or in a sequence of each frame. */
+static inline shape net_flat(const net *n, shape s) { return shape_flat(s, n->frames ? n->frames : 1); }
+
+/* Makes the output that many flat values. */
+void layer_give_flat(const net *n, layer *l, int values);
+
+/* Refuses an input that l->window cannot slide over, or in a sequence a window that changes the frames. */
+dt_status layer_check_window(const net *n, const layer *l);
+/* The same, and then the window's output, with so many channels. */
+dt_status layer_slide_window(const net *n, layer *l, int channels);
+
+dt_status layer_check_sequence(const net *n);
 
 /* What the layers first .. end - 1 inside `l` make of its input. */
 shape net_branch_output(const net *n, const layer *l, int first, int end);
 
 /* Appends `p` to the table, given its name, role, start, rank and dims. */
 dt_status net_declare(net *n, layer *l, parameter p);
-/* A matrix `weight` of these dimensions, and unless l->no_bias a `bias` for each of its rows. */
+/* A matrix `weight` of these dimensions, and unless l->no_bias a `bias` for each output channel. */
 dt_status net_declare_weight_and_bias(net *n, layer *l, int rank, const int64_t *dims);
 
 /* ---- For descriptors: stages (lower.c) ---- */
@@ -126,8 +140,8 @@ stage *lower_by_channel(lowering *self, const layer *l, stage_kind kind);
 stage *lower_copy(lowering *self, const layer *l);
 /* Lowers layers first .. end - 1, from the value on. */
 void lower_sequence(lowering *self, int first, int end);
-/* `flatten` moves nothing, as a dense stage reads an image in place. This does flatten the value, if `wanted`
- * is flat and the value is not. */
+/* `flatten` moves nothing, as a dense stage reads an image in place. This does move the value, unless it has
+ * the shape `wanted`. One of the two is flat. */
 void lower_to_shape(lowering *self, const layer *l, shape wanted);
 
 /* ---- For descriptors: ONNX (export.c, and operators.h) ---- */

@@ -3,13 +3,11 @@
 #include "base/memory.h"
 #include "src/net/kind.h"
 
-static shape flattened(shape s) { return (shape){shape_units(s), 1, 1}; }
-
 /* Whether the backend gets the input as an image. A net that starts with a dense layer gets it flat. */
 static bool takes_image(const net *n) {
   const layer *l = n->layers;
   while (l->kind->is_elementwise) l++;
-  return l->takes_image && l->kind != &dense_kind;
+  return l->takes_image && l->kind != &dense_kind && l->kind != &gru_kind && l->kind != &unflatten_kind;
 }
 
 static shape value_shape(const lowering *self) {
@@ -59,8 +57,9 @@ void lower_sequence(lowering *self, int first, int end) {
 static void end_flat(lowering *self) {
   stage *last = &self->result->stages[self->value];
   bool drops = last->dropout.threshold != 0;
-  if (!drops && !shape_is_image(last->out)) return;
-  stage *copy = append(self, &self->net->layers[self->net->count - 1], STAGE_COPY, flattened(last->out));
+  shape flat = net_flat(self->net, last->out);
+  if (!drops && shape_equals(last->out, flat)) return;
+  stage *copy = append(self, &self->net->layers[self->net->count - 1], STAGE_COPY, flat);
   if (drops) return;
   /* The activation stays last, where LOSS_BCE looks for its sigmoid. */
   copy->activation = last->activation;
@@ -70,7 +69,7 @@ static void end_flat(lowering *self) {
 void net_lower(const net *n, net_stages *result) {
   result->count = 0;
   result->input_dropout = (dropout){0};
-  lowering self = {n, result, takes_image(n) ? n->input : flattened(n->input), NET_INPUT, true};
+  lowering self = {n, result, takes_image(n) ? n->input : net_flat(n, n->input), NET_INPUT, true};
   lower_sequence(&self, 0, n->count);
   end_flat(&self);
 }

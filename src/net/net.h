@@ -28,6 +28,7 @@ typedef struct {
   window window;  /* convolutions and pools */
   bool is_global; /* a pool's window is the whole map */
   int groups;     /* conv */
+  bool is_causal; /* conv: window.pad_y is all on the past side */
   response_norm lrn;
   double number;      /* dropout's rate, or an activation's argument */
   bool scale_in_test; /* dropout scales down in evaluation, not up in training */
@@ -37,7 +38,8 @@ typedef struct {
    * and then those of its shortcut, up to `end`. For a plain layer both are its own index plus one. */
   int shortcut, end;
 
-  /* From net_infer_shapes. A flat row of n values is {n, 1, 1}, and so is an image of one pixel. */
+  /* From net_infer_shapes. A flat row of n values is {n, 1, 1}, and so is an image of one pixel. In a
+   * sequence all are images, and a flat frame makes one {n, T, 1}. */
   shape in, out;
   bool takes_image, gives_image;
   int first_parameter, parameter_count; /* its rows of the table */
@@ -49,7 +51,8 @@ typedef struct {
 
   /* From net_infer_shapes. */
   shape input;
-  int outputs;
+  int frames;  /* T, if rows are sequences; else 0 */
+  int outputs; /* of a row, or of each frame of a sequence */
   parameter table[NET_MAX_TENSORS];
   int table_count;
   size_t parameters; /* the values of all the table's tensors */
@@ -89,6 +92,13 @@ bool net_is_dense_stack(const net *n);
 /* `input` is a whole row as the net sees it, context and noise estimate included. A layer that does not fit
  * is refused, with the shapes so far. */
 dt_status net_infer_shapes(net *n, shape input);
+
+/* The same for sequences (kernels/sequence.h) of `frames` frames of `width` values. Only the shapes' heights
+ * depend on `frames`, so the same parameters serve any length. */
+dt_status net_infer_sequence(net *n, int frames, int width);
+
+/* Whether no frame of a sequence's output depends on a later frame of its input. */
+bool net_is_causal(const net *n);
 
 /* The layer's parameter of this name, or NULL. */
 const parameter *layer_parameter(const net *n, const layer *l, const char *name);

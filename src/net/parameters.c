@@ -29,7 +29,7 @@ dt_status net_declare_weight_and_bias(net *n, layer *l, int rank, const int64_t 
   return net_declare(
       n, l,
       (parameter){
-          .name = "bias", .role = PARAMETER_VECTOR, .start = START_BIAS, .rank = 1, .dims = {dims[0]}});
+          .name = "bias", .role = PARAMETER_VECTOR, .start = START_BIAS, .rank = 1, .dims = {l->width}});
 }
 
 const parameter *layer_parameter(const net *n, const layer *l, const char *name) {
@@ -78,13 +78,14 @@ void net_log_table(const net *n) {
   log_info("%*s  %-*s %12s %13s", indent, "", width, "total", "", text_from_count(n->parameters, count));
 }
 
-/* Glorot's uniform weights. Weight i, in PyTorch's order, takes word i % 4 of Philox block i / 4. */
-static void draw_weights(const parameter *p, uint64_t seed, double gain, float *weights) {
+/* Glorot's uniform weights. Weight i, in PyTorch's order, takes word i % 4 of Philox block i / 4. `place` is
+ * the tensor's among its layer's. */
+static void draw_weights(const parameter *p, uint32_t place, uint64_t seed, double gain, float *weights) {
   double fan_in = (double)p->count / (double)p->dims[0], fan_out = (double)p->count / (double)p->dims[1];
   float bound = (float)(gain * sqrt(6 / (fan_in + fan_out)));
   for (size_t first = 0; first < p->count; first += 4) {
     random_block block =
-        random_philox(seed, (uint32_t)(first / 4), 0, 0, RANDOM_TAG(RANDOM_WEIGHTS, p->layer));
+        random_philox(seed, (uint32_t)(first / 4), place, 0, RANDOM_TAG(RANDOM_WEIGHTS, p->layer));
     for (size_t i = first; i < first + 4 && i < p->count; i++)
       weights[i] = (2 * random_fraction(block.word[i % 4]) - 1) * bound;
   }
@@ -96,10 +97,11 @@ static void fill(const parameter *p, float value, float *values) {
 
 void net_initialize(const net *n, uint64_t seed, double gain, double bias, float *values) {
   for (const parameter *p = n->table; p < n->table + n->table_count; p++) {
+    uint32_t place = (uint32_t)(p - n->table - n->layers[p->layer].first_parameter);
     switch (p->start) {
     case START_ZERO: fill(p, 0, values + p->offset); break;
     case START_ONE: fill(p, 1, values + p->offset); break;
-    case START_RANDOM: draw_weights(p, seed, gain, values + p->offset); break;
+    case START_RANDOM: draw_weights(p, place, seed, gain, values + p->offset); break;
     case START_BIAS: fill(p, (float)bias, values + p->offset); break;
     }
   }

@@ -14,6 +14,12 @@ bool net_is_dense_stack(const net *n) {
   for (const layer *l = n->layers; l < n->layers + n->count; l++)
     if (l->kind->has_branches || l->no_bias || (l->kind->declare_parameters && l->kind != &dense_kind))
       return false;
+  return n->frames == 0;
+}
+
+bool net_is_causal(const net *n) {
+  for (const layer *l = n->layers; l < n->layers + n->count; l++)
+    if (l->window.height > 1 && !l->is_causal) return false;
   return true;
 }
 
@@ -25,13 +31,34 @@ static dt_status check_units(shape s) {
   return LAYER_REFUSE("a row of %s values is over the limit of %d", shape_format(s, text), NET_MAX_UNITS);
 }
 
-dt_status layer_slide_window(layer *l, int channels) {
+void layer_give_flat(const net *n, layer *l, int values) {
+  l->out = (shape){values, net_flat(n, l->in).height, 1};
+  l->gives_image = n->frames > 0;
+}
+
+dt_status layer_check_sequence(const net *n) {
+  return n->frames ? DT_OK : LAYER_REFUSE("it works on sequences, so set frames to the length of a row");
+}
+
+dt_status layer_check_window(const net *n, const layer *l) {
   const window *w = &l->window;
   if (!l->takes_image)
     return LAYER_REFUSE("it needs an image (rows x height x width, or rows x channels x height x width, "
                         "before any dense or flatten), but its input is flat");
-  int height = l->in.height + 2 * w->pad_y, width = l->in.width + 2 * w->pad_x;
-  int reach_y = (w->height - 1) * w->dilation_y + 1, reach_x = (w->width - 1) * w->dilation_x + 1;
+  if (l->is_causal) DT_TRY(layer_check_sequence(n));
+  if (!n->frames || (w->stride_y == 1 && (l->is_causal || 2 * w->pad_y + 1 == window_reach_y(w))))
+    return DT_OK;
+  return LAYER_REFUSE(
+      "in a sequence every frame needs an output, so along time the stride must be 1 and the "
+      "window either padded by half on both sides, or causal; sizes are time by frequency, as "
+      "k=2x3,stride=1x2");
+}
+
+dt_status layer_slide_window(const net *n, layer *l, int channels) {
+  const window *w = &l->window;
+  DT_TRY(layer_check_window(n, l));
+  int height = l->in.height + (l->is_causal ? 1 : 2) * w->pad_y, width = l->in.width + 2 * w->pad_x;
+  int reach_y = window_reach_y(w), reach_x = (w->width - 1) * w->dilation_x + 1;
   if (reach_y > height || reach_x > width)
     return LAYER_REFUSE("its %dx%d %swindow is larger than its %dx%d input, padding included", reach_y,
                         reach_x, window_is_dilated(w) ? "dilated " : "", height, width);
@@ -87,18 +114,25 @@ static dt_status fit_sequence(net *n, int first, int end, shape in, bool *is_ima
   return DT_OK;
 }
 
-dt_status net_infer_shapes(net *n, shape input) {
+static dt_status infer(net *n, shape input, int frames) {
   if (input.channels < 1 || input.height < 1 || input.width < 1)
     return DT_FAIL(DT_BAD_INPUT, "the net's input has no values. Check the data.");
   if (check_units(input) != DT_OK)
     return DT_FAIL(DT_BAD_INPUT, "the net's input is too large: %s. Check the data and context.",
                    error_message());
   n->input = input;
+  n->frames = frames;
   n->table_count = 0;
   n->parameters = 0;
-  DT_TRY(fit_sequence(n, 0, n->count, input, &(bool){shape_is_image(input)}));
-  n->outputs = shape_units(net_branch_output(n, n->layers, 0, n->count));
+  DT_TRY(fit_sequence(n, 0, n->count, input, &(bool){frames || shape_is_image(input)}));
+  n->outputs = net_flat(n, net_branch_output(n, n->layers, 0, n->count)).channels;
   return DT_OK;
+}
+
+dt_status net_infer_shapes(net *n, shape input) { return infer(n, input, 0); }
+
+dt_status net_infer_sequence(net *n, int frames, int width) {
+  return infer(n, (shape){1, frames, width}, frames);
 }
 
 int64_t net_row_units(const net *n) {

@@ -66,6 +66,8 @@ static dt_status read_option(layer *l, char *text) {
   const char *name = strsep(&text, "=");
   for (int i = 0; text && i < LAYER_MAX_OPTIONS && l->kind->options[i].name; i++)
     if (strcasecmp(name, l->kind->options[i].name) == 0) return l->kind->options[i].read(l, text);
+  if (!text && l->kind->flag.name && strcasecmp(name, l->kind->flag.name) == 0)
+    return l->kind->flag.read(l, NULL);
   if (l->kind->is_elementwise && name[0] >= '0' && name[0] <= '9')
     return LAYER_REFUSE("that looks like a decimal comma. Write the number with a point, as %s:0.5.",
                         l->kind->name);
@@ -188,6 +190,8 @@ void layer_append(char text[LAYER_TEXT_BYTES], const char *format, ...) {
   vsnprintf(text + strlen(text), LAYER_TEXT_BYTES - strlen(text), format, arguments);
   va_end(arguments);
 }
+
+void layer_format_width(const layer *l, char text[LAYER_TEXT_BYTES]) { layer_append(text, ":%d", l->width); }
 
 void layer_append_pair(char text[LAYER_TEXT_BYTES], const char *prefix, int y, int x) {
   layer_append(text, "%s%d", prefix, y);

@@ -190,6 +190,7 @@ static double row_loss(const reference *r, const double *y, const double *t, dou
       dy[j] = fmax(-1, fmin(miss, 1)) / n;
       break;
     case LOSS_POWER:
+    case LOSS_COMPRESSED:
     case LOSS_LIKELIHOOD:
       loss += pow(fabs(miss), r->spec.loss_exponent);
       dy[j] = miss == 0 ? 0 : r->spec.loss_exponent * sign * pow(fabs(miss), r->spec.loss_exponent - 1);

@@ -20,7 +20,7 @@ struct Loss {
   __device__ loss_term of_output(const loss_row &row, float z, float target) const {
     const float y = activation_value(last, z);
     return loss_of_output(kind, row,
-                          {z, y, activation_slope(last, activation_keeps_input(last) ? z : y), target});
+                          {z, y, activation_slope(last, activation_keeps_input(last) ? z : y), target, 0, 0});
   }
 
   /* z is a row before the last activation, t its targets. Calls emit(j, d loss / d z[j]) for each output, on

@@ -24,6 +24,9 @@ static std::unique_ptr<Layer> make_layer(Plan &plan, int stage) {
   case STAGE_BATCHNORM: return make_batchnorm(plan, stage);
   case STAGE_LAYERNORM: return make_layernorm(plan, stage);
   case STAGE_LRN: return make_lrn(plan, stage);
+  case STAGE_UPCONV:
+  case STAGE_GRU:
+  case STAGE_HISTORY: break;
   }
   __builtin_unreachable();
 }

@@ -6,14 +6,12 @@ static void format(const layer *l, char text[LAYER_TEXT_BYTES]) {
 }
 
 static dt_status output_shape(const net *n, layer *l) {
-  (void)n;
-  l->out = (shape){l->width, 1, 1};
-  l->gives_image = false;
+  layer_give_flat(n, l, l->width);
   return DT_OK;
 }
 
 static dt_status declare_parameters(net *n, layer *l) {
-  return net_declare_weight_and_bias(n, l, 2, (int64_t[]){l->width, shape_units(l->in)});
+  return net_declare_weight_and_bias(n, l, 2, (int64_t[]){l->width, net_flat(n, l->in).channels});
 }
 
 static void lower(lowering *self, const layer *l) { lower_operation(self, l, STAGE_DENSE); }
@@ -28,7 +26,8 @@ static int to_graph(net_graph *g, const layer *l, int x) {
 const layer_kind dense_kind = {
     .name = "dense",
     .usage = "dense:N[,bias=false]",
-    .help = "N outputs. An image is flattened in channel, row, column order.",
+    .help = "N outputs. An image is flattened in channel, row, column order. In a sequence it acts on each "
+            "frame.",
     .read_argument = layer_read_width,
     .options = {{"bias", layer_read_bias}},
     .format = format,

@@ -1,10 +1,8 @@
-/* torch.nn.Flatten. */
+/* torch.nn.Flatten and Unflatten: of a row, or in a sequence of each frame. */
 #include "src/net/kind.h"
 
 static dt_status output_shape(const net *n, layer *l) {
-  (void)n;
-  l->out = (shape){shape_units(l->in), 1, 1};
-  l->gives_image = false;
+  layer_give_flat(n, l, net_flat(n, l->in).channels);
   return DT_OK;
 }
 
@@ -20,4 +18,28 @@ const layer_kind flatten_kind = {
     .lower = lower,
     .to_graph = to_graph,
     .is_elementwise = true,
+};
+
+static dt_status unflatten_shape(const net *n, layer *l) {
+  DT_TRY(layer_check_sequence(n));
+  int values = net_flat(n, l->in).channels;
+  if (values % l->width != 0)
+    return LAYER_REFUSE("a frame's %d values do not divide into %d maps", values, l->width);
+  l->out = (shape){l->width, n->frames, values / l->width};
+  return DT_OK;
+}
+
+static void lower_unflatten(lowering *self, const layer *l) {
+  lower_to_shape(self, l, net_flat(self->net, l->in));
+  lower_to_shape(self, l, l->out);
+}
+
+const layer_kind unflatten_kind = {
+    .name = "unflatten",
+    .usage = "unflatten:MAPS",
+    .help = "In a sequence, takes each frame's values as MAPS maps, one after another.",
+    .read_argument = layer_read_width,
+    .format = layer_format_width,
+    .output_shape = unflatten_shape,
+    .lower = lower_unflatten,
 };

@@ -34,14 +34,16 @@ static void format(const layer *l, char text[LAYER_TEXT_BYTES]) {
 }
 
 static dt_status output_shape(const net *n, layer *l) {
-  (void)n;
+  if (n->frames && (l->is_global || l->window.height > 1))
+    return LAYER_REFUSE(
+        "in a sequence a pool takes one frame at a time; sizes are time by frequency, as 1x2");
   if (l->is_global) l->window = (window){l->in.height, l->in.width, l->in.height, l->in.width, 0, 0, 1, 1};
-  return layer_slide_window(l, l->in.channels);
+  return layer_slide_window(n, l, l->in.channels);
 }
 
-static void lower_average(lowering *self, const layer *l) { lower_operation(self, l, STAGE_AVGPOOL); }
-static void lower_maximum(lowering *self, const layer *l) { lower_operation(self, l, STAGE_MAXPOOL); }
-static void lower_stochastic(lowering *self, const layer *l) { lower_operation(self, l, STAGE_STOCHPOOL); }
+static void lower_average(lowering *self, const layer *l) { lower_by_channel(self, l, STAGE_AVGPOOL); }
+static void lower_maximum(lowering *self, const layer *l) { lower_by_channel(self, l, STAGE_MAXPOOL); }
+static void lower_stochastic(lowering *self, const layer *l) { lower_by_channel(self, l, STAGE_STOCHPOOL); }
 
 static int graph_average(net_graph *g, const layer *l, int x) {
   return GRAPH_OP(g, "AveragePool", {x},
