@@ -255,7 +255,7 @@ def test_a_new_head_has_an_output_for_each_named_class(dtrain):
 
 def test_the_recipe_fine_tunes_resnet18(dtrain, resnet18, device):
     write_pictures("pictures", {"red": (1, 0, 0), "green": (0, 1, 0), "blue": (0, 0, 1)}, 5)
-    small = {"input_shape": "3x32x32", "crop": 2, "freeze": -1, "lr": 0.01, "warmup": 0, "bunch": 7, "epochs": 4}
+    small = {"input_shape": "3x32x32", "crop": 2, "freeze": -1, "lr": 0.1, "warmup": 0, "bunch": 7, "epochs": 6}
     trained = dtrain(ROOT / "examples/resnet18.ini", init=resnet18, train="pictures", **small, device=device, out="run")
     assert not warnings(trained)
     assert dtrain("eval", "run/model.safetensors", x="pictures").json()["error"] == 0
