@@ -6,6 +6,7 @@
 #include "base/tree.h"
 #include "src/formats/registry.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -75,12 +76,23 @@ static bool is_list(const char *path) {
          file_has_suffix(path, ".txt");
 }
 
+static bool starts_with_a_path(const char *path) {
+  char line[PATH_MAX];
+  FILE *file = fopen(path, "re");
+  bool has_line = file && fgets(line, sizeof line, file);
+  if (file) fclose(file);
+  return has_line && file_exists(text_trim(line));
+}
+
 /* A name that does not exist may be a glob or a comma list. */
 static dt_status add_file(const char *path, htk_set *set) {
-  const file_format *format;
+  const file_format *format = NULL;
   if (file_exists(path) && format_detect(path, &format) != DT_OK)
     return DT_FAIL(DT_BAD_INPUT, "%s A list of files must end in .scp, .list, .lst or .txt.",
                    error_message());
+  if (format == &csv_format && starts_with_a_path(path))
+    return DT_FAIL(DT_BAD_INPUT, "%s is a list of files, so its name must end in .scp, .list, .lst or .txt.",
+                   path);
   return add(set, "", 0, path);
 }
 

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from safetensors.numpy import save_file
+from sklearn.datasets import load_wine
 
 from files import read_metrics, write_idx, write_npy, write_pfile
 from launcher import PROGRAM, ROOT, is_sanitized
@@ -57,6 +58,9 @@ def write_stand_ins(folder):
         folder / "x.npy", (random.normal(size=(300, 20)) + 8 * np.eye(10).repeat(2, 1)[labels]).astype(np.float32)
     )
     write_npy(folder / "y.npy", labels)
+    wine = load_wine()
+    rows = [[*wine.feature_names, "cultivar"], *zip(*wine.data.T, wine.target_names[wine.target], strict=True)]
+    (folder / "wine.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
     for part in ("train", "t10k"):
         write_idx(folder / f"{part}-images-idx3-ubyte.gz", random.integers(256, size=(300, 28, 28), dtype=np.uint8))
         write_idx(folder / f"{part}-labels-idx1-ubyte.gz", (np.arange(300) % 10).astype(np.uint8))
@@ -96,7 +100,8 @@ def check_tutorial(folder):
     first, two = read_metrics(folder / "runs/first"), read_metrics(folder / "runs/two")
     assert [line["epoch"] for line in first] == list(range(1, 9))
     assert two[-1]["train_loss"] == pytest.approx(first[4]["train_loss"], rel=1e-2)
-    assert np.mean(np.loadtxt(folder / "guesses.csv", skiprows=1) == np.load(folder / "y.npy")) > 0.9
+    guesses, truth = (np.loadtxt(folder / name, str, delimiter=",", usecols=-1) for name in ("guesses.csv", "wine.csv"))
+    assert guesses[0] == "cultivar" and np.mean(guesses == truth) > 0.9
     rows = [line.split(",") for line in (folder / "labels.csv").read_text().splitlines()[1:]]
     assert len(rows) == 6 and {label for _, label in rows} <= {"cat", "dog", "fox"}
 

@@ -177,6 +177,7 @@ SAVED = {
     + text(
         [[f"{float(cell):.18e}" for cell in row[:3]] + [f'"{row[3]}"'] for row in ROWS], ["a", "b", "c", "kind"], " \t "
     ),
+    "title.dat": "Five words above a table\n" + text([[*row[:3], f'"{row[3]}"'] for row in ROWS], QUOTED_HEADER, " "),
     "magic.csv": text(header=["PAR1", "vec", "[mm]", "kind"]),
 }
 
@@ -224,6 +225,7 @@ REFUSED = [
     (text(header=["mass", "mass", "count", "kind"]), "columns 1 and 2 are both called 'mass'"),
     (text(header=[*HEADER[:3], "kinds"]), "no column 'kind'.*nearest is 'kinds'"),
     (text(header=HEADER[1:]), "line 1: this is neither a row nor a header"),
+    (text(changed(0, 0, "x"), None), "line 1.*header=false"),
     (text([]), "header but no rows"),
     (text().encode("cp1252"), "line 3.*not UTF-8"),
     (text().encode("utf-16"), "UTF-16"),

@@ -128,6 +128,17 @@ def safetensors(scratch):
         yield from (content, content[8:end] + b"\0" + content[end:])
 
 
+def csv(_scratch):
+    tables = (
+        b'y,a,b\r\n"x ""1""",1.5,NA\r\nz,-2e3,4\r\n,,\r\n',
+        b"\xef\xbb\xbfTitle;;\n;y;b;a\n0;1;1,25;true\n1;2;3,5;false\n",
+        b"# y a b\n1.2345678901234567e-05 2\t3\n4 5 6\n",
+        b"0.12345678901234567891|7|8\n",
+    )
+    for keys in (2, 7, 29, 35, 86, 135):
+        yield from (bytes([keys]) + table for table in tables)
+
+
 def net(_scratch):
     yield b"dropout:0.1 dense:2048 relu dropout:0.2,scale=test dense:257 tanh"
     yield b"conv:6,k=5x3,stride=2,pad=1 sigmoid avgpool:2 maxpool:3,stride=2 stochpool:2,pad=1 flatten dense:10"
@@ -137,7 +148,22 @@ def net(_scratch):
 
 if __name__ == "__main__":
     root = Path(sys.argv[1])
-    for target in (pfile, idx, npy, npz, htk, kaldi_archive, kaldi_script, cifar, picture, wts, norm, safetensors, net):
+    for target in (
+        csv,
+        pfile,
+        idx,
+        npy,
+        npz,
+        htk,
+        kaldi_archive,
+        kaldi_script,
+        cifar,
+        picture,
+        wts,
+        norm,
+        safetensors,
+        net,
+    ):
         (root / target.__name__).mkdir(parents=True, exist_ok=True)
         for number, seed in enumerate(target(root / "scratch.npy")):
             (root / target.__name__ / f"seed{number}").write_bytes(seed)

@@ -44,24 +44,21 @@ static dt_status renumber(table *t, const name_list *classes, const char *key) {
   return status;
 }
 
-/* data->names.classes holds those that were found. */
-static dt_status settle(dataset *data) {
-  name_list *classes = &data->names.classes;
-  const name_list *expected = &data->expected_classes;
-  if (expected->count > 0 && (!data->may_differ || are_all_among(classes, expected)))
-    DT_TRY(names_copy(expected, classes));
-  for (int i = 0; i < data->targets->count; i++)
-    DT_TRY(renumber(data->targets->tables[i], classes, data->targets->key));
+/* `classes` holds those that were found. */
+static dt_status settle(file_list *targets, const known_classes *known, name_list *classes) {
+  if (known->names.count > 0 && (!known->may_differ || are_all_among(classes, &known->names)))
+    DT_TRY(names_copy(&known->names, classes));
+  for (int i = 0; i < targets->count; i++) DT_TRY(renumber(targets->tables[i], classes, targets->key));
   return DT_OK;
 }
 
-dt_status classes_number(dataset *data) {
-  DT_TRY(gather_sorted(data->targets, &data->names.classes));
-  if (data->names.classes.count == 0) return DT_OK;
-  if (data->expected_classes.count == 0 && !data->may_differ)
+dt_status classes_number(file_list *targets, const known_classes *known, name_list *classes) {
+  DT_TRY(gather_sorted(targets, classes));
+  if (classes->count == 0) return DT_OK;
+  if (known->names.count == 0 && !known->may_differ)
     log_warning("%s names its classes and the training data did not, so they are numbered in sorted order.",
-                data->targets->name);
-  return settle(data);
+                targets->name);
+  return settle(targets, known, classes);
 }
 
 /* ---- Numbers as names ---- */
@@ -117,13 +114,12 @@ static dt_status complete_from_zero(name_list *classes, int count) {
   return DT_OK;
 }
 
-dt_status classes_from_numbers(dataset *data, int count) {
-  name_list *classes = &data->names.classes;
-  if (data->names.targets.count == 0 || (!data->may_differ && data->expected_classes.count == 0))
-    return DT_OK;
-  for (int i = 0; i < data->targets->count; i++) DT_TRY(name_numbers(data->targets->tables[i]));
-  DT_TRY(gather_sorted(data->targets, classes));
+dt_status classes_from_numbers(file_list *targets, const known_classes *known, int count,
+                               name_list *classes) {
+  if (targets->tables[0]->columns.count == 0 || (!known->may_differ && known->names.count == 0)) return DT_OK;
+  for (int i = 0; i < targets->count; i++) DT_TRY(name_numbers(targets->tables[i]));
+  DT_TRY(gather_sorted(targets, classes));
   qsort((void *)classes->items, (size_t)classes->count, sizeof *classes->items, compare_as_numbers);
-  if (!are_all_among(classes, &data->expected_classes)) DT_TRY(complete_from_zero(classes, count));
-  return settle(data);
+  if (!are_all_among(classes, &known->names)) DT_TRY(complete_from_zero(classes, count));
+  return settle(targets, known, classes);
 }

@@ -1,7 +1,6 @@
 #include "src/data/files/dataset.h"
 
 #include "base/memory.h"
-#include "src/data/files/classes.h"
 #include "src/data/files/pairing.h"
 #include "src/data/files/sentences.h"
 
@@ -81,9 +80,9 @@ static dt_status open_sides(dataset *data, named_files inputs, named_files targe
   if (!targets.key) return DT_OK;
   DT_TRY(open_targets(data, targets, request));
   DT_TRY(names_copy(&data->targets->tables[0]->columns, &data->names.targets));
-  DT_TRY(names_copy(&request.known.classes, &data->expected_classes));
-  data->may_differ = request.may_differ;
-  return classes_number(data);
+  DT_TRY(names_copy(&request.known.classes, &data->known.names));
+  data->known.may_differ = request.may_differ;
+  return classes_number(data->targets, &data->known, &data->names.classes);
 }
 
 dt_status dataset_open_with(named_files inputs, named_files targets, glob_order_choice order,
@@ -109,7 +108,7 @@ void dataset_release(dataset *data) {
   file_list_close(data->inputs);
   file_list_close(data->targets);
   schema_free(&data->names);
-  names_free(&data->expected_classes);
+  names_free(&data->known.names);
   free(data);
 }
 
@@ -154,7 +153,7 @@ dt_status dataset_match_outputs(dataset *data, label_mode mode, int outputs, boo
   if (mode == LABELS_CLASSES || (mode == LABELS_AUTO && look_like_classes)) {
     data->target_type = DT_I32;
     data->classes = outputs == 1 ? 2 : outputs;
-    DT_TRY(classes_from_numbers(data, data->classes));
+    DT_TRY(classes_from_numbers(y, &data->known, data->classes, &data->names.classes));
     return data->names.classes.count > 0 ? match_named_classes(data, mode, outputs) : DT_OK;
   }
   data->target_type = DT_F32;

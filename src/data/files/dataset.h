@@ -1,7 +1,7 @@
 /* A data set: input frames and, optionally, a target for each, read from one or more files a side. */
 #pragma once
 
-#include "src/data/files/file_list.h"
+#include "src/data/files/classes.h"
 
 /* What the targets are taken for. */
 typedef enum { LABELS_AUTO, LABELS_CLASSES, LABELS_VALUES } label_mode;
@@ -18,8 +18,7 @@ typedef struct {
   dt_type target_type;         /* DT_F32 values, or DT_I32 once dataset_match_outputs has chosen classes */
   int classes;                 /* with DT_I32: a label outside 0 .. classes - 1 is refused with its row */
   schema names;
-  name_list expected_classes; /* these two are the request's */
-  bool may_differ;
+  known_classes known;
   int references;
 } dataset;
 

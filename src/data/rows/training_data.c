@@ -116,7 +116,7 @@ dt_status training_data_match_outputs(training_data *data, label_mode mode, int 
   DT_TRY(dataset_match_outputs(train, mode, outputs, ends_in_sigmoid));
   if (!data->valid || data->valid->data == train) return DT_OK;
   label_mode chosen = train->target_type == DT_I32 ? LABELS_CLASSES : LABELS_VALUES;
-  DT_TRY(names_copy(&train->names.classes, &data->valid->data->expected_classes));
+  DT_TRY(names_copy(&train->names.classes, &data->valid->data->known.names));
   return dataset_match_outputs(data->valid->data, chosen, outputs, ends_in_sigmoid);
 }
 

@@ -121,7 +121,7 @@ static dt_status start(table_writer *w) {
   size_t rank = (size_t)layout->row.rank + 1;
   header[2] = (char)type_codes[types[layout->row.kind]];
   header[3] = (char)rank;
-  for (size_t axis = 0; axis < rank; axis++)
+  for (size_t axis = 0; axis < rank && axis < MAX_RANK; axis++)
     field_store(header + MAGIC_BYTES + 4 * axis, 4, true,
                 (uint64_t)(axis ? layout->row.dims[axis - 1] : layout->rows));
   return put(w, header, MAGIC_BYTES + 4 * rank);

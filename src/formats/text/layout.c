@@ -77,14 +77,16 @@ static bool omits_row_names(const search *s, int index) {
           (row->cells.count > 1 && row->start.separator != ',' && strcmp(sample_cell(&row[1], 0), "1") == 0));
 }
 
-/* The fullest of the rows before `end`, and of equals the first, or -1 if all are too sparse for a header. */
+/* The fullest of the rows before `end`, or -1 if all are too sparse for a header. Of equals, the first that
+ * is as wide as the body. */
 static int fullest_row(const search *s, int end) {
-  int best = -1, most = 0;
+  int best = -1, best_score = 0;
   for (int i = 0; i < end; i++) {
     const sample_row *row = &s->sample.rows[i];
     row_counts n = count_cells(s, row);
-    if ((spans_table(s, row) || omits_row_names(s, i)) && 2 * n.filled >= n.columns && n.filled > most)
-      best = i, most = n.filled;
+    int score = 2 * n.filled + !*sample_cell(row, s->sample.width);
+    if ((spans_table(s, row) || omits_row_names(s, i)) && 2 * n.filled >= n.columns && score > best_score)
+      best = i, best_score = score;
   }
   return best;
 }
@@ -137,8 +139,11 @@ static dt_status find_header(const search *s, int *header) {
   while (data < sample->count && !looks_like_data(s, &sample->rows[data])) data++;
   bool has_numbers = data < sample->count;
   *header = fullest_row(s, data);
-  if (has_numbers && *header >= 0) return DT_OK;
-  int first = has_numbers ? data : *header < 0 ? 0 : *header;
+  if (has_numbers && *header >= 0) {
+    row_counts n = count_cells(s, &sample->rows[*header]);
+    if (n.texts > n.numbers) return DT_OK;
+  }
+  int first = *header >= 0 ? *header : has_numbers ? data : 0;
   bool is_header = !has_numbers && (first > 0 || sample->width > 1);
   if (!is_header) DT_TRY(judge_first_row(s, first, &is_header));
   *header = is_header ? first : -1;
