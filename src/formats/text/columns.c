@@ -128,29 +128,6 @@ static dt_status take_listed(chooser *c, const char *key, const char *text, bool
   return status;
 }
 
-static bool is_listed(const char *text, const char *name) {
-  size_t length = strlen(name);
-  for (const char *at = text; at; at = strchr(at, ',')) {
-    at += strspn(at, ", ");
-    if (strncasecmp(at, name, length) == 0 && (at[length] == ',' || !at[length])) return true;
-  }
-  return false;
-}
-
-bool columns_are_named_in(const table_request *request, const name_list *cells) {
-  const schema *known = &request->known;
-  for (int c = 0; c < cells->count; c++) {
-    const char *cell = cells->items[c];
-    if (cell_interpret(cell).kind == CELL_TEXT &&
-        (is_listed(request->y_columns, cell) || is_listed(request->x_columns, cell) ||
-         is_listed(request->ignore_columns, cell) || names_find(&known->targets, cell, 0) >= 0))
-      return true;
-  }
-  for (int i = 0, place = 0; i < known->inputs.count; i++)
-    if ((place = names_find(cells, known->inputs.items[i], place)) < 0) return false;
-  return known->inputs.count > 0;
-}
-
 /* ---- The names that are known ---- */
 
 /* Sets `*absent` to the first name that no free column has, and else to NULL and takes them all. */

@@ -26,6 +26,3 @@ typedef struct {
 dt_status columns_choose(const char *path, text_layout *layout, const table_request *request,
                          column_choice *choice);
 void columns_free(column_choice *choice);
-
-/* Whether a row holds names that the request asks for. */
-bool columns_are_named_in(const table_request *request, const name_list *cells);

@@ -3,11 +3,11 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "src/formats/text/cell.h"
-#include "src/formats/text/columns.h"
 #include "src/formats/text/sample.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 typedef struct {
   const table_request *request;
@@ -91,6 +91,30 @@ static int fullest_row(const search *s, int end) {
   return best;
 }
 
+static bool is_listed(const char *text, const char *name) {
+  size_t length = strlen(name);
+  for (const char *at = text; at; at = strchr(at, ',')) {
+    at += strspn(at, ", ");
+    if (strncasecmp(at, name, length) == 0 && (at[length] == ',' || !at[length])) return true;
+  }
+  return false;
+}
+
+/* Whether a row holds names that the request asks for. */
+static bool holds_wanted_names(const table_request *request, const name_list *cells) {
+  const schema *known = &request->known;
+  for (int c = 0; c < cells->count; c++) {
+    const char *cell = cells->items[c];
+    if (cell_interpret(cell).kind == CELL_TEXT &&
+        (is_listed(request->y_columns, cell) || is_listed(request->x_columns, cell) ||
+         is_listed(request->ignore_columns, cell) || names_find(&known->targets, cell, 0) >= 0))
+      return true;
+  }
+  for (int i = 0, place = 0; i < known->inputs.count; i++)
+    if ((place = names_find(cells, known->inputs.items[i], place)) < 0) return false;
+  return known->inputs.count > 0;
+}
+
 /* pandas heads columns that have no names 0, 1, 2, ... */
 static bool counts_from_zero(const sample_row *row) {
   int first = !*sample_cell(row, 0), count = row->cells.count - first;
@@ -121,7 +145,7 @@ static bool recurs(const text_sample *sample, int index) {
 static dt_status judge_first_row(const search *s, int index, bool *is_header) {
   const sample_row *row = &s->sample.rows[index];
   row_counts n = count_cells(s, row);
-  *is_header = s->request->header == HEADER_TRUE || columns_are_named_in(s->request, &row->cells) ||
+  *is_header = s->request->header == HEADER_TRUE || holds_wanted_names(s->request, &row->cells) ||
                (n.numeric == 0 && !recurs(&s->sample, index)) ||
                (counts_from_zero(row) && (!*sample_cell(row, 0) || has_fractions_below(&s->sample, index)));
   if (*is_header || (n.texts == 0 && (!counts_from_zero(row) || row->cells.count < 3))) return DT_OK;

@@ -5,8 +5,6 @@
 #include "src/formats/tables/table.h"
 #include "src/formats/text/scanner.h"
 
-enum { LAYOUT_MAX_COLUMNS = 1 << 20 };
-
 /* Counts of a column's cells in those rows. */
 typedef struct {
   int numbers, truths, texts, missing;

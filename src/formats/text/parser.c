@@ -201,7 +201,7 @@ static dt_status read_cells(parser *p) {
                             : use.role >= COLUMN_TARGET ? targets + use.place
                                                         : &unused;
     if (use.role == COLUMN_INPUT || use.role == COLUMN_TARGET) {
-      const char *end = decimal_scan(s->at, mark, value);
+      const char *end = decimal_scan_cell(s->at, mark, s->separator, value);
       if (end && scanner_end_cell(s, end)) continue;
     }
     dt_status status = read_cell(p, column, value);

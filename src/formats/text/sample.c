@@ -1,7 +1,6 @@
 #include "src/formats/text/sample.h"
 
 #include "src/formats/text/cell.h"
-#include "src/formats/text/layout.h"
 
 #include <string.h>
 #include <strings.h>
@@ -11,11 +10,11 @@ enum { SAMPLE_BYTES = 1 << 18, LEAST_ROWS = 4 };
 dt_status sample_read_cells(scanner *s, name_list *cells) {
   int64_t line = s->line;
   while (!s->row_ended) {
-    if (cells->count == LAYOUT_MAX_COLUMNS)
+    if (cells->count == SAMPLE_MAX_COLUMNS)
       return DT_FAIL(
           DT_BAD_INPUT,
           "%s, line %lld: there are more columns than the limit of %d. Save so wide a table as .npy.",
-          s->path, (long long)line, LAYOUT_MAX_COLUMNS);
+          s->path, (long long)line, SAMPLE_MAX_COLUMNS);
     char *text;
     DT_TRY(scanner_read_cell(s, &text));
     DT_TRY(names_add(cells, text));

@@ -4,7 +4,7 @@
 #include "base/names.h"
 #include "src/formats/text/scanner.h"
 
-enum { SAMPLE_ROWS = 200 };
+enum { SAMPLE_ROWS = 200, SAMPLE_MAX_COLUMNS = 1 << 20 };
 
 typedef struct {
   scanner start; /* just before the row */
