@@ -35,7 +35,7 @@ def read_layer(word: str) -> Layer:
 
 def read_layers(words: Iterator[str]) -> tuple[tuple[Layer, ...], str]:
     """The layers up to the next "|" or ")", and that mark."""
-    layers = []
+    layers: list[Layer] = []
     for word in words:
         if word in ("|", ")"):
             return tuple(layers), word

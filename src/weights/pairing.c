@@ -35,8 +35,7 @@ static const char *advice_on_misfit(const weighted_layers *own, const net *n, in
 
 /* ---- In order ---- */
 
-dt_status pairing_count(const char *path, int found, const net *n, weights_share share, int *taken) {
-  int own = pairing_list_weighted(n).count;
+dt_status pairing_count(const char *path, int found, int own, weights_share share, int *taken) {
   *taken = share.layers ? share.layers : own - share.new_head;
   if (!share.layers && found != own && found != *taken)
     return DT_FAIL(DT_BAD_INPUT,
@@ -65,7 +64,7 @@ dt_status pairing_check(const char *path, const state_dict_layer *found, const n
 dt_status pairing_in_order(state_dict *dict, const net *n, weights_share share) {
   weighted_layers own = pairing_list_weighted(n);
   int taken;
-  DT_TRY(pairing_count(dict->file->file.path, dict->count, n, share, &taken));
+  DT_TRY(pairing_count(dict->file->file.path, dict->count, own.count, share, &taken));
   for (int i = 0; i < taken; i++) {
     DT_TRY(pairing_check(dict->file->file.path, &dict->layers[i], n, i));
     dict->layers[i].partner = own.layers[i];
@@ -134,8 +133,8 @@ static dt_status report_leftovers(const state_dict *dict, const net *n, weights_
 dt_status pairing_by_shape(state_dict *dict, const net *n, weights_share share) {
   weighted_layers own = pairing_list_weighted(n);
   int taken = own.count - share.new_head;
-  if (share.layers) DT_TRY(pairing_count(dict->file->file.path, dict->count, n, share, &taken));
-  for (int i = 0; i < taken; i++) DT_TRY(take_first_fit(dict, n, &own, i));
+  if (share.layers) DT_TRY(pairing_count(dict->file->file.path, dict->count, own.count, share, &taken));
+  for (int i = 0; i < own.count && i < taken; i++) DT_TRY(take_first_fit(dict, n, &own, i));
   log_pairs(dict, n);
   guesses_warn(dict, n);
   return report_leftovers(dict, n, share);

@@ -16,8 +16,8 @@ typedef struct {
 
 weighted_layers pairing_list_weighted(const net *n);
 
-/* How many are taken from a file that has `found` weighted layers in the net's order. */
-dt_status pairing_count(const char *path, int found, const net *n, weights_share share, int *taken);
+/* How many are taken from a file that has `found` weighted layers, where the net has `own`. */
+dt_status pairing_count(const char *path, int found, int own, weights_share share, int *taken);
 
 /* Refuses `found` for the net's weighted layer `index`, from 0, unless it fits. */
 dt_status pairing_check(const char *path, const state_dict_layer *found, const net *n, int index);

@@ -26,7 +26,7 @@ static dt_status stack_of_net(const net *n, const char *path, dense_stack *stack
 static dt_status load_stack(model *m, const char *path, const dense_stack *stack, weights_share share) {
   weighted_layers own = pairing_list_weighted(&m->net);
   int layers;
-  DT_TRY(pairing_count(path, stack->count, &m->net, share, &layers));
+  DT_TRY(pairing_count(path, stack->count, own.count, share, &layers));
   const float *values = stack->values;
   for (int i = 0; i < layers; i++) {
     dense_layer found = stack->layers[i];
