@@ -5,21 +5,21 @@
 #include "kernels/portable.h"
 
 typedef enum {
-  LOSS_MSE,     /* sum((y - t)^2) / n */
-  LOSS_MAE,     /* sum(|y - t|) / n */
-  LOSS_BCE,     /* -sum(t log y + (1 - t) log(1 - y)) / n, from the input of the last stage's sigmoid */
-  LOSS_XENT,    /* -sum(t log softmax(y)) */
-  LOSS_SSE,     /* sum((y - t)^2) / 2 */
-  LOSS_HUBER,   /* sum((y - t)^2 / 2 where |y - t| < 1, and else |y - t| - 1/2) / n */
+  LOSS_MSE,   /* sum((y - t)^2) / n */
+  LOSS_MAE,   /* sum(|y - t|) / n */
+  LOSS_BCE,   /* -sum(t log y + (1 - t) log(1 - y)) / n, from the input of the last stage's sigmoid */
+  LOSS_XENT,  /* -sum(t log softmax(y)) */
+  LOSS_SSE,   /* sum((y - t)^2) / 2 */
+  LOSS_HUBER, /* sum((y - t)^2 / 2 where |y - t| < 1, and else |y - t| - 1/2) / n */
+  /* Of a frame of a sequence, whose outputs are a mask on the noisy spectrum Y. With S the clean one,
+   * a = (y |Y| + 1e-6)^0.3 and b = (|S| + 1e-6)^0.3: sum((a - b)^2 + 0.6 a b (1 - cos(arg S - arg Y))) / n.
+   * That blends the squared errors of compressed magnitudes and spectra (Braun and Tashev, 2021). */
+  LOSS_COMPRESSED,
   LOSS_POWER,   /* sum(|y - t|^exponent) */
   LOSS_BPTRAIN, /* sum((y - t)^2), but dz = y - t, without the last activation's slope */
   /* LOSS_POWER, with an output's dz times loss_likelihood_factor. That is the gradient of the likelihood
    * under a generalised Gaussian with a scale for each output (Chai, Du, Liu and Lee, 2019). */
   LOSS_LIKELIHOOD,
-  /* Of a frame of a sequence, whose outputs are a mask on the noisy spectrum Y. With S the clean one,
-   * a = (y |Y| + 1e-6)^0.3 and b = (|S| + 1e-6)^0.3: sum((a - b)^2 + 0.6 a b (1 - cos(arg S - arg Y))) / n.
-   * That blends the squared errors of compressed magnitudes and spectra (Braun and Tashev, 2021). */
-  LOSS_COMPRESSED,
 } loss_kind;
 
 /* Its targets are three planes of n values. The slab has |S| and |Y| already divided by the clean RMS, and

@@ -4,7 +4,7 @@
  * The inline functions state the arithmetic of one cell, a bin of a frame, for both backends. */
 #pragma once
 
-#include "kernels/portable.h"
+#include "kernels/loss.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -28,6 +28,7 @@ typedef struct {
   int32_t start;  /* the frame that is heard first */
   float power;    /* it is scaled to this mean power a cell, over the mixture; silence stays silent */
   float stretch;  /* bin k is taken from the place k * stretch, at most 2, so pitch is divided by this */
+  float pace;     /* the stored frames that pass in one of the mixture's */
   float knots[MIX_KNOTS]; /* log gains, joined by lines, evenly spaced in the square root of frequency */
   float swell, swell_rate,
       swell_phase; /* frame t has the log gain swell * sin(swell_rate * t + swell_phase) */
@@ -39,14 +40,22 @@ typedef struct {
   mix_voice voices[MIX_MAX_VOICES];
 } mixture;
 
+typedef enum {
+  MIX_MASK,       /* the ideal ratio mask */
+  MIX_SPECTRUM,   /* the speech's features */
+  MIX_COMPRESSED, /* the planes of LOSS_COMPRESSED */
+} mix_target;
+
+PORTABLE int mix_target_planes(mix_target target) { return target == MIX_COMPRESSED ? COMPRESSED_PLANES : 1; }
+
 /* The arrays are device memory. */
 typedef struct mix_job {
   const phasor *spectra; /* [frames][bins] */
   const mixture *mixtures;
   int count, bins; /* at least one mixture */
-  bool mask;       /* targets are ideal ratio masks, and else the speech's features */
+  mix_target target;
   float *features; /* [frames][bins]: the log power of speech and noise together */
-  float *targets;  /* [frames][bins] */
+  float *targets;  /* [frames][planes][bins] */
 } mix_job;
 
 PORTABLE float phasor_power(phasor z) { return z.real * z.real + z.imaginary * z.imaginary; }
@@ -84,9 +93,12 @@ PORTABLE mix_tap mix_tap_of(const mix_voice *voice, int bin, int bins) {
   return tap;
 }
 
+/* The stored frames that a voice has passed by frame `t` of its mixture. */
+PORTABLE int mix_passed(const mix_voice *voice, int t) { return (int)(voice->pace * (float)t); }
+
 /* The stored frame that a voice plays in frame `t` of its mixture. */
 PORTABLE const phasor *mix_frame(const mix_job *job, const mix_voice *voice, int t) {
-  return job->spectra + (voice->first + (voice->start + t) % voice->frames) * job->bins;
+  return job->spectra + (voice->first + (voice->start + mix_passed(voice, t)) % voice->frames) * job->bins;
 }
 
 PORTABLE float mix_swell(const mix_voice *voice, int t) {
@@ -112,8 +124,31 @@ PORTABLE float mix_mask(phasor speech, phasor noise) {
   return both > 0 ? sqrtf(speech_power / both) : 0;
 }
 
-/* Writes cell `at` of the outputs. */
-PORTABLE void mix_store(const mix_job *job, int64_t at, phasor speech, phasor noise) {
-  job->features[at] = phasor_log_power(phasor_add(speech, noise));
-  job->targets[at] = job->mask ? mix_mask(speech, noise) : phasor_log_power(speech);
+/* The reciprocal of the speech's RMS cell. A pause counts as 40 dB below the mixture, or it would outweigh
+ * all other rows. */
+PORTABLE float mix_unit(const mixture *m) {
+  float all = 0;
+  for (int v = 0; v < m->voice_count; v++) all += m->voices[v].power;
+  return 1 / sqrtf(fmaxf(fmaxf(m->voices[0].power, 1e-4f * all), 1e-12f));
+}
+
+/* Writes one cell of the outputs. `unit` is its mixture's mix_unit. */
+PORTABLE void mix_store(const mix_job *job, int64_t frame, int bin, phasor speech, phasor noise, float unit) {
+  phasor noisy = phasor_add(speech, noise);
+  int64_t bins = job->bins;
+  float *target = job->targets + frame * mix_target_planes(job->target) * bins + bin;
+  job->features[frame * bins + bin] = phasor_log_power(noisy);
+  switch (job->target) {
+  case MIX_MASK: *target = mix_mask(speech, noise); break;
+  case MIX_SPECTRUM: *target = phasor_log_power(speech); break;
+  case MIX_COMPRESSED: {
+    float noisy_size = sqrtf(phasor_power(noisy)), speech_size = sqrtf(phasor_power(speech));
+    float product = speech.real * noisy.real + speech.imaginary * noisy.imaginary,
+          sizes = noisy_size * speech_size;
+    target[COMPRESSED_NOISY * bins] = unit * noisy_size;
+    target[COMPRESSED_CLEAN * bins] = unit * speech_size;
+    target[COMPRESSED_COSINE * bins] = sizes > 0 ? product / sizes : 1;
+    break;
+  }
+  }
 }

@@ -31,12 +31,13 @@ static void add_voice(const mix_job *job, const mix_voice *voice, const tuning *
 static void mix_one(const mix_job *job, const mixture *m) {
   tuning tunings[MIX_MAX_VOICES];
   for (int v = 0; v < m->voice_count; v++) tune(job, &m->voices[v], m->frames, &tunings[v]);
+  float unit = mix_unit(m);
   for (int t = 0; t < m->frames; t++) {
     phasor speech[MIX_MAX_BINS] = {0}, noise[MIX_MAX_BINS] = {0};
     for (int v = 0; v < m->voice_count; v++)
       add_voice(job, &m->voices[v], &tunings[v], t, v ? noise : speech);
-    int64_t row = (int64_t)(m->first + t) * job->bins;
-    for (int bin = 0; bin < job->bins; bin++) mix_store(job, row + bin, speech[bin], noise[bin]);
+    for (int bin = 0; bin < job->bins; bin++)
+      mix_store(job, m->first + t, bin, speech[bin], noise[bin], unit);
   }
 }
 

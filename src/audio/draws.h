@@ -15,6 +15,7 @@ typedef enum {
   DRAWS_HELD_OUT = 3,
   DRAWS_SOUND = 4,
   DRAWS_BABBLE = 5,
+  DRAWS_ROOM = 6,
 } draws_use;
 
 typedef struct {

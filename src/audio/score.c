@@ -18,8 +18,7 @@ static double error_energy(const float *clean, const float *test, int64_t count,
   return sum;
 }
 
-/* Le Roux, Wisdom, Erdogan and Hershey, 2019. */
-static double si_sdr(const float *clean, const float *test, int64_t count) {
+double score_si_sdr(const float *clean, const float *test, int64_t count) {
   double energy = waveform_power(clean, count) * (double)count, product = 0;
   for (int64_t i = 0; i < count; i++) product += (double)clean[i] * test[i];
   double scale = product / energy;
@@ -103,7 +102,7 @@ static dt_status score_samples(const take *clean, const char *test_path, const w
                    "%s is silent or under 32 ms, so nothing can be scored against it. Leave it out.",
                    clean->path);
   result->seg_snr = segmental_snr(reference.samples, test.samples, count / hop - 1, hop);
-  result->si_sdr = si_sdr(reference.samples, test.samples, count);
+  result->si_sdr = score_si_sdr(reference.samples, test.samples, count);
   result->alignment = alignment_measure(&reference, &test, rate);
   return score_stoi(&reference, &test, rate, &result->stoi);
 }

@@ -15,5 +15,8 @@ typedef struct {
 /* Scores the means of the files' channels, at the clean one's rate and over the length that they share. */
 dt_status score_files(const char *clean_path, const char *test_path, scores *result);
 
+/* SI-SDR alone (Le Roux, Wisdom, Erdogan and Hershey, 2019). */
+double score_si_sdr(const float *clean, const float *test, int64_t count);
+
 /* STOI alone (Taal, Hendriks, Heusdens and Jensen, 2011), of waveforms of one length. */
 dt_status score_stoi(const waveform *clean, const waveform *test, int rate, double *stoi);

@@ -167,7 +167,8 @@ static dt_status measure_error(const bptrain_run *run, loss_kind loss, double *m
   iterator *rows = NULL;
   dt_status status = DT_OK;
   DT_TRY_GOTO(inference_open(&scored, device,
-                             (inference_options){run->hardware.precision, run->hardware.asked.general_path},
+                             (inference_options){.precision = run->hardware.precision,
+                                                 .general_path = run->hardware.asked.general_path},
                              &engine));
   DT_TRY_GOTO(open_validation(
       run,

@@ -116,7 +116,8 @@ static dt_status model_by_net(const weight_file *file, const config *settings, m
                    "context=%d is even, so the window has no middle. Use an odd number, or BPtrain's keys.",
                    settings->context);
   DT_TRY(net_parse(settings->net, &m->net));
-  m->rule = (row_rule){.context = settings->context, .offset = settings->context / 2};
+  m->rule =
+      (row_rule){.context = settings->context, .offset = settings->context / 2, .frames = settings->frames};
   DT_TRY(find_frame(file, settings, m, &m->frame));
   m->layout = settings->layout;
   m->any_kind = CONFIG_GIVEN(settings, input_scale);
@@ -168,7 +169,7 @@ static dt_status model_by_sizes(const weight_file *file, model *m) {
 static dt_status check_keys(const weight_file *file, const config *settings) {
   bool of_bptrain = has_bptrain_keys(settings);
   bool of_net = settings->net || CONFIG_GIVEN(settings, input_shape) || CONFIG_GIVEN(settings, input_scale) ||
-                CONFIG_GIVEN(settings, layout) || CONFIG_GIVEN(settings, context) ||
+                CONFIG_GIVEN(settings, layout) || CONFIG_GIVEN(settings, context) || settings->frames ||
                 CONFIG_GIVEN(settings, loss) || channels_have_statistics(settings);
   if (file->described && (of_bptrain || of_net || settings->norm_file))
     return DT_FAIL(DT_BAD_INPUT, "%s describes its own net and inputs. Leave out the keys for those.",
@@ -176,7 +177,7 @@ static dt_status check_keys(const weight_file *file, const config *settings) {
   if (of_bptrain && of_net)
     return DT_FAIL(DT_BAD_INPUT,
                    "BPtrain's keys settle the net, its inputs and its loss. Leave out net, "
-                   "input_shape, input_scale, input_mean, input_std, layout, context and loss.");
+                   "input_shape, input_scale, input_mean, input_std, layout, context, frames and loss.");
   return DT_OK;
 }
 

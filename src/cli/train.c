@@ -38,6 +38,7 @@ static dt_status prepare(run *r, config *settings, comm *ranks) {
                    .model = &r->setup.model,
                    .gradient_factor = 1,
                    .valid_rows = r->setup.provider->valid_rows,
+                   .valid_pairs = r->setup.provider->valid_pairs,
                    .folder = &r->folder};
   dt_status status = trainer_create(&job, &r->trainer);
   if (status != DT_OK && r->folder.resumes)
@@ -76,6 +77,19 @@ static void log_outcome(const run *r) {
   run_free(&record);
 }
 
+static void log_best(const run_position *at, monitor_choice monitor, const char *path) {
+  char text[64] = "";
+  switch (monitor) {
+  case MONITOR_LOSS: snprintf(text, sizeof text, "lowest validation loss was %.5g", at->best_loss); break;
+  case MONITOR_ERROR:
+    snprintf(text, sizeof text, "lowest validation error was %.2f%%", 100 * at->best_figure);
+    break;
+  case MONITOR_STOI: snprintf(text, sizeof text, "highest STOI was %.4f", at->best_figure); break;
+  case MONITOR_SI_SDR: snprintf(text, sizeof text, "highest SI-SDR was %.2f dB", at->best_figure); break;
+  }
+  log_info("the %s, in epoch %d: %s", text, at->best_epoch, path);
+}
+
 static void log_end(const run *r, const config *settings, const char *state) {
   const run_position *at = trainer_position(r->trainer);
   int epochs = (int)(at->step / trainer_source(r->trainer)->steps);
@@ -84,12 +98,7 @@ static void log_end(const run *r, const config *settings, const char *state) {
                                                  : ", when patience ran out";
   log_info("%s after %d epoch%s%s: %s", state, epochs, epochs == 1 ? "" : "s", cause,
            r->folder.paths[RUN_MODEL]);
-  if (at->best_epoch > 0 && settings->monitor == MONITOR_ERROR)
-    log_info("the lowest validation error was %.2f%%, in epoch %d: %s", 100 * at->best_error, at->best_epoch,
-             r->folder.paths[RUN_BEST]);
-  else if (at->best_epoch > 0)
-    log_info("the lowest validation loss was %.5g, in epoch %d: %s", at->best_loss, at->best_epoch,
-             r->folder.paths[RUN_BEST]);
+  if (at->best_epoch > 0) log_best(at, settings->monitor, r->folder.paths[RUN_BEST]);
   if (r->hardware.rank == 0) log_outcome(r);
 }
 

@@ -34,6 +34,7 @@ typedef enum { STATISTICS_INIT, STATISTICS_DATA } statistics_choice;
 typedef enum { VALIDATE_RANK0, VALIDATE_ALL } validate_choice;
 typedef enum { TARGET_MASK, TARGET_SPECTRUM } target_choice;
 typedef enum { AUDIO_LENGTH_CONTENT, AUDIO_LENGTH_HEADER } audio_length_choice;
+typedef enum { PAIR_LEVEL_VARIED, PAIR_LEVEL_RECORDED } pair_level_choice;
 typedef enum { COLUMNS_FEATURES, COLUMNS_LABELS } columns_choice;
 typedef enum { BYTE_ORDER_BIG, BYTE_ORDER_LITTLE } byte_order_choice;
 #define EXCHANGE_ALL ((exchange_kind)(EXCHANGE_SHARDED + 1)) /* bench's */
@@ -74,6 +75,8 @@ typedef enum {
   NEEDS_RANDOM_WEIGHTS = 1 << 8,
   NEEDS_SGD = 1 << 9,
   NEEDS_BLOCK = 1 << 10,
+  NEEDS_VARIETY = 1 << 13,
+  NEEDS_PAIRS = 1 << 14,
   NEEDS_MOMENTUM = 1 << 15,
   /* These depend on files, so the command adds them to `unmet`. */
   NEEDS_CHANNELS = 1 << 16,
@@ -119,7 +122,7 @@ typedef struct {
   int64_t split_seed;
   bool stratify;
   const char *train_range, *valid_range;
-  int context;
+  int context, frames;
   normalize_choice normalize;
   statistics_choice statistics;
   const char *norm_file;
@@ -130,11 +133,12 @@ typedef struct {
   int64_t cache; /* bytes */
 
   /* Audio. */
-  const char *clean, *noise, *noisy;
+  const char *clean, *noise, *noisy, *rir, *valid_clean, *valid_noisy;
   number_span snr;
   int rate;
   target_choice target;
   bool noise_aware, augment;
+  pair_level_choice pair_level;
   int mixtures;
   audio_length_choice audio_length;
 

@@ -34,10 +34,11 @@ const config_key config_keys[] = {
     {KEY(net, TEXT), NULL, TRAINING | COMMAND_CONVERT, KEY_DECIDES, .needs = NEEDS_WEIGHT_CONVERSION,
      .help = "The layers, separated by spaces, as in \"dense:100 relu dense:10\"."},
     {KEY(loss, CHOICE), NULL, TRAINING | COMMAND_EVAL | COMMAND_CONVERT, KEY_DECIDES,
-     .choices = "mse|mae|bce|xent|sse|huber", .needs = FOR_MODEL,
-     .help =
-         "As in PyTorch, huber with delta 1; sse is half the squared error summed over the outputs. Without "
-         "it: the model's own, or xent for classes (bce after a last sigmoid) and mse for values."},
+     .choices = "mse|mae|bce|xent|sse|huber|compressed", .needs = FOR_MODEL,
+     .help = "As in PyTorch, huber with delta 1; sse is half the squared error summed over the outputs. "
+             "compressed compares the masked and the clean spectrum, with magnitudes to the power 0.3; it "
+             "needs clean and frames. Without "
+             "it: the model's own, or xent for classes (bce after a last sigmoid) and mse for values."},
     {KEY(init, PATH), NULL, TRAINING, INPUT,
      .help = "Starting weights, matched to the weighted layers in order, or a PyTorch state dict's by kind "
              "and shape. A dtrain model also brings its net, "
@@ -137,6 +138,11 @@ const config_key config_keys[] = {
     {KEY(context, INT), "1", TRAINING | COMMAND_CONVERT, KEY_DECIDES, WITHIN(1, 1001),
      .needs = NEEDS_WEIGHT_CONVERSION,
      .help = "Frames in the window around each frame; odd. A sentence's edge frames repeat."},
+    {KEY(frames, INT), NULL, TRAINING | COMMAND_CONVERT, KEY_DECIDES, WITHIN(1, 1 << 16),
+     .needs = NEEDS_WEIGHT_CONVERSION,
+     .help =
+         "A row is so many consecutive frames of a sentence, as a map of time by width, with a target for "
+         "each. Frames past the sentence's end carry no loss. A file that marks no sentences is one."},
     {KEY(normalize, CHOICE), "none", TRAINING, KEY_DECIDES, .choices = "none|inputs|both|channels",
      .help = "Give the inputs, or the targets too, the training data's zero mean and unit deviation. "
              "channels pools an image's pixels. The model "
@@ -171,6 +177,15 @@ const config_key config_keys[] = {
     {KEY(noise, PATH), NULL, TRAINING | COMMAND_PREPARE, INPUT, .help = "A folder of noise to mix with it."},
     {KEY(noisy, PATH), NULL, TRAINING, INPUT,
      .help = "In place of noise: a folder of noisy recordings, paired with the clean ones by name."},
+    {KEY(valid_clean, PATH), NULL, TRAINING, INPUT, .needs = NEEDS_AUDIO,
+     .help = "A folder of clean speech to validate on, in place of valid_split. The metrics then have STOI "
+             "and SI-SDR."},
+    {KEY(valid_noisy, PATH), NULL, TRAINING, INPUT, .needs = NEEDS_AUDIO,
+     .help = "Its noisy recordings, paired by name."},
+    {KEY(rir, PATH), NULL, TRAINING, INPUT, .needs = NEEDS_AUDIO | NEEDS_MIXING,
+     .help = "A folder of room impulse responses. Each clean recording is put in three of them, and half its "
+             "mixtures "
+             "use one. The target keeps the reverberation."},
     {KEY(snr, SPAN), "-5:20", TRAINING | COMMAND_PREPARE, AUDIO, WITHIN(-100, 100),
      .needs = NEEDS_AUDIO | NEEDS_MIXING, .help = "The mixtures' signal-to-noise ratios, in dB."},
     {KEY(rate, RATE), "16000", TRAINING | COMMAND_PREPARE, AUDIO,
@@ -183,8 +198,11 @@ const config_key config_keys[] = {
      .help = "The model's sample rate in Hz, for one that does not say."},
     {KEY(mixtures, INT), "1", TRAINING | COMMAND_PREPARE, AUDIO, WITHIN(1, 100000), .needs = NEEDS_AUDIO,
      .help = "How many times each clean recording is mixed: in an epoch, or by prepare."},
-    {KEY(augment, BOOL), "true", TRAINING, AUDIO, .needs = NEEDS_AUDIO | NEEDS_MIXING,
-     .help = "Vary the speech and the noise, and add generated noise."},
+    {KEY(augment, BOOL), "true", TRAINING, AUDIO, .needs = NEEDS_AUDIO | NEEDS_VARIETY,
+     .help = "Vary the speech and the noise, and add generated noise. Of pairs, vary the level."},
+    {KEY(pair_level, CHOICE), "varied", TRAINING, AUDIO, .choices = "varied|recorded", .former = "recorded",
+     .needs = NEEDS_AUDIO | NEEDS_PAIRS,
+     .help = "Whether augment draws a pair's level as it does a mixture's. A resumed run keeps its own."},
     {KEY(audio_length, CHOICE), "content", TRAINING, AUDIO, .choices = "content|header", .former = "header",
      .needs = NEEDS_AUDIO,
      .help = "Read all of a recording, or only what its header says. A resumed run keeps its own."},
@@ -217,9 +235,10 @@ const config_key config_keys[] = {
      .help = "How the rate falls. newbob halves it when validation stalls, then stops."},
     {KEY(warmup, INT), "0", TRAINING, KEY_DECIDES, FROM(0),
      .help = "Steps over which the rate rises at first."},
-    {KEY(monitor, CHOICE), "loss", TRAINING, KEY_DECIDES, .choices = "loss|error",
+    {KEY(monitor, CHOICE), "loss", TRAINING, KEY_DECIDES, .choices = "loss|error|stoi|si_sdr",
      .needs = NEEDS_RUN | NEEDS_VALIDATION,
-     .help = "The validation figure that best.safetensors and patience go by. A tie is no new best."},
+     .help = "The validation figure that best.safetensors and patience go by. A tie is no new best. stoi and "
+             "si_sdr need valid_clean."},
     {KEY(patience, INT), NULL, TRAINING, TUNABLE, FROM(1), .needs = NEEDS_RUN | NEEDS_VALIDATION,
      .help = "Finish after so many validations without a new best. A higher value resumes the run."},
     {KEY(clip, NUMBER), "0", TRAINING, TUNABLE, NOT_NEGATIVE,

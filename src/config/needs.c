@@ -15,8 +15,10 @@ static const struct {
     {NEEDS_FILES, "where the rows come from clean or input_shape"},
     {NEEDS_TABLE, "unless the data is a text table"},
     {NEEDS_AUDIO, "unless the run trains from audio, with clean"},
-    {NEEDS_MIXING, "beside noisy, whose pairs are taken as they are"},
-    {NEEDS_NO_VALIDATION_SET, "beside valid, valid_x or valid_range"},
+    {NEEDS_MIXING, "beside noisy, whose pairs are mixed already"},
+    {NEEDS_PAIRS, "without noisy"},
+    {NEEDS_VARIETY, "beside pair_level=recorded"},
+    {NEEDS_NO_VALIDATION_SET, "beside valid, valid_x, valid_clean or valid_range"},
     {NEEDS_SPLIT, "without valid_split"},
     {NEEDS_VALIDATION, "without validation data"},
     {NEEDS_INIT, "without init"},
@@ -30,12 +32,15 @@ static const struct {
 };
 
 static unsigned unmet_in_training(const config *s) {
-  bool has_validation_set = s->valid || s->valid_x || s->valid_range, splits = s->clean || s->valid_split > 0;
+  bool has_validation_set = s->valid || s->valid_x || s->valid_clean || s->valid_range,
+       splits = s->clean || s->valid_split > 0;
   unsigned unmet = 0;
   if (s->command == COMMAND_BENCH) unmet |= NEEDS_RUN;
   if (s->clean || (s->command == COMMAND_BENCH && CONFIG_GIVEN(s, input_shape))) unmet |= NEEDS_FILES;
   if (!s->clean) unmet |= NEEDS_AUDIO;
   if (s->noisy) unmet |= NEEDS_MIXING;
+  if (!s->noisy) unmet |= NEEDS_PAIRS;
+  if (s->noisy && s->pair_level == PAIR_LEVEL_RECORDED && !s->frames) unmet |= NEEDS_VARIETY;
   if (has_validation_set) unmet |= NEEDS_NO_VALIDATION_SET;
   if (!splits) unmet |= has_validation_set ? NEEDS_SPLIT : NEEDS_SPLIT | NEEDS_VALIDATION;
   if (!s->init) unmet |= NEEDS_INIT | NEEDS_STATE_DICT;

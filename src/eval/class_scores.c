@@ -29,7 +29,7 @@ static void note_scores(class_scores *self, const eval_batch *batch) {
   model_make_probabilities(self->pass->model, scores, batch->rows);
   roc_note(&self->roc, batch->first_row, batch->rows, batch->targets, scores);
   if (!self->kept_scores) return;
-  int64_t row = batch->first_row - self->pass->rows->first_row;
+  int64_t row = batch->first_row - self->pass->rows->targets.first;
   memcpy(self->kept_labels + row, batch->targets, (size_t)batch->rows * sizeof(int32_t));
   memcpy(self->kept_scores + row * self->width, scores, (size_t)(batch->rows * self->width) * sizeof *scores);
 }
@@ -64,7 +64,7 @@ static dt_status add_tallies(class_scores *self, json_t *results) {
   DT_TRY(pass_sum_doubles(self->pass, &self->loss, 1));
   DT_TRY(pass_sum_integers(self->pass, (int64_t *)self->tallies, (size_t)self->classes * TALLIES));
   const name_list *names = &self->pass->model->names.classes;
-  int64_t rows = self->pass->rows->total_rows, wrong = rows;
+  int64_t rows = self->pass->rows->targets.total, wrong = rows;
   for (int c = 0; c < self->classes; c++) wrong -= self->tallies[c][RIGHT];
   json_object_set_new(results, "loss", score_to_json(self->loss / (double)rows));
   json_object_set_new(results, "error", share(wrong, rows));
@@ -82,7 +82,7 @@ static dt_status add_tallies(class_scores *self, json_t *results) {
 static dt_status add_auc(class_scores *self, json_t *results, json_t *plots) {
   DT_TRY(roc_sort(&self->roc));
   if (self->kept_scores)
-    roc_rank(&self->roc, self->pass->rows->rows, self->kept_labels, self->kept_scores);
+    roc_rank(&self->roc, self->pass->rows->targets.count, self->kept_labels, self->kept_scores);
   else
     DT_TRY(pass_visit(self->pass, rank_batch, self));
   double area, false_rates[ROC_STEPS + 1];
@@ -105,7 +105,7 @@ static dt_status add_confusion(class_scores *self, json_t *results) {
 }
 
 static dt_status allocate(class_scores *self) {
-  size_t classes = (size_t)self->classes, rows = (size_t)self->pass->rows->rows;
+  size_t classes = (size_t)self->classes, rows = (size_t)self->pass->rows->targets.count;
   DT_TRY(DT_NEW(self->tallies, classes));
   if (classes > PAIRED_MOST_CLASSES) return DT_OK;
   DT_TRY(DT_NEW(self->confusion, classes * classes));

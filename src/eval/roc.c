@@ -8,7 +8,7 @@
 
 dt_status roc_create(const eval_pass *pass, roc *self) {
   *self = (roc){.pass = pass, .classes = model_class_count(pass->model)};
-  DT_TRY(DT_NEW(self->keys, (size_t)pass->rows->total_rows));
+  DT_TRY(DT_NEW(self->keys, (size_t)pass->rows->targets.total));
   DT_TRY(DT_NEW(self->starts, (size_t)self->classes + 1));
   DT_TRY(DT_NEW(self->half_pairs, (size_t)self->classes));
   return DT_NEW(self->bends, (size_t)self->classes);
@@ -56,7 +56,7 @@ static int compare_keys(const void *left, const void *right) {
 }
 
 dt_status roc_sort(roc *self) {
-  int64_t rows = self->pass->rows->total_rows;
+  int64_t rows = self->pass->rows->targets.total;
   DT_TRY(pass_sum_integers(self->pass, self->keys, (size_t)rows)); /* other ranks' rows were zero */
   qsort(self->keys, (size_t)rows, sizeof *self->keys, compare_keys);
   for (int64_t c = 0; c <= self->classes; c++) self->starts[c] = find_key(self->keys, 0, rows, c << 32);
@@ -88,7 +88,7 @@ dt_status roc_finish(roc *self, double *area, double false_rates[ROC_STEPS + 1])
   double areas = 0, rates[ROC_STEPS + 1] = {0}, counted = 0;
   for (int c = first_scored_class(self); c < self->classes; c++) {
     double positives = (double)(self->starts[c + 1] - self->starts[c]);
-    double negatives = (double)self->pass->rows->total_rows - positives, slope = 0, false_positives = 0;
+    double negatives = (double)self->pass->rows->targets.total - positives, slope = 0, false_positives = 0;
     if (positives == 0 || negatives == 0) continue;
     counted++;
     areas += (double)self->half_pairs[c] / (2 * positives * negatives);

@@ -60,7 +60,7 @@ static dt_status restore_units(value_scores *self, const eval_batch *batch) {
 
 static void sample_parity(value_scores *self, const eval_batch *batch) {
   for (int64_t point = 0; point < self->points; point++) {
-    int64_t row = point * self->pass->rows->total_rows / self->points - batch->first_row;
+    int64_t row = point * self->pass->rows->targets.total / self->points - batch->first_row;
     if (row < 0 || row >= batch->rows) continue;
     for (int64_t plot = 0; plot < self->plots; plot++) {
       int64_t at = row * self->width + plotted_output(self, plot);
@@ -109,7 +109,7 @@ static double r_squared(output_sums sums) {
 
 static void add_results(const value_scores *self, json_t *results) {
   const name_list *names = &self->pass->model->names.targets;
-  int64_t rows = self->pass->rows->total_rows;
+  int64_t rows = self->pass->rows->targets.total;
   json_object_set_new(results, "loss", score_to_json(self->loss / (double)rows));
   json_object_set_new(results, "rows", json_integer(rows));
   for (int k = 0; k < self->width; k++) {
@@ -137,7 +137,7 @@ dt_status score_values(const eval_pass *pass, json_t *results, json_t *plots) {
   value_scores self = {.pass = pass,
                        .width = width,
                        .plots = plots ? min64(width, PARITY_MOST_OUTPUTS) : 0,
-                       .points = min64(pass->rows->total_rows, PARITY_MOST_ROWS)};
+                       .points = min64(pass->rows->targets.total, PARITY_MOST_ROWS)};
   size_t cells = (size_t)(pass_batch_rows(pass) * width);
   dt_status status;
   DT_TRY_GOTO(DT_NEW(self.sums, (size_t)width));

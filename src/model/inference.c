@@ -26,7 +26,9 @@ static dt_status plan_folded(const model *m, backend_device *device, plan_spec s
 
 dt_status inference_open(const model *m, backend_device *device, inference_options options, inference *self) {
   *self = (inference){.model = m, .device = device, .batch_rows = choose_batch_rows(&m->net)};
-  plan_spec spec = {.precision = options.precision,
+  if (options.carried_rows) self->batch_rows = options.carried_rows;
+  plan_spec spec = {.carries = options.carried_rows > 0,
+                    .precision = options.precision,
                     .general_path = options.general_path,
                     .eval_rows = self->batch_rows,
                     .wire = DT_F32};

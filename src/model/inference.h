@@ -6,6 +6,7 @@
 typedef struct {
   precision precision;
   bool general_path; /* as in plan_spec */
+  int carried_rows;  /* 0, or the plan carries the state of so many sequences (kernels/sequence.h) */
 } inference_options;
 
 /* A plan that only evaluates. The model and the device outlive it. */

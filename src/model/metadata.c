@@ -71,6 +71,7 @@ static dt_status put_inputs(const model *m, json_t *metadata) {
   DT_TRY(put_number(metadata, "target_offset", m->rule.offset));
   DT_TRY(put_text(metadata, "edges", edges[m->rule.whole_windows]));
   DT_TRY(put_text(metadata, "noise_estimate", truths[m->rule.noise_estimate]));
+  if (m->rule.frames) DT_TRY(put_number(metadata, "frames", m->rule.frames));
   return put_norm(metadata, &input_keys, &m->input_norm);
 }
 
@@ -208,7 +209,8 @@ static dt_status get_rule(const safetensors *file, row_rule *rule) {
   DT_TRY(get_choice(file, "noise_estimate", truths, &noise));
   rule->whole_windows = edge;
   rule->noise_estimate = noise;
-  return DT_OK;
+  return safetensors_text(file, "frames") ? get_integer(file, "frames", 1, NET_MAX_UNITS, &rule->frames)
+                                          : DT_OK;
 }
 
 static dt_status get_loss(const safetensors *file, model *m) {

@@ -119,8 +119,22 @@ dt_status model_read_norm(model *m, const char *path) {
   return DT_OK;
 }
 
+static dt_status infer_sequence(model *m, shape frame) {
+  if (frame.height * frame.width > 1)
+    return DT_FAIL(DT_BAD_INPUT,
+                   "frames=%d takes flat frames, but the inputs are images. Save one frame to a row, as with "
+                   "x.reshape(-1, x.shape[-1]).",
+                   m->rule.frames);
+  if (m->rule.context > 1 || m->rule.noise_estimate)
+    return DT_FAIL(DT_BAD_INPUT,
+                   "%s is for rows with one target, but frames=%d makes sequences. Leave one of them out.",
+                   m->rule.noise_estimate ? "noise_aware" : "context", m->rule.frames);
+  return net_infer_sequence(&m->net, m->rule.frames, frame.channels);
+}
+
 dt_status model_infer_shapes(model *m) {
   shape input = frame_shape(m);
+  if (m->rule.frames) return infer_sequence(m, input);
   int64_t frames = (int64_t)m->rule.context + m->rule.noise_estimate;
   if (frames > 1) {
     if (input.height * input.width > 1)
@@ -167,6 +181,9 @@ dt_status model_check_loss(const model *m) {
                                  "dense:2, or with sigmoid for loss=bce.");
   if (m->loss == LOSS_BCE && !sigmoid)
     return DT_FAIL(DT_BAD_INPUT, "loss=bce needs a net that ends in a sigmoid. Add one, or use loss=xent.");
+  if (m->loss == LOSS_COMPRESSED && (!sigmoid || !m->rule.frames))
+    return DT_FAIL(DT_BAD_INPUT,
+                   "loss=compressed trains a mask for sequences. Give frames, and end the net in a sigmoid.");
   return DT_OK;
 }
 
@@ -244,7 +261,8 @@ dt_status model_plan_create(const model *m, backend_device *device, plan_spec sp
   spec.loss_exponent = m->loss_exponent;
   spec.gather = (gather_spec){.augment = spec.gather.augment,
                               .frame_width = m->frame.width,
-                              .context = m->rule.context,
+                              .context = m->rule.frames ? m->rule.frames : m->rule.context,
+                              .is_sequence = m->rule.frames > 0,
                               .noise_estimate = m->rule.noise_estimate,
                               .mean = inputs.mean,
                               .scale = inputs.scale,

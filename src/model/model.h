@@ -64,13 +64,16 @@ dt_status model_accept_input(model *m, const row_form *frame, input_options opti
 /* Takes `input_norm` from a norm file, whose values are in the data's own units, before input_scale. */
 dt_status model_read_norm(model *m, const char *path);
 
-/* Infers the net's shapes from `frame` and `rule`. */
+/* Infers the net's shapes from `frame` and `rule`. The same parameters serve any rule.frames. */
 dt_status model_infer_shapes(model *m);
 
 /* That, and replaces `parameters` with zeros. */
 dt_status model_build(model *m);
 
 /* ---- Outputs ---- */
+
+/* The frames of a row that each have outputs: a sequence's, or else one. */
+static inline int model_row_frames(const model *m) { return m->rule.frames ? m->rule.frames : 1; }
 
 /* As the key spells it, or "bptrain". */
 const char *model_loss_name(loss_kind loss);

@@ -9,10 +9,24 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef enum { LOSS, ERROR, AUC, R2, TRAIN_LOSS, BEST_EPOCH, EPOCHS, TIME, COLUMN_COUNT } column;
+typedef enum {
+  LOSS,
+  ERROR,
+  STOI,
+  SI_SDR,
+  AUC,
+  R2,
+  TRAIN_LOSS,
+  BEST_EPOCH,
+  EPOCHS,
+  TIME,
+  COLUMN_COUNT
+} column;
 
 static const char *const headings[COLUMN_COUNT] = {[LOSS] = "validation loss",
                                                    [ERROR] = "validation error",
+                                                   [STOI] = "STOI",
+                                                   [SI_SDR] = "SI-SDR",
                                                    [AUC] = "AUC",
                                                    [R2] = "mean R&sup2;",
                                                    [TRAIN_LOSS] = "training loss",
@@ -41,6 +55,8 @@ static reading read_column(const run_record *run, column which) {
   switch (which) {
   case LOSS: return (reading){run->best[FIGURE_VALID_LOSS], 5, ""};
   case ERROR: return (reading){100 * run->best[FIGURE_VALID_ERROR], 4, "%"};
+  case STOI: return (reading){run->best[FIGURE_VALID_STOI], 4, ""};
+  case SI_SDR: return (reading){run->best[FIGURE_VALID_SI_SDR], 4, "&nbsp;dB"};
   case AUC: return (reading){run_number(run_result(run, "auc")), 4, ""};
   case R2: return (reading){mean_of(run_result(run, "r2")), 4, ""};
   case TRAIN_LOSS: return (reading){run->best[FIGURE_TRAIN_LOSS], 5, ""};

@@ -20,6 +20,8 @@ static void print_charts(FILE *page, const run_record *runs, int count) {
       {"Validation loss", false, FIGURE_VALID_LOSS, false, 1, false},
       {"Training loss", false, FIGURE_TRAIN_LOSS, false, 1, false},
       {"Validation error, %", false, FIGURE_VALID_ERROR, false, 100, false},
+      {"STOI", false, FIGURE_VALID_STOI, false, 1, false},
+      {"SI-SDR, dB", false, FIGURE_VALID_SI_SDR, false, 1, false},
       {"Training loss by step", true, FIGURE_TRAIN_LOSS, false, 1, false},
       {"Learning rate", false, FIGURE_LR, false, 1, true},
       {"Throughput, rows a second", false, FIGURE_SAMPLES_PER_S, false, 1, true},

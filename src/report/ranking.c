@@ -9,10 +9,11 @@ enum { UNVALIDATED = INT_MAX }; /* a group */
 /* Lists of keys: what a loss measures; which rows validate, from files of their own or else from the training
  * data; and how a row's inputs are taken from its file. */
 static const char *const MEASURE[] = {"loss", "labels", "y_columns", "target", "rate", NULL};
-static const char *const VALID_FILES[] = {"valid", "valid_x", "valid_y", "valid_range", NULL};
-static const char *const HELD_OUT[] = {"train",       "train_x",    "train_y",  "train_range",
-                                       "valid_split", "split_seed", "stratify", "clean",
-                                       "noise",       "noisy",      "snr",      NULL};
+static const char *const VALID_FILES[] = {"valid",       "valid_x",     "valid_y", "valid_range",
+                                          "valid_clean", "valid_noisy", NULL};
+static const char *const HELD_OUT[] = {"train",      "train_x",  "train_y", "train_range", "valid_split",
+                                       "split_seed", "stratify", "clean",   "noise",       "noisy",
+                                       "snr",        "rir",      NULL};
 static const char *const INPUTS[] = {"x_columns", "ignore_columns", "input_shape", NULL};
 
 static const char *first_difference(const run_record *a, const run_record *b, const char *const *keys) {
@@ -24,7 +25,7 @@ static const char *first_difference(const run_record *a, const run_record *b, co
 static bool share_validation_rows(const run_record *a, const run_record *b) {
   if (a->validation_hash && b->validation_hash && !first_difference(a, b, INPUTS))
     return a->validation_hash == b->validation_hash;
-  bool has_own_files = a->settings.valid || a->settings.valid_x;
+  bool has_own_files = a->settings.valid || a->settings.valid_x || a->settings.valid_clean;
   return !first_difference(a, b, VALID_FILES) && (has_own_files || !first_difference(a, b, HELD_OUT));
 }
 
@@ -45,7 +46,9 @@ static int compare_runs(const void *left, const void *right) {
   const run_record *a = left, *b = right;
   if (a->group != b->group) return a->group < b->group ? -1 : 1;
   double first = a->best[a->ranked_by], second = b->best[b->ranked_by];
-  return first < second ? -1 : first > second ? 1 : a->number - b->number;
+  return figure_is_better(a->ranked_by, first, second)   ? -1
+         : figure_is_better(a->ranked_by, second, first) ? 1
+                                                         : a->number - b->number;
 }
 
 /* A group is the place of its first run. */

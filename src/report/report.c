@@ -18,12 +18,16 @@ static dt_status write_page(const char *path, const run_record *runs, int count)
 }
 
 static void print_ranking(FILE *stream, const run_record *runs, int count) {
-  static const figure fields[] = {FIGURE_VALID_LOSS, FIGURE_VALID_ERROR, FIGURE_TRAIN_LOSS, FIGURE_EPOCH};
-  enum { FIELDS = sizeof fields / sizeof *fields };
-  for (int f = 0; f < FIELDS; f++) fprintf(stream, "%-12s ", figure_names[fields[f]]);
+  static const figure fields[] = {FIGURE_VALID_LOSS, FIGURE_VALID_ERROR, FIGURE_TRAIN_LOSS,
+                                  FIGURE_EPOCH,      FIGURE_VALID_STOI,  FIGURE_VALID_SI_SDR};
+  enum { FIELDS = sizeof fields / sizeof *fields, SPEECH_FIELDS = 2 };
+  int shown = FIELDS - SPEECH_FIELDS;
+  for (int i = 0; i < count; i++)
+    if (runs[i].settings.valid_clean) shown = FIELDS;
+  for (int f = 0; f < shown; f++) fprintf(stream, "%-12s ", figure_names[fields[f]]);
   fputs("run\n", stream);
   for (const run_record *run = runs; run < runs + count; run++) {
-    for (int f = 0; f < FIELDS; f++) {
+    for (int f = 0; f < shown; f++) {
       double value = run->best[fields[f]];
       if (isnan(value))
         fprintf(stream, "%-12s ", "-");

@@ -19,6 +19,8 @@ const char *const figure_names[FIGURE_COUNT] = {
     [FIGURE_TRAIN_LOSS] = "train_loss",
     [FIGURE_VALID_LOSS] = "valid_loss",
     [FIGURE_VALID_ERROR] = "valid_error",
+    [FIGURE_VALID_STOI] = "valid_stoi",
+    [FIGURE_VALID_SI_SDR] = "valid_si_sdr",
     [FIGURE_SAMPLES_PER_S] = "samples_per_s",
     [FIGURE_SECONDS] = "seconds",
 };
@@ -57,8 +59,14 @@ figure run_monitored(const run_record *run) {
   switch (run->settings.monitor) {
   case MONITOR_LOSS: break;
   case MONITOR_ERROR: return FIGURE_VALID_ERROR;
+  case MONITOR_STOI: return FIGURE_VALID_STOI;
+  case MONITOR_SI_SDR: return FIGURE_VALID_SI_SDR;
   }
   return FIGURE_VALID_LOSS;
+}
+
+bool figure_is_better(figure which, double value, double other) {
+  return which == FIGURE_VALID_STOI || which == FIGURE_VALID_SI_SDR ? value > other : value < other;
 }
 
 const json_t *run_result(const run_record *run, const char *field) {
@@ -102,7 +110,7 @@ static bool add_line(run_record *run, const json_t *line) {
   curve_add(&run->epochs, figures);
   run->seconds += figures[FIGURE_SECONDS];
   figure monitored = run_monitored(run);
-  if (isnan(run->best[monitored]) || figures[monitored] < run->best[monitored])
+  if (isnan(run->best[monitored]) || figure_is_better(monitored, figures[monitored], run->best[monitored]))
     memcpy(run->best, figures, sizeof figures);
   return true;
 }

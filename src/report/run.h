@@ -14,6 +14,8 @@ typedef enum {
   FIGURE_TRAIN_LOSS,
   FIGURE_VALID_LOSS,
   FIGURE_VALID_ERROR,
+  FIGURE_VALID_STOI,
+  FIGURE_VALID_SI_SDR,
   FIGURE_SAMPLES_PER_S,
   FIGURE_SECONDS,
   FIGURE_COUNT,
@@ -41,7 +43,7 @@ typedef struct {
   config settings;
   curve epochs, steps;
   double seconds; /* of all epochs */
-  /* The epoch with the lowest monitored figure, or without validation the last. NAN for what it lacks. */
+  /* The epoch with the best monitored figure, or without validation the last. NAN for what it lacks. */
   double best[FIGURE_COUNT];
   json_t *summary; /* run.json, or NULL before the run has ended */
   net net;
@@ -58,6 +60,9 @@ dt_status run_read(const char *folder, int number, run_record *run);
 void run_free(run_record *run);
 
 figure run_monitored(const run_record *run);
+
+/* Whether `value` of a validation figure beats `other`. */
+bool figure_is_better(figure which, double value, double other);
 
 /* One of the best model's fields in run.json, or NULL; and the value of a number, or NAN. */
 const json_t *run_result(const run_record *run, const char *field);

@@ -9,38 +9,62 @@
 
 /* Rows are seen once, so slabs need only be large enough to hide the reading. */
 enum { CACHE_BYTES = 64 << 20, OUTPUT_VALUES = 8 << 20 };
+enum { CARRIED_FRAMES = 256 };
 
 typedef struct {
   dataset *data;
-  rowset *rows;
+  rowset *frames, *rows; /* by frame, and as the net takes them */
   backend_device *device;
   inference inference;
-  iterator *iterator;
+  eval_pass run;
   int64_t first_row; /* in the files */
 } pass;
 
-static dt_status pass_start(pass *p, const model *m, const apply_options *options) {
+/* A sequence net takes each sentence whole: in one row, or if it is causal in pieces that carry its state. */
+static dt_status fit_sentences(pass *p, model *m) {
+  int64_t longest = 0;
+  for (const row_run *run = p->frames->runs; run < p->frames->runs + p->frames->run_count; run++)
+    longest = max64(longest, run[1].row - run->row);
+  p->run.carries = longest > CARRIED_FRAMES && net_is_causal(&m->net);
+  p->frames->rule.frames = m->rule.frames = (int)min64(longest, p->run.carries ? CARRIED_FRAMES : INT32_MAX);
+  if (model_infer_shapes(m) == DT_OK) return DT_OK;
+  return DT_FAIL(DT_BAD_INPUT,
+                 "%s has a sentence of %lld frames, which a net that is not causal must take at once. Cut it "
+                 "shorter: %s",
+                 p->data->inputs->name, (long long)longest, error_message());
+}
+
+static dt_status pass_start(pass *p, model *m, const apply_options *options) {
   data_range range;
   DT_TRY(evaluate_prepare_data(m, p->data));
   DT_TRY(data_range_parse(p->data, "range", options->range, &range));
-  DT_TRY(rowset_select(p->data, m->rule, range, &p->rows));
-  if (p->rows->rows == 0)
+  DT_TRY(rowset_select(p->data, m->rule, range, &p->frames));
+  if (p->frames->rows == 0)
     return DT_FAIL(DT_BAD_INPUT, "%s gives no rows%s. Check the file and range.", p->data->inputs->name,
                    m->rule.whole_windows ? ": no sentence is as long as the model's window" : "");
+  if (m->rule.frames) DT_TRY(fit_sentences(p, m));
+  DT_TRY(rowset_cut(p->frames, &p->rows));
   p->first_row = rowset_anchor(p->rows, 0);
   DT_TRY(comm_open_device(NULL, options->device, options->threads, &p->device));
-  DT_TRY(inference_open(m, p->device, options->inference, &p->inference));
+  inference_options running = options->inference;
+  running.carried_rows = p->run.carries;
+  DT_TRY(inference_open(m, p->device, running, &p->inference));
+  p->run.model = m;
+  p->run.device = p->device;
+  p->run.plan = p->inference.plan;
+  p->run.files = p->frames;
   iterator_options reading = {.device = p->device,
                               .batch_rows = p->inference.batch_rows,
                               .ranks = 1,
                               .cache = CACHE_BYTES,
                               .most_rows = max64(OUTPUT_VALUES / m->net.outputs, p->inference.batch_rows),
                               .threads = p->device->threads};
-  return iterator_open(p->rows, &reading, &p->iterator);
+  return iterator_open(p->rows, &reading, &p->run.rows);
 }
 
 static void pass_close(pass *p) {
-  iterator_close(p->iterator);
+  iterator_close(p->run.rows);
+  rowset_release(p->frames);
   rowset_release(p->rows);
   inference_close(&p->inference);
   if (p->device) p->device->ops->device_close(p->device);
@@ -56,7 +80,12 @@ static dt_status settle_targets(model *m, dataset *data, label_mode mode, const 
   }
   DT_TRY(dataset_match_outputs(data, mode, m->net.outputs, net_ends_in_sigmoid(&m->net)));
   m->classes = data->target_type == DT_I32;
-  return m->any_targets || loss ? model_choose_loss(m, loss) : DT_OK;
+  if (m->any_targets || loss) DT_TRY(model_choose_loss(m, loss));
+  if (m->loss != LOSS_COMPRESSED) return DT_OK;
+  return DT_FAIL(
+      DT_BAD_INPUT,
+      "loss=compressed needs the phases of recordings, which %s lacks. Give another, such as loss=mse.",
+      data->targets->name);
 }
 
 dt_status apply_evaluate(model *m, dataset *data, const apply_options *options, label_mode labels,
@@ -66,9 +95,7 @@ dt_status apply_evaluate(model *m, dataset *data, const apply_options *options, 
   DT_TRY_GOTO(model_accept_input(m, &data->inputs->row, options->input, data->inputs->name));
   DT_TRY_GOTO(settle_targets(m, data, labels, loss));
   DT_TRY_GOTO(pass_start(&p, m, options));
-  eval_pass scored = {
-      .model = m, .device = p.device, .plan = p.inference.plan, .rows = p.iterator, .files = p.rows};
-  DT_TRY_GOTO(evaluate_rows(&scored, results, NULL));
+  DT_TRY_GOTO(evaluate_rows(&p.run, results, NULL));
   if (json_is_null(json_object_get(results, "loss")))
     status =
         DT_FAIL(DT_FAILED,
@@ -90,11 +117,11 @@ static dt_status check_output_choice(const model *m, output_choice output) {
                  output == OUTPUT_PROB ? "prob" : "label");
 }
 
-/* A slab's predictions, and the file that they go to. */
+/* The file that predictions go to. */
 typedef struct {
+  const pass *source;
   output_choice output;
   dt_type type;
-  evaluation result;
   double *restored; /* for DT_F64 */
   table_writer *npy;
   csv_writer csv; /* if there is no `npy` */
@@ -143,25 +170,23 @@ static void put_rows(const pass *p, const void *values, int64_t rows, prediction
   }
 }
 
-static dt_status predict_slab(const pass *p, int64_t index, predictions *out) {
-  const model *m = p->inference.model;
-  iterator_slab part;
-  DT_TRY(iterator_fetch(p->iterator, index, &part));
-  DT_TRY(plan_evaluate(p->inference.plan, &part.data, 0, part.rows, &out->result));
-  float *outputs = out->result.outputs;
+static dt_status write_batch(void *context, const eval_batch *batch) {
+  predictions *out = context;
+  const model *m = out->source->inference.model;
+  float *outputs = batch->result.outputs;
   const void *values = outputs;
   if (out->output == OUTPUT_LABEL) {
-    values = out->result.guesses;
+    values = batch->result.guesses;
   } else if (out->type == DT_F64) {
-    model_restore_precisely(m, outputs, part.rows, out->restored);
+    model_restore_precisely(m, outputs, batch->rows, out->restored);
     values = out->restored;
   } else if (out->output == OUTPUT_RAW) {
-    model_restore_units(m, outputs, part.rows);
+    model_restore_units(m, outputs, batch->rows);
   } else {
-    model_make_probabilities(m, outputs, part.rows);
+    model_make_probabilities(m, outputs, batch->rows);
   }
-  if (out->npy) return table_append(out->npy, values, part.rows);
-  put_rows(p, values, part.rows, out);
+  if (out->npy) return table_append(out->npy, values, batch->rows);
+  put_rows(out->source, values, batch->rows, out);
   return DT_OK;
 }
 
@@ -176,7 +201,7 @@ static dt_status create_file(const pass *p, const char *path, predictions *out) 
            label = {.width = 1, .kind = ELEMENT_INTEGER};
   table_layout layout = {.format = &npy_format,
                          .row = out->output == OUTPUT_LABEL ? label : values,
-                         .rows = p->iterator->rows,
+                         .rows = p->frames->rows,
                          .as_doubles = out->type == DT_F64};
   return table_create(path, &layout, &out->npy);
 }
@@ -184,21 +209,17 @@ static dt_status create_file(const pass *p, const char *path, predictions *out) 
 static dt_status write_predictions(const pass *p, output_choice output, const char *path) {
   const model *m = p->inference.model;
   bool is_precise = output == OUTPUT_RAW && m->target_norm.precise_mean;
-  predictions out = {.output = output,
+  predictions out = {.source = p,
+                     .output = output,
                      .type = output == OUTPUT_LABEL ? DT_I32
                              : is_precise           ? DT_F64
                                                     : DT_F32};
-  size_t rows = (size_t)p->iterator->slab_rows, count = rows * (size_t)m->net.outputs;
   dt_status status;
-  DT_TRY_GOTO(output == OUTPUT_LABEL ? DT_NEW(out.result.guesses, rows) : DT_NEW(out.result.outputs, count));
-  if (is_precise) DT_TRY_GOTO(DT_NEW(out.restored, count));
+  if (is_precise) DT_TRY(DT_NEW(out.restored, (size_t)(pass_batch_rows(&p->run) * m->net.outputs)));
   DT_TRY_GOTO(create_file(p, path, &out));
-  for (int64_t index = 0; status == DT_OK && index < p->iterator->slabs; index++)
-    status = predict_slab(p, index, &out);
+  status = pass_visit(&p->run, write_batch, &out);
   status = out.npy ? table_finish(out.npy, status) : file_finish(&out.csv.file, status);
 done:
-  free(out.result.outputs);
-  free(out.result.guesses);
   free(out.restored);
   return status;
 }
@@ -208,7 +229,7 @@ dt_status apply_predict(model *m, dataset *data, const apply_options *options, o
   DT_TRY(check_output_choice(m, output));
   m->rule.whole_windows =
       false; /* every frame gets a row, even from a net that was trained without the edges */
-  pass p = {.data = data};
+  pass p = {.data = data, .run.guesses = output == OUTPUT_LABEL};
   dt_status status;
   DT_TRY_GOTO(model_accept_input(m, &data->inputs->row, options->input, data->inputs->name));
   DT_TRY_GOTO(pass_start(&p, m, options));

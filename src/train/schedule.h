@@ -6,7 +6,7 @@
 #include <stdbool.h>
 
 /* The validation figure by which an epoch is the best. */
-typedef enum { MONITOR_LOSS, MONITOR_ERROR } monitor_choice;
+typedef enum { MONITOR_LOSS, MONITOR_ERROR, MONITOR_STOI, MONITOR_SI_SDR } monitor_choice;
 
 typedef enum { SCHEDULE_CONSTANT, SCHEDULE_LINEAR, SCHEDULE_COSINE, SCHEDULE_NEWBOB } schedule_kind;
 

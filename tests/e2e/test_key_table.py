@@ -96,14 +96,16 @@ def test_typing_every_stated_default_changes_nothing(dtrain, tmp_path, use):
         (FILES, {"init_names": "a,b", "statistics": "data", "validate": "all"}),
         ({**FILES, "optimizer": "adamw", "valid_range": "0-9"}, {"momentum": 0.9, "valid_split": 0.5, "split_seed": 2}),
         ({**FILES, "init": MODEL}, {"init_gain": 2, "init_bias": 1, "init_names": "a"}),
-        ({**AUDIO, "noisy": "noise"}, {"augment": False, "snr": 5, "glob_order": "bytes"}),
+        ({**AUDIO, "noisy": "noise"}, {"rir": "noise", "snr": 5, "glob_order": "bytes"}),
+        ({**AUDIO, "noisy": "noise", "pair_level": "recorded"}, {"augment": False}),
     ],
 )
 def test_idle_keys_of_train_are_named_and_are_idle(dtrain, tmp_path, base, idle):
     assert idle_keys(dtrain(**base, out="plain")) == []
     assert sorted(idle_keys(dtrain(**base, **idle, out="typed"))) == sorted(idle)
     recipe = (tmp_path / "typed/recipe.ini").read_text()
-    assert not re.search("^(augment|snr|momentum = 0.9|init_gain = 2)", recipe, re.M)
+    assert not re.search("^(snr|momentum = 0.9|init_gain = 2)", recipe, re.M)
+    assert ("\naugment" in recipe) == ("rir" in idle)
     plain, typed = (read_safetensors(tmp_path / run / "model.safetensors") for run in ("plain", "typed"))
     assert all((plain[name] == typed[name]).all() for name in plain)
     assert idle_keys(dtrain("plain/recipe.ini", **CPU, out="again")) == []

@@ -39,7 +39,9 @@ def test_pairs_train_as_their_pfiles_do(dtrain, tmp_path, device):
     dtrain("prepare", **write_corpus(tmp_path, talks=3), out="made")
     write_wav(tmp_path / "made" / "noisy" / "orphan.wav", talk(1), 8000)
     keys = {**SMALL, "shuffle": False, "norm_file": "made/noisy.norm", "device": device, "precision": "fp32"}
-    result = dtrain("train", clean="made/clean", noisy="made/noisy", rate=8000, valid_split=0, **keys, out="pairs")
+    result = dtrain(
+        "train", clean="made/clean", noisy="made/noisy", rate=8000, valid_split=0, augment=False, **keys, out="pairs"
+    )
     assert "orphan.wav has no clean recording" in result.stderr
     dtrain("train", train_x="made/noisy.pfile", train_y="made/mask.pfile", **keys, out="pfiles")
     assert distance(*(tmp_path / run / "model.safetensors" for run in ("pairs", "pfiles"))) < 1e-4

@@ -9,7 +9,9 @@
 enum { STORED_FRAMES = 96, SILENT_FROM = 90, GUARD = 0xFF };
 
 static double complex stored(const phasor *spectra, int bins, const mix_voice *voice, int t, int bin) {
-  phasor cell = spectra[(voice->first + (voice->start + t) % voice->frames) * bins + bin];
+  phasor cell =
+      spectra[(voice->first + (voice->start + (int)floor(t * (double)voice->pace)) % voice->frames) * bins +
+              bin];
   return (cell.real + I * cell.imaginary) * (bin % 2 ? -1 : 1);
 }
 
@@ -44,6 +46,18 @@ static void assert_feature(const char *what, int cell, float got, double complex
     assert_near(what, cell, exp(got / 2.0), cabs(want), 2e-4 * (scale + cabs(want)));
 }
 
+/* A cosine has as many digits as the shorter of its two cells. */
+static void assert_compressed(int cell, const float *got, size_t bins, double complex speech,
+                              double complex noisy, double rms, double scale) {
+  double tolerance = 2e-4 * (scale + cabs(noisy) + cabs(speech));
+  assert_near("noisy size", cell, got[COMPRESSED_NOISY * bins] * rms, cabs(noisy), tolerance);
+  assert_near("speech size", cell, got[COMPRESSED_CLEAN * bins] * rms, cabs(speech),
+              2e-4 * (rms + cabs(speech)));
+  double cosine = speech == 0 || noisy == 0 ? 1 : cos(carg(speech) - carg(noisy));
+  assert_near("cosine", cell, got[COMPRESSED_COSINE * bins], cosine,
+              speech == 0 ? 0 : tolerance / fmin(cabs(speech), cabs(noisy)));
+}
+
 static void check_mixture(const mix_job *host, const mixture *m) {
   int cells = m->frames * host->bins;
   double complex *speech = test_zeroed(2 * (size_t)cells, sizeof *speech), *noise = speech + cells;
@@ -56,7 +70,10 @@ static void check_mixture(const mix_job *host, const mixture *m) {
     int at = m->first * host->bins + i;
     double both = hypot(cabs(speech[i]), cabs(noise[i]));
     assert_feature("feature", at, host->features[at], speech[i] + noise[i], sqrt(power));
-    if (!host->mask)
+    if (host->target == MIX_COMPRESSED)
+      assert_compressed(at, host->targets + (3 * at - 2 * (i % host->bins)), (size_t)host->bins, speech[i],
+                        speech[i] + noise[i], sqrt(fmax(m->voices[0].power, 1e-4 * power)), sqrt(power));
+    else if (host->target == MIX_SPECTRUM)
       assert_feature("target", at, host->targets[at], speech[i], sqrt((double)m->voices[0].power));
     else if (both == 0)
       assert_near("mask", at, host->targets[at], 0, 0);
@@ -67,7 +84,7 @@ static void check_mixture(const mix_job *host, const mixture *m) {
 }
 
 static mix_voice random_voice(uint32_t *draws, int64_t first, int frames, float stretch) {
-  mix_voice voice = {first, frames, .start = frames / 2, .stretch = stretch, .swell_rate = 0.3f};
+  mix_voice voice = {first, frames, .start = frames / 2, .stretch = stretch, .pace = 1, .swell_rate = 0.3f};
   voice.power = 1e6f * expf(test_random(draws));
   voice.swell = test_random(draws);
   voice.swell_phase = 3 * test_random(draws);
@@ -78,23 +95,26 @@ static mix_voice random_voice(uint32_t *draws, int64_t first, int frames, float 
 enum { MIXTURES = 6, FRAMES = 1 + 70 + 33 + 1 + 5 + 4 + 3 + 1 }; /* the first and the last are guards */
 
 static void make_mixtures(uint32_t *draws, mixture mixtures[MIXTURES]) {
-  mix_voice plain = {0, 70, .power = 3e6f, .stretch = 1}, loop = {70, 7, 5, .power = 1e6f, .stretch = 1};
-  mix_voice silent = {SILENT_FROM, STORED_FRAMES - SILENT_FROM, .power = 1e6f, .stretch = 1};
+  mix_voice plain = {0, 70, .power = 3e6f, .stretch = 1, .pace = 1},
+            loop = {70, 7, 5, .power = 1e6f, .stretch = 1, .pace = 0.875f};
+  mix_voice silent = {SILENT_FROM, STORED_FRAMES - SILENT_FROM, .power = 1e6f, .stretch = 1, .pace = 1};
   mixtures[0] = (mixture){1, 70, 2, {plain, loop}};
   mixtures[1] = (mixture){71, 33, 4, {{0}}};
   const float stretches[] = {0.87f, 2, 0.5f, 1.37f};
   for (int v = 0; v < MIX_MAX_VOICES; v++)
     mixtures[1].voices[v] = random_voice(draws, 20 * (int64_t)v, 20 - 6 * v, stretches[v]);
+  mixtures[1].voices[0].pace = 1.1875f;
   mixtures[2] = (mixture){104, 1, 3, {plain, loop, mixtures[1].voices[3]}};
+  mixtures[2].voices[0].power = 10; /* a pause */
   mixtures[3] = (mixture){105, 5, 2, {plain, silent}};
   mixtures[4] = (mixture){110, 4, 2, {silent, loop}};
   mixtures[5] = (mixture){114, 3, 2, {silent, silent}};
 }
 
-static void check_job(backend_device *device, backend_stream *stream, int bins, bool mask) {
+static void check_job(backend_device *device, backend_stream *stream, int bins, mix_target target) {
   uint32_t draws = 0;
   size_t stored_cells = (size_t)STORED_FRAMES * bins, cells = (size_t)FRAMES * bins,
-         bytes = 2 * cells * sizeof(float);
+         planes = (size_t)mix_target_planes(target), bytes = (1 + planes) * cells * sizeof(float);
   phasor *spectra = test_zeroed(stored_cells, sizeof *spectra);
   for (int i = 0; i < SILENT_FROM * bins; i++) {
     spectra[i].real = 3000 * test_random(&draws);
@@ -106,13 +126,14 @@ static void check_job(backend_device *device, backend_stream *stream, int bins, 
   void *device_spectra = test_upload(device, spectra, stored_cells * sizeof *spectra);
   void *device_mixtures = test_upload(device, mixtures, sizeof mixtures);
 
-  mix_job job = {device_spectra, device_mixtures, MIXTURES, bins, mask, outputs, outputs + cells};
+  mix_job job = {device_spectra, device_mixtures, MIXTURES, bins, target, outputs, outputs + cells};
   CHECK(device->ops->mix(device, &job, stream));
   CHECK(device->ops->copy(device, got, outputs, bytes, NULL));
-  mix_job host = {spectra, mixtures, MIXTURES, bins, mask, got, got + cells};
+  mix_job host = {spectra, mixtures, MIXTURES, bins, target, got, got + cells};
   for (int i = 0; i < MIXTURES; i++) check_mixture(&host, &mixtures[i]);
-  for (size_t i = 0; i < 2 * cells; i++)
-    if (i % cells < (size_t)bins || i % cells >= cells - bins) assert_true(isnan(got[i]));
+  for (size_t i = 0; i < (size_t)bins; i++) assert_true(isnan(got[i]) && isnan(got[cells - 1 - i]));
+  for (size_t i = 0; i < planes * bins; i++)
+    assert_true(isnan(got[cells + i]) && isnan(got[(1 + planes) * cells - 1 - i]));
 
   device->ops->release(device, outputs);
   device->ops->release(device, device_spectra);
@@ -125,9 +146,9 @@ void test_mix(void **state) {
   backend_device *device = ((const subject *)*state)->device;
   backend_stream *stream = NULL;
   CHECK(device->ops->stream_create(device, &stream));
-  for (int mask = 0; mask < 2; mask++) {
-    check_job(device, stream, 257, mask);
-    check_job(device, NULL, 129, mask);
+  for (mix_target target = MIX_MASK; target <= MIX_COMPRESSED; target++) {
+    check_job(device, stream, 257, target);
+    check_job(device, NULL, 129, target);
   }
   device->ops->stream_destroy(device, stream);
 }

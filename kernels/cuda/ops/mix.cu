@@ -38,6 +38,7 @@ __global__ void __launch_bounds__(MIX_THREADS) mix_kernel(mix_job job) {
     if (v < m.voice_count) taps[v] = scaled_tap(job, m.voices[v], m.frames, bin);
   if (bin >= job.bins) return;
 
+  const float unit = mix_unit(&m);
   for (int t = 0; t < m.frames; t++) {
     phasor speech = {}, noise = {};
 #pragma unroll
@@ -49,7 +50,7 @@ __global__ void __launch_bounds__(MIX_THREADS) mix_kernel(mix_job job) {
       else
         noise = phasor_add(noise, cell);
     }
-    mix_store(&job, int64_t(m.first + t) * job.bins + bin, speech, noise);
+    mix_store(&job, m.first + t, bin, speech, noise, unit);
   }
 }
 

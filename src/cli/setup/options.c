@@ -22,12 +22,15 @@ apply_options options_for_apply(const config *settings) {
 }
 
 corpus_options options_for_corpus(const config *settings) {
-  return (corpus_options){.clean = settings->clean,
+  return (corpus_options){.key = "clean",
+                          .clean = settings->clean,
                           .noise = settings->noise,
                           .noisy = settings->noisy,
+                          .rir = settings->noisy ? NULL : settings->rir,
+                          .frames = settings->frames,
                           .rate = settings->rate,
                           .augment = settings->augment,
-                          .valid_split = settings->valid_split,
+                          .valid_split = settings->valid_clean ? 0 : settings->valid_split,
                           .cache = settings->cache,
                           .sound_flags =
                               settings->audio_length == AUDIO_LENGTH_HEADER ? SOUND_TRUST_HEADER : 0,
@@ -37,9 +40,13 @@ corpus_options options_for_corpus(const config *settings) {
 
 mixture_options options_for_mixtures(const config *settings) {
   return (mixture_options){.mixtures = settings->mixtures,
-                           .snr = settings->snr,
-                           .augment = settings->augment,
-                           .mask = settings->target == TARGET_MASK,
+                           .conditions = {.snr = settings->snr,
+                                          .augment = settings->augment,
+                                          .varies_pairs = settings->pair_level == PAIR_LEVEL_VARIED,
+                                          .sequences = settings->frames > 0},
+                           .target = settings->loss == LOSS_COMPRESSED ? MIX_COMPRESSED
+                                     : settings->target == TARGET_MASK ? MIX_MASK
+                                                                       : MIX_SPECTRUM,
                            .seed = (uint64_t)settings->seed,
                            .split_seed = (uint64_t)settings->split_seed};
 }

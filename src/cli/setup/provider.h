@@ -7,16 +7,18 @@
 #include "src/model/model.h"
 #include "src/train/hardware.h"
 
+typedef struct recordings recordings; /* src/data/mixtures/recordings.h */
 typedef struct data_provider data_provider;
 
 /* The public head of each kind of provider. The settings and the hardware outlive it. */
 struct data_provider {
-  const char *name;         /* of the inputs, for messages */
-  bool resizes;             /* pictures, to input_shape */
-  row_form frame;           /* one input frame */
-  int named_classes;        /* 0 unless the targets are classes with names */
-  int64_t valid_rows;       /* 0 without validation data */
-  uint64_t validation_hash; /* of that data, unless the source's fingerprint covers it */
+  const char *name;              /* of the inputs, for messages */
+  bool resizes;                  /* pictures, to input_shape */
+  row_form frame;                /* one input frame */
+  int named_classes;             /* 0 unless the targets are classes with names */
+  int64_t valid_rows;            /* 0 without validation data */
+  const recordings *valid_pairs; /* NULL unless that is recordings */
+  uint64_t validation_hash;      /* of that data, unless the source's fingerprint covers it */
   /* Rank 0's, once the source is open; else 0. The first is of every validation row. The second is the
    * fingerprint of training rows that the checkpoint had resident, and that now stream. */
   uint64_t all_validation_hash, resident_hash;

@@ -12,7 +12,7 @@ typedef struct {
   const config *settings;
   mixture_options mixing;
   corpus *corpus;
-  int offset;
+  corpus *pairs; /* NULL, or those of valid_clean */
 } audio_provider;
 
 static dt_status match(data_provider *head, model *m) {
@@ -50,16 +50,17 @@ static dt_status open_source(data_provider *head, const source_options *options,
                              stream_order *order, source **out) {
   (void)is_new, (void)order;
   audio_provider *self = (audio_provider *)head;
-  return mixture_source_open(self->corpus, &self->mixing, self->offset, options, out);
+  return mixture_source_open(self->corpus, &self->mixing, options, out);
 }
 
 static dt_status open_iterator(data_provider *head, const iterator_options *options, iterator **out) {
   audio_provider *self = (audio_provider *)head;
-  return mixture_iterator_open(self->corpus, &self->mixing, self->offset, options, out);
+  return mixture_iterator_open(self->pairs ? self->pairs : self->corpus, &self->mixing, options, out);
 }
 
 static void close_provider(data_provider *head) {
   corpus_close(((audio_provider *)head)->corpus);
+  corpus_close(((audio_provider *)head)->pairs);
   free(head);
 }
 
@@ -69,6 +70,9 @@ static dt_status check_keys(const config *s) {
   if (!s->noise == !s->noisy)
     return DT_FAIL(DT_BAD_INPUT,
                    "`clean` needs one partner. Give noise=DIR to mix with it, or noisy=DIR for ready pairs.");
+  if (!s->valid_clean != !s->valid_noisy)
+    return DT_FAIL(DT_BAD_INPUT, "%s is not set. Give both valid_clean and valid_noisy.",
+                   s->valid_clean ? "valid_noisy" : "valid_clean");
   const char *other = s->train_x   ? "train_x"
                       : s->train_y ? "train_y"
                       : s->valid_x ? "valid_x"
@@ -86,11 +90,24 @@ static dt_status check_keys(const config *s) {
 
 /* Audio has defaults of its own, and its model always says what it is. */
 static void settle_keys(config *s) {
-  if (!CONFIG_GIVEN(s, valid_split)) CONFIG_RESOLVE(s, valid_split, 0.05);
+  if (!CONFIG_GIVEN(s, valid_split) && !s->valid_clean) CONFIG_RESOLVE(s, valid_split, 0.05);
   if (!CONFIG_GIVEN(s, normalize))
     CONFIG_RESOLVE(s, normalize, s->target == TARGET_SPECTRUM ? NORMALIZE_BOTH : NORMALIZE_INPUTS);
   CONFIG_RESOLVE(s, rate, s->rate);
   CONFIG_RESOLVE(s, target, s->target);
+}
+
+static dt_status open_pairs(audio_provider *self, corpus_options options, const hardware *hw,
+                            int node_ranks) {
+  options.key = "valid_clean";
+  options.clean = self->settings->valid_clean;
+  options.noisy = self->settings->valid_noisy;
+  options.noise = options.rir = NULL;
+  options.valid_split = 1;
+  DT_TRY(corpus_open(&options, hw->device, hw->threads, node_ranks, &self->pairs));
+  self->head.valid_pairs = self->pairs->speech;
+  self->head.validation_hash = self->head.all_validation_hash = self->pairs->fingerprint;
+  return DT_OK;
 }
 
 dt_status provider_open_audio(config *settings, const hardware *hw, row_rule rule, data_provider **out) {
@@ -105,14 +122,15 @@ dt_status provider_open_audio(config *settings, const hardware *hw, row_rule rul
                                     .open_iterator = open_iterator,
                                     .close = close_provider},
                            .settings = settings,
-                           .mixing = options_for_mixtures(settings),
-                           .offset = rule.offset};
+                           .mixing = options_for_mixtures(settings)};
+  self->mixing.offset = rule.offset;
   *out = &self->head;
   corpus_options options = options_for_corpus(settings);
-  DT_TRY(corpus_open(&options, hw->device, hw->threads, hw->size > 1 ? comm_node_size(hw->ranks) : 1,
-                     &self->corpus));
+  int node_ranks = hw->size > 1 ? comm_node_size(hw->ranks) : 1;
+  DT_TRY(corpus_open(&options, hw->device, hw->threads, node_ranks, &self->corpus));
+  if (settings->valid_clean) DT_TRY(open_pairs(self, options, hw, node_ranks));
   int bins = self->corpus->bins;
   self->head.frame = (row_form){.rank = 1, .dims = {bins}, .width = bins, .kind = ELEMENT_REAL};
-  self->head.valid_rows = mixture_valid_rows(self->corpus, &self->mixing);
+  self->head.valid_rows = mixture_valid_rows(self->pairs ? self->pairs : self->corpus, &self->mixing);
   return DT_OK;
 }

@@ -18,7 +18,8 @@ typedef struct {
   const config *settings;
   const hardware *hardware;
   training_data data;
-  column_groups pooled; /* the inputs' columns that are measured together */
+  rowset *train, *valid; /* its rows as the net takes them */
+  column_groups pooled;  /* the inputs' columns that are measured together */
 } file_provider;
 
 static comm *peers_of(const file_provider *self) {
@@ -27,6 +28,11 @@ static comm *peers_of(const file_provider *self) {
 
 static dt_status match(data_provider *head, model *m) {
   file_provider *self = (file_provider *)head;
+  if (self->settings->loss == LOSS_COMPRESSED)
+    return DT_FAIL(DT_BAD_INPUT,
+                   "loss=compressed needs the phases of recordings, which %s lacks. Train from clean, or use "
+                   "another loss.",
+                   head->name);
   DT_TRY(training_data_match_outputs(&self->data, self->settings->labels, m->net.outputs,
                                      net_ends_in_sigmoid(&m->net)));
   if (self->settings->normalize == NORMALIZE_CHANNELS) self->pooled = channels_of(m);
@@ -67,7 +73,7 @@ static dt_status prepare(data_provider *head, const model *m) {
 static dt_status open_source(data_provider *head, const source_options *options, bool is_new,
                              stream_order *order, source **out) {
   file_provider *self = (file_provider *)head;
-  const rowset *rows = self->data.train;
+  const rowset *rows = self->train;
   int64_t cache = self->settings->cache;
   bool outgrows = !is_new && cache > 0 && !stream_order_fits(rows, options, cache, *order);
   if (options->rank == 0 && self->data.valid)
@@ -75,14 +81,20 @@ static dt_status open_source(data_provider *head, const source_options *options,
   if (options->rank == 0 && outgrows && order->slab_steps == 0)
     DT_TRY(resident_fingerprint(rows, options->threads, &head->resident_hash));
   if (is_new || outgrows) DT_TRY(stream_order_settle(rows, options, cache, peers_of(self), order));
-  return file_source_open(self->data.train, options, *order, out);
+  return file_source_open(self->train, options, *order, out);
 }
 
 static dt_status open_iterator(data_provider *head, const iterator_options *options, iterator **out) {
-  return iterator_open(((file_provider *)head)->data.valid, options, out);
+  return iterator_open(((file_provider *)head)->valid, options, out);
 }
 
-static void release_files(data_provider *head) { training_data_release(&((file_provider *)head)->data); }
+static void release_files(data_provider *head) {
+  file_provider *self = (file_provider *)head;
+  rowset_release(self->train);
+  rowset_release(self->valid);
+  self->train = self->valid = NULL;
+  training_data_release(&self->data);
+}
 
 static void close_provider(data_provider *head) {
   release_files(head);
@@ -130,6 +142,8 @@ dt_status provider_open_files(const config *settings, const hardware *hw, row_ru
   self->head.resizes = self->data.train->data->inputs->tables[0]->format == &picture_folder_format;
   self->head.frame = self->data.train->data->inputs->row;
   self->head.named_classes = self->data.train->data->names.classes.count;
-  self->head.valid_rows = self->data.valid ? self->data.valid->rows : 0;
+  DT_TRY(rowset_cut(self->data.train, &self->train));
+  if (self->data.valid) DT_TRY(rowset_cut(self->data.valid, &self->valid));
+  self->head.valid_rows = self->valid ? self->valid->rows : 0;
   return DT_OK;
 }

@@ -12,6 +12,7 @@ enum { DATA_ROWS = 32768, DATA_BYTES = 1 << 30 };
 typedef struct {
   data_provider head;
   bool classes;
+  int planes; /* of a target */
   synthetic_spec spec;
 } random_provider;
 
@@ -40,8 +41,10 @@ static dt_status open_source(data_provider *head, const source_options *options,
                              stream_order *order, source **out) {
   (void)is_new, (void)order;
   synthetic_spec spec = ((random_provider *)head)->spec;
-  int64_t rows = min64(DATA_ROWS, DATA_BYTES / (spec.frame_width * (int64_t)type_bytes(spec.frame_type)));
-  spec.rows = divide_up(rows, options->bunch) * options->bunch;
+  spec.outputs *= ((random_provider *)head)->planes;
+  int64_t rows = min64(DATA_ROWS, DATA_BYTES / ((int64_t)spec.frames * spec.frame_width *
+                                                (int64_t)type_bytes(spec.frame_type)));
+  spec.rows = divide_up(max64(rows, 1), options->bunch) * options->bunch;
   return synthetic_source_open(&spec, options, out);
 }
 
@@ -61,10 +64,12 @@ dt_status provider_open_random(const config *settings, row_rule rule, data_provi
                                .count_classes = count_classes,
                                .open_source = open_source,
                                .close = close_provider};
-  self->classes =
-      settings->labels == LABELS_CLASSES || (settings->labels == LABELS_AUTO && settings->loss == LOSS_XENT);
+  self->planes = loss_target_planes(settings->loss);
+  self->classes = (settings->labels == LABELS_CLASSES && self->planes == 1) ||
+                  (settings->labels == LABELS_AUTO && settings->loss == LOSS_XENT);
   self->spec = (synthetic_spec){.frame_width = frame.width,
                                 .context = rule.context,
+                                .frames = (int)max64(rule.frames, 1),
                                 .frame_type = DT_F32,
                                 .target_type = self->classes ? DT_I32 : DT_F32};
   *out = &self->head;

@@ -25,7 +25,8 @@ static dt_status refuse_data(const resumption *self, const char *what) {
 
 static const char *training_keys(const config *settings) {
   if (settings->train) return "training data (train)";
-  return settings->clean ? "training data (clean, noise or noisy)" : "training data (train_x or train_y)";
+  return settings->clean ? "training data (clean, noise, noisy or rir)"
+                         : "training data (train_x or train_y)";
 }
 
 dt_status resume_open(run_folder *folder, config *settings, resumption *self) {
@@ -97,8 +98,9 @@ dt_status resume_check_inputs(const resumption *self, const source *rows, const 
   if (inputs->data != (data->resident_hash ? data->resident_hash : rows->fingerprint))
     return refuse_data(self, training_keys(settings));
   if (inputs->validation != data->validation_hash)
-    return refuse_data(self,
-                       settings->valid ? "validation data (valid)" : "validation data (valid_x or valid_y)");
+    return refuse_data(self, settings->clean   ? "validation data (valid_clean or valid_noisy)"
+                             : settings->valid ? "validation data (valid)"
+                                               : "validation data (valid_x or valid_y)");
   DT_TRY(check_start_file(self, "init", earlier->init, settings->init, inputs->init));
   DT_TRY(check_start_file(self, "norm_file", earlier->norm_file, settings->norm_file, inputs->norm_file));
   if (inputs->all_validation && inputs->all_validation != data->all_validation_hash)

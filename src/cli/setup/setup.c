@@ -58,6 +58,7 @@ static dt_status settle_net(setup *self) {
 
 static void inherit_keys(config *settings, const model *parent) {
   SETTLE_UNLESS_GIVEN(settings, context, parent->rule.context);
+  if (parent->rule.frames) SETTLE_UNLESS_GIVEN(settings, frames, parent->rule.frames);
   SETTLE_UNLESS_GIVEN(settings, noise_aware, parent->rule.noise_estimate);
   if (parent->audio.rate) SETTLE_UNLESS_GIVEN(settings, rate, parent->audio.rate);
   if (parent->audio.target != AUDIO_TARGET_UNKNOWN)
@@ -79,6 +80,11 @@ static dt_status settle_rule(setup *self) {
     return DT_FAIL(DT_BAD_INPUT, "context=%d has no middle frame. Give an odd number, such as %d.",
                    rule.context, rule.context + 1);
   rule.noise_estimate = settings->noise_aware;
+  rule.frames = settings->frames;
+  if (rule.frames && settings->stratify)
+    return DT_FAIL(DT_BAD_INPUT,
+                   "stratify=true picks single frames, but frames=%d makes sequences. Leave stratify out.",
+                   rule.frames);
   self->model.rule = rule;
   return DT_OK;
 }
@@ -168,12 +174,14 @@ static void describe_audio(setup *self) {
 /* A parent's target statistics simply lapse where the new targets are classes or probabilities. */
 static dt_status check_normalised_targets(setup *self) {
   const model *m = &self->model;
-  bool cannot = m->classes || m->loss == LOSS_BCE || m->loss == LOSS_XENT;
+  bool cannot = m->classes || m->loss == LOSS_BCE || m->loss == LOSS_XENT || m->loss == LOSS_COMPRESSED;
   if (cannot && !self->asks_target_norm && self->base.target_norm.width > 0)
     CONFIG_RESOLVE(self->settings, normalize, NORMALIZE_INPUTS);
   else if (cannot)
     return DT_FAIL(DT_BAD_INPUT, "normalize=both cannot normalise %s. Use normalize=inputs.",
-                   m->classes ? "class labels" : "the probabilities that bce and xent take");
+                   m->classes                   ? "class labels"
+                   : m->loss == LOSS_COMPRESSED ? "the spectra that compressed takes"
+                                                : "the probabilities that bce and xent take");
   else if (net_ends_in_sigmoid(&m->net))
     log_warning("normalize=both takes the targets outside 0 to 1, where the last sigmoid cannot follow.");
   return DT_OK;
@@ -241,6 +249,16 @@ static dt_status check_keys_for_classes(const setup *self) {
       key, settings->monitor == MONITOR_ERROR ? "error" : "true", key);
 }
 
+static dt_status check_monitor(const setup *self) {
+  monitor_choice monitor = self->settings->monitor;
+  if ((monitor != MONITOR_STOI && monitor != MONITOR_SI_SDR) || self->provider->valid_pairs ||
+      self->settings->command == COMMAND_BENCH)
+    return DT_OK;
+  return DT_FAIL(DT_BAD_INPUT,
+                 "monitor=%s scores recordings. Train from clean, and give valid_clean and valid_noisy.",
+                 monitor == MONITOR_STOI ? "stoi" : "si_sdr");
+}
+
 dt_status setup_open(config *settings, const hardware *hw, const model *resumed, setup *self) {
   *self = (setup){.settings = settings, .hardware = hw, .resumed = resumed};
   DT_TRY(settle_keys(self));
@@ -249,6 +267,7 @@ dt_status setup_open(config *settings, const hardware *hw, const model *resumed,
     self->settings->unmet |= NEEDS_PICTURES;
   DT_TRY(fit_model(self));
   DT_TRY(check_keys_for_classes(self));
+  DT_TRY(check_monitor(self));
   if (settings->command == COMMAND_TRAIN && settings->schedule == SCHEDULE_NEWBOB &&
       self->provider->valid_rows == 0)
     return DT_FAIL(DT_BAD_INPUT,

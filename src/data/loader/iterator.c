@@ -19,6 +19,7 @@ iterator iterator_share(const iterator_options *options, int64_t total_rows, int
                     .first_row = batch * share_start(batches, options->rank, options->ranks)};
   int64_t end = min64(batch * share_start(batches, options->rank + 1, options->ranks), total_rows);
   share.rows = max64(end - share.first_row, 0);
+  share.targets = (target_share){total_rows, share.first_row, share.rows};
   if (options->most_rows > 0) slab_rows = min64(slab_rows, options->most_rows);
   share.slab_rows =
       batch * max64(slab_rows >= share.rows ? divide_up(share.rows, batch) : slab_rows / batch, 1);
@@ -106,7 +107,7 @@ static dt_status keep_resident(file_iterator *self, const rowset *rows, const it
 
 static dt_status read_by_slab(file_iterator *self, rowset *rows, const iterator_options *options,
                               loader_spec *spec) {
-  slab_bytes row = reading_bytes(rows, 1, 1);
+  slab_bytes row = reading_bytes(rows, rowset_stride(rows), 1);
   int64_t bytes = options->cache > 0 ? min64(options->cache / 2, SLAB_BYTES) : SLAB_BYTES, frames = 0;
   self->share = iterator_share(options, rows->rows, bytes / (int64_t)(row.frames + row.targets + row.rows));
   self->list.set = self->set = rowset_retain(rows);
@@ -136,6 +137,10 @@ dt_status iterator_open(rowset *rows, const iterator_options *options, iterator 
                          ? keep_resident(self, rows, options, &spec)
                          : read_by_slab(self, rows, options, &spec);
   spec.staging = spec.capacity;
+  int64_t first = rowset_targets_before(rows, self->share.first_row);
+  self->share.targets =
+      (target_share){rowset_targets_before(rows, rows->rows), first,
+                     rowset_targets_before(rows, self->share.first_row + self->share.rows) - first};
   if (status == DT_OK) return iterator_create(self->share, &spec, out);
   close_file_iterator(self);
   return status;

@@ -16,10 +16,17 @@ typedef struct {
   int threads;
 } iterator_options;
 
+/* Rows counted by their targets, of which a sequence has one for each live frame. */
+typedef struct {
+  int64_t total;        /* over all ranks */
+  int64_t first, count; /* this rank's */
+} target_share;
+
 typedef struct {
   int64_t total_rows;       /* over all ranks */
   int64_t first_row, rows;  /* this rank's share, which may be empty */
   int64_t slabs, slab_rows; /* every slab but the last has `slab_rows` rows */
+  target_share targets;
   loader *loader;
 } iterator;
 

@@ -8,7 +8,7 @@
 typedef struct {
   int64_t row, rows;
   int64_t first_frame, frames; /* in the slab; more than `rows` by what windows reach beyond their anchors */
-  int64_t first_target;        /* in the slab; also the place of its first descriptor */
+  int64_t first_row;           /* in the slab: the place of its first descriptor */
 } piece;
 
 /* The pieces that make up a slab, in order. */

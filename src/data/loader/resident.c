@@ -16,7 +16,7 @@ bool resident_fits(const rowset *set, int64_t row, int64_t rows, memory_budget a
   slab_bytes bytes = reading_bytes(set, frames, rows);
   /* Descriptors in file order and in two epochs' orders, and the permutation. */
   int64_t orders = 3 * (int64_t)bytes.rows + rows * (int64_t)sizeof(int32_t);
-  return frames < INT32_MAX - set->rule.context && orders <= available.host &&
+  return frames < INT32_MAX - set->rule.context - set->rule.frames && orders <= available.host &&
          (int64_t)(bytes.frames + bytes.targets) + orders <= available.device;
 }
 

@@ -2,6 +2,7 @@
  * it has heard. So `augment` makes each recording stand for a family of them. */
 #include "src/data/mixtures/conditions.h"
 
+#include "base/integer.h"
 #include "src/audio/stft.h"
 
 /* How far a voice may be varied. */
@@ -17,6 +18,7 @@ static const variety noise_variety = {
     .stretch = 1.6, .tilt = 14, .ripple = 8, .swell_chance = 0.4, .swell = 10};
 
 static const double generated_chance = 0.35, further_noise_chance = 0.45, narrow_band_chance = 0.08;
+static const double room_chance = 0.5, speech_pace = 1.2;
 
 static double power_ratio(double decibels) { return pow(10, decibels / 10); }
 
@@ -33,7 +35,8 @@ double conditions_draw_snr(draws *random, number_span decibels) {
 }
 
 static mix_voice plain_voice(const clip *sound, double power) {
-  return (mix_voice){.first = sound->first, .frames = sound->frames, .power = (float)power, .stretch = 1};
+  return (mix_voice){
+      .first = sound->first, .frames = sound->frames, .power = (float)power, .stretch = 1, .pace = 1};
 }
 
 static void vary(const variety *limits, draws *random, mix_voice *voice) {
@@ -78,24 +81,45 @@ static void narrow_band(draws *random, mixture *m) {
     for (int k = first; k < MIX_KNOTS; k++) m->voices[v].knots[k] -= loss;
 }
 
-void conditions_draw(const corpus *c, const corpus_part *part, const clip *piece, number_span snr,
-                     bool augment, draws *random, mixture *out) {
-  *out = (mixture){.frames = piece->frames, .voice_count = 1, .voices = {plain_voice(piece, piece->power)}};
+/* A net with a memory would learn fixed pieces by heart. */
+static void move_piece(const corpus *c, clip whole, draws *random, mixture *m) {
+  mix_voice *speech = m->voices;
+  m->frames = (int32_t)min64(c->piece_frames, whole.frames);
+  if (!c->pair_offset) speech->pace = (float)draw_ratio(random, 1 / speech_pace, speech_pace);
+  speech->frames = (int32_t)min64(mix_passed(speech, m->frames - 1) + 1, whole.frames);
+  speech->first = whole.first + draw_below(random, whole.frames - speech->frames + 1);
+}
+
+static void draw_pair(const corpus *c, const speech_piece *piece, bool varies, draws *random, mixture *m) {
+  clip noise = {m->voices[0].first + c->pair_offset, m->frames};
+  m->voices[m->voice_count++] = plain_voice(&noise, corpus_power(c, noise));
+  if (!varies || piece->recording_power == 0) return;
+  double gain = conditions_draw_level(random) * stft_cell_power(c->rate) / piece->recording_power;
+  for (int v = 0; v < m->voice_count; v++) m->voices[v].power *= (float)gain;
+}
+
+void conditions_draw(const corpus *c, const corpus_part *part, const speech_piece *piece, conditions wanted,
+                     draws *random, mixture *out) {
+  *out = (mixture){.frames = piece->own.frames, .voice_count = 1, .voices = {plain_voice(&piece->own, 0)}};
+  mix_voice *speech = out->voices;
+  if (wanted.augment && wanted.sequences) move_piece(c, piece->whole, random, out);
+  if (c->rooms && draw_chance(random, room_chance))
+    speech->first += (1 + draw_below(random, c->rooms)) * c->room_offset;
+  speech->power = corpus_power(c, (clip){speech->first, speech->frames});
   if (c->pair_offset) {
-    out->voices[out->voice_count++] = plain_voice(piece, piece->noise_power);
-    out->voices[1].first += c->pair_offset;
+    draw_pair(c, piece, wanted.augment && wanted.varies_pairs, random, out);
     return;
   }
   /* Level and SNR are those of the whole recording, so that a pause stays a pause. */
   double level = conditions_draw_level(random) * stft_cell_power(c->rate);
-  double noise_power = level / conditions_draw_snr(random, snr);
-  out->voices[0].power = piece->power > 0 ? (float)(level * piece->power / piece->recording_power) : 0;
-  if (!augment) {
+  double noise_power = level / conditions_draw_snr(random, wanted.snr);
+  if (speech->power > 0) speech->power = (float)(level * speech->power / piece->recording_power);
+  if (!wanted.augment) {
     out->voices[out->voice_count++] = draw_noise(&part->noise, random);
     out->voices[1].power = (float)noise_power;
     return;
   }
-  vary(&speech_variety, random, &out->voices[0]);
+  vary(&speech_variety, random, speech);
   draw_varied_noises(part, noise_power, random, out);
   if (draw_chance(random, narrow_band_chance)) narrow_band(random, out);
 }

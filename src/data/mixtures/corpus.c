@@ -1,4 +1,5 @@
-/* The store holds the speech, then the noise (or each pair's own), then the generated sounds. */
+/* The store holds the speech, then its copies in rooms, then the noise (or each pair's own), then the
+ * generated sounds. */
 #include "src/data/mixtures/corpus.h"
 
 #include "base/integer.h"
@@ -9,11 +10,14 @@
 #include "src/audio/stft.h"
 #include "src/data/loader/memory_budget.h"
 #include "src/data/mixtures/recordings.h"
+#include "src/data/mixtures/rooms.h"
 #include "src/data/rows/shuffle.h"
 
 #include <stdlib.h>
 
 enum {
+  PIECE_FRAMES = 256, /* about 4 s, so that a slab holds many conditions */
+  ROOMS = 3,
   GENERATED_CLIPS = SOUND_KINDS + 1, /* the last is babble */
   GENERATED_FRAMES = 3072,           /* in each: 49 s */
   BABBLE_SCENES = 8,
@@ -35,7 +39,8 @@ typedef struct {
   stft transform;
   collection speech, noise;
   int64_t frames;
-  float *powers; /* of each frame of the spectra_store */
+  folder responses;
+  uint64_t *room_hashes; /* for each recording of speech */
 } builder;
 
 /* ---- Laying out the store ---- */
@@ -53,7 +58,7 @@ static dt_status place(builder *b, collection *c) {
 static dt_status hold_out(const corpus_options *options, collection *c, int64_t fewest) {
   int64_t count = c->files.count;
   DT_TRY(DT_NEW(c->held, (size_t)count));
-  if (count < fewest || options->valid_split == 0) {
+  if (count < fewest || options->valid_split == 0 || options->valid_split == 1) {
     c->tail = options->valid_split;
     return DT_OK;
   }
@@ -69,13 +74,20 @@ static dt_status hold_out(const corpus_options *options, collection *c, int64_t 
 
 static dt_status lay_out(builder *b, int threads) {
   const corpus_options *s = b->options;
-  DT_TRY(recordings_survey("clean", s->clean, s->noisy, s->rate, s->sound_flags, threads, &b->speech.files));
+  DT_TRY(recordings_survey(s->key, s->clean, s->noisy, s->rate, s->sound_flags, threads, &b->speech.files));
   DT_TRY(place(b, &b->speech));
   DT_TRY(hold_out(s, &b->speech, FEWEST_SPEECH));
   if (s->noisy) {
     b->corpus->pair_offset = b->frames;
     b->frames *= 2;
     return DT_OK;
+  }
+  if (s->rir) {
+    DT_TRY(folder_search(s->rir, &b->responses));
+    DT_TRY(DT_NEW(b->room_hashes, (size_t)b->speech.files.count));
+    b->corpus->rooms = ROOMS;
+    b->corpus->room_offset = b->frames;
+    b->frames *= 1 + ROOMS;
   }
   DT_TRY(recordings_survey("noise", s->noise, NULL, s->rate, s->sound_flags, threads, &b->noise.files));
   DT_TRY(place(b, &b->noise));
@@ -95,7 +107,7 @@ static dt_status create_store(builder *b, int node_ranks) {
     DT_TRY(memory_budget_measure(c->device, node_ranks, &available));
     most_bytes = available.device / 4 * 3; /* the net and the slabs are still to come */
   }
-  DT_TRY(DT_NEW(b->powers, (size_t)b->frames));
+  DT_TRY(DT_NEW(c->powers, (size_t)b->frames));
   return spectra_store_create(c->device, b->frames, c->bins, most_bytes, &c->spectra);
 }
 
@@ -112,12 +124,25 @@ static dt_status store(const builder *b, const waveform *wave, int64_t first) {
     int64_t count = min64(frames - at, BATCH_FRAMES);
     DT_TRY_GOTO(stft_analyse(&b->transform, wave->samples + at * b->transform.hop, count, spectra));
     for (int64_t t = 0; t < count; t++)
-      b->powers[first + at + t] =
+      c->powers[first + at + t] =
           (float)(2 * waveform_power(&spectra[t * c->bins].real, 2 * (int64_t)c->bins));
     DT_TRY_GOTO(spectra_store_write(&c->spectra, first + at, count, spectra));
   }
 done:
   free(spectra);
+  return status;
+}
+
+static dt_status store_in_rooms(const builder *b, const waveform *dry, int64_t index) {
+  draws random = draws_start(b->options->seed, DRAWS_ROOM, 0, index);
+  dt_status status = DT_OK;
+  for (int room = 1; room <= b->corpus->rooms && status == DT_OK; room++) {
+    waveform wet = {0};
+    status = rooms_reverberate(&b->responses, &random, b->corpus->rate, dry, &wet, &b->room_hashes[index]);
+    if (status == DT_OK)
+      status = store(b, &wet, b->speech.places[index].first + room * b->corpus->room_offset);
+    waveform_free(&wet);
+  }
   return status;
 }
 
@@ -127,6 +152,7 @@ static dt_status store_recording(const builder *b, const collection *c, int64_t 
   dt_status status;
   DT_TRY_GOTO(recordings_load(&c->files, item, item->file, &wave));
   DT_TRY_GOTO(store(b, &wave, c->places[index].first));
+  if (c == &b->speech) DT_TRY_GOTO(store_in_rooms(b, &wave, index));
   if (item->noisy) {
     DT_TRY_GOTO(recordings_load(&c->files, item, item->noisy, &noise));
     for (int64_t i = 0; i < noise.count; i++) noise.samples[i] -= wave.samples[i];
@@ -190,33 +216,33 @@ static dt_status store_any(void *context, int64_t index, int worker) {
 
 /* ---- Cutting it into clips ---- */
 
-static float mean_power(const builder *b, int64_t first, int32_t frames) {
+float corpus_power(const corpus *c, clip sound) {
   double sum = 0;
-  for (int64_t t = first; t < first + frames; t++) sum += b->powers[t];
-  return (float)(sum / frames);
+  for (int64_t t = sound.first; t < sound.first + sound.frames; t++) sum += c->powers[t];
+  return (float)(sum / sound.frames);
 }
 
 /* The part of a recording that is for validation, or the rest of it. Either may be empty. */
 static clip part_of(const collection *c, int64_t index, bool validation) {
   clip whole = c->places[index];
-  int32_t held =
-      c->held[index] ? whole.frames : (int32_t)fmin(ceil(c->tail * whole.frames), whole.frames - 1);
+  int32_t held = c->held[index] || c->tail == 1
+                     ? whole.frames
+                     : (int32_t)fmin(ceil(c->tail * whole.frames), whole.frames - 1);
   if (validation) return (clip){whole.first + whole.frames - held, .frames = held};
   return (clip){whole.first, .frames = whole.frames - held};
 }
 
 static dt_status cut_part(const builder *b, bool validation, corpus_part *part) {
-  DT_TRY(DT_NEW(part->speech.items, (size_t)(b->frames / PIECE_FRAMES + b->speech.files.count)));
+  int longest = b->corpus->piece_frames;
+  DT_TRY(DT_NEW(part->pieces, (size_t)(b->frames / longest + b->speech.files.count)));
   for (int64_t i = 0; i < b->speech.files.count; i++) {
     clip all = part_of(&b->speech, i, validation);
-    float recording_power = mean_power(b, b->speech.places[i].first, b->speech.places[i].frames);
-    int64_t pieces = divide_up(all.frames, PIECE_FRAMES);
+    float recording_power = corpus_power(b->corpus, b->speech.places[i]);
+    int64_t pieces = divide_up(all.frames, longest);
     for (int64_t p = 0; p < pieces; p++) {
       int64_t first = all.first + all.frames * p / pieces;
       int32_t frames = (int32_t)(all.first + all.frames * (p + 1) / pieces - first);
-      part->speech.items[part->speech.count++] =
-          (clip){first, frames, mean_power(b, first, frames), recording_power,
-                 mean_power(b, first + b->corpus->pair_offset, frames)};
+      part->pieces[part->piece_count++] = (speech_piece){{first, frames}, all, recording_power};
     }
     part->frames += all.frames;
   }
@@ -236,12 +262,13 @@ static dt_status build(builder *b, int threads, int node_ranks) {
   DT_TRY(parallel_run(threads, c->train.generated.count + b->noise.files.count + b->speech.files.count,
                       store_any, b));
   c->fingerprint = b->speech.files.hash + 3 * b->noise.files.hash; /* not the same if the two are swapped */
+  for (int64_t i = 0; c->rooms && i < b->speech.files.count; i++)
+    c->fingerprint = 5 * c->fingerprint + b->room_hashes[i];
   DT_TRY(cut_part(b, false, &c->train));
   return cut_part(b, true, &c->valid);
 }
 
 static void free_collection(collection *c) {
-  recordings_free(&c->files);
   free(c->places);
   free(c->held);
 }
@@ -249,18 +276,25 @@ static void free_collection(collection *c) {
 dt_status corpus_open(const corpus_options *options, backend_device *device, int threads, int node_ranks,
                       corpus **out) {
   DT_TRY(DT_NEW(*out, 1));
-  **out = (corpus){.device = device, .rate = options->rate, .bins = stft_bins(options->rate)};
+  **out = (corpus){.device = device,
+                   .rate = options->rate,
+                   .bins = stft_bins(options->rate),
+                   .piece_frames = options->frames ? options->frames : PIECE_FRAMES};
+  DT_TRY(DT_NEW((*out)->speech, 1));
   builder b = {.options = options, .corpus = *out};
   dt_status status = build(&b, threads, node_ranks);
+  *(*out)->speech = b.speech.files;
+  recordings_free(&b.noise.files);
   free_collection(&b.speech);
   free_collection(&b.noise);
   stft_free(&b.transform);
-  free(b.powers);
+  folder_free(&b.responses);
+  free(b.room_hashes);
   return status;
 }
 
 static void free_part(corpus_part *part) {
-  free(part->speech.items);
+  free(part->pieces);
   free(part->noise.items);
   free(part->generated.items);
 }
@@ -268,6 +302,9 @@ static void free_part(corpus_part *part) {
 void corpus_close(corpus *c) {
   if (!c) return;
   spectra_store_close(&c->spectra);
+  if (c->speech) recordings_free(c->speech);
+  free(c->speech);
+  free(c->powers);
   free_part(&c->train);
   free_part(&c->valid);
   free(c);

@@ -14,7 +14,7 @@ typedef struct {
   uint64_t hash;
 } recording;
 
-typedef struct {
+typedef struct recordings {
   folder files, noisy_files;
   recording *items;
   int64_t count; /* at least one */

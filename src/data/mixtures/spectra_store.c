@@ -73,13 +73,13 @@ static dt_status read_voice(const spectra_store *b, const mix_voice *voice, int6
 dt_status spectra_store_stage(const spectra_store *b, mixture *mixtures, int count, phasor *staging,
                               backend_stream *stream) {
   int64_t longest = 0, staged = 0;
-  for (int i = 0; i < count; i++) longest = max64(longest, mixtures[i].frames);
+  for (int i = 0; i < count; i++) longest = max64(longest, MOST_PACE * (int64_t)mixtures[i].frames);
   phasor *spectra;
   DT_TRY(DT_NEW(spectra, (size_t)(longest * b->bins)));
   dt_status status = DT_OK;
   for (mixture *m = mixtures; m < mixtures + count; m++)
     for (mix_voice *voice = m->voices; voice < m->voices + m->voice_count; voice++) {
-      int32_t frames = (int32_t)min64(m->frames, voice->frames);
+      int32_t frames = (int32_t)min64(mix_passed(voice, m->frames - 1) + 1, voice->frames);
       DT_TRY_GOTO(read_voice(b, voice, frames, spectra));
       DT_TRY_GOTO(b->device->ops->copy(b->device, staging + staged * b->bins, spectra, frame_bytes(b, frames),
                                        stream));

@@ -6,6 +6,8 @@
 #include "kernels/backend.h"
 #include "kernels/mix.h"
 
+enum { MOST_PACE = 2 }; /* of the speech; noise has a pace of 1 */
+
 typedef struct {
   backend_device *device;
   int bins;
@@ -22,6 +24,6 @@ void spectra_store_close(spectra_store *b);
 dt_status spectra_store_write(const spectra_store *b, int64_t first, int64_t frames, const phasor *spectra);
 
 /* For a store that is not resident: copies the frames that the mixtures play into `staging`, and points their
- * voices there. `staging` is device memory with MIX_MAX_VOICES frames for each of theirs. Any thread. */
+ * voices there. `staging` is device memory with room for them all. Any thread. */
 dt_status spectra_store_stage(const spectra_store *b, mixture *mixtures, int count, phasor *staging,
                               backend_stream *stream);

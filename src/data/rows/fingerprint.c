@@ -31,6 +31,7 @@ static dt_status add_place(const rowset *set, int64_t row, int64_t rows, void *s
 }
 
 dt_status fingerprint_sample(const rowset *set, uint64_t *hash) {
+  if (set->by_frame) set = set->by_frame;
   int64_t row_bytes = (int64_t)(dataset_frame_bytes(set->data) + dataset_target_bytes(set->data));
   int64_t sampled =
       max64(min64(set->rows / SAMPLE_ONE_IN, (int64_t)SAMPLE_PLACES * SAMPLE_PLACE_BYTES / row_bytes), 2);

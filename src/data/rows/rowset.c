@@ -82,6 +82,27 @@ dt_status rowset_select(dataset *data, row_rule rule, data_range range, rowset *
   return DT_OK;
 }
 
+dt_status rowset_cut(rowset *set, rowset **out) {
+  if (!set->rule.frames) {
+    *out = rowset_retain(set);
+    return DT_OK;
+  }
+  DT_TRY(rowset_create(set->data, set->rule, set->run_count, out));
+  (*out)->by_frame = rowset_retain(set);
+  for (const row_run *run = set->runs; run < set->runs + set->run_count; run++) {
+    int64_t frames = run[1].row - run->row, first = run->anchor;
+    rowset_add(*out, first, first + divide_up(frames, set->rule.frames), first, first + frames - 1);
+  }
+  return DT_OK;
+}
+
+int64_t rowset_targets_before(const rowset *set, int64_t row) {
+  if (!set->by_frame) return row;
+  if (row >= set->rows) return set->by_frame->rows;
+  const row_run *run = rowset_find(set, row);
+  return set->by_frame->runs[run - set->runs].row + (row - run->row) * set->rule.frames;
+}
+
 const row_run *rowset_find(const rowset *set, int64_t row) {
   int64_t low = 0, high = set->run_count - 1;
   while (low < high) {
@@ -96,7 +117,7 @@ const row_run *rowset_find(const rowset *set, int64_t row) {
 
 int64_t rowset_anchor(const rowset *set, int64_t row) {
   const row_run *run = rowset_find(set, row);
-  return run->anchor + row - run->row;
+  return run->anchor + (row - run->row) * rowset_stride(set);
 }
 
 dt_status rowset_read(const rowset *set, const file_list *side, int64_t row, int64_t rows, dt_type type,
@@ -117,6 +138,7 @@ rowset *rowset_retain(rowset *set) {
 
 void rowset_release(rowset *set) {
   if (!set || --set->references > 0) return;
+  rowset_release(set->by_frame);
   dataset_release(set->data);
   free(set);
 }

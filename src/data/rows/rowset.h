@@ -10,14 +10,20 @@ typedef struct {
   int64_t low, high; /* the sentence's first and last frame */
 } row_run;
 
-typedef struct {
+typedef struct rowset rowset;
+
+struct rowset {
   dataset *data;
   row_rule rule;
   int64_t rows;
   int64_t run_count;
   row_run *runs; /* [run_count + 1]; of the last only `row` is set */
   int references;
-} rowset;
+  rowset *by_frame; /* NULL unless the rows are sequences: then the same runs, with a row for each frame */
+};
+
+/* From one row's anchor to the next one's in a run. */
+static inline int rowset_stride(const rowset *set) { return set->by_frame ? set->rule.frames : 1; }
 
 /* Sentences of pfiles, or else rows: first .. end - 1. */
 typedef struct {
@@ -40,13 +46,21 @@ void rowset_add(rowset *set, int64_t first, int64_t end, int64_t low, int64_t hi
 /* rowset_add for each sentence of a range. Ranges come in file order, and `sentence` is carried from 0. */
 void rowset_add_range(rowset *set, data_range range, int64_t *sentence);
 
+/* The rows that a net takes. Sets are selected, split and measured frame by frame; under rule.frames this
+ * cuts each run into sequences, the last of which may be short. Otherwise it retains the set itself. */
+dt_status rowset_cut(rowset *set, rowset **out);
+
+/* The targets that the rows before `row` have. */
+int64_t rowset_targets_before(const rowset *set, int64_t row);
+
 /* The run that holds `row`. */
 const row_run *rowset_find(const rowset *set, int64_t row);
 
 /* The anchor of `row`. */
 int64_t rowset_anchor(const rowset *set, int64_t row);
 
-/* Reads one side of the anchors of rows row .. row + rows - 1. Labels are not checked. Any thread. */
+/* Reads one side of the anchors of rows row .. row + rows - 1. Labels are not checked. Not for
+ * sequences. Any thread. */
 dt_status rowset_read(const rowset *set, const file_list *side, int64_t row, int64_t rows, dt_type type,
                       void *to);
 

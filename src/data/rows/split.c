@@ -17,6 +17,7 @@ enum { MOST_GROUPS = 1 << 20 };
 typedef struct {
   data_range range;
   int64_t count, held;
+  int64_t grain;   /* groups are multiples of this, so that a split cuts no sequence short */
   int32_t *places; /* each group's, in a random order */
   bool *is_held;
 } split_groups;
@@ -56,14 +57,18 @@ done:
   return status;
 }
 
+static int64_t group_start(const split_groups *groups, int64_t group) {
+  int64_t units = groups->range.end - groups->range.first, grains = divide_up(units, groups->grain);
+  return groups->range.first + min64(grains * group / groups->count * groups->grain, units);
+}
+
 static dt_status select_groups(dataset *data, row_rule rule, const split_groups *groups, bool held,
                                rowset **out) {
   DT_TRY(rowset_create(data, rule, data->inputs->sentences + groups->held + 1, out));
-  int64_t units = groups->range.end - groups->range.first, sentence = 0;
+  int64_t sentence = 0;
   for (int64_t first = 0, end = 0; first < groups->count; first = ++end) {
     while (end < groups->count && groups->is_held[end] == held) end++;
-    data_range stretch = {groups->range.first + units * first / groups->count,
-                          groups->range.first + units * end / groups->count};
+    data_range stretch = {group_start(groups, first), group_start(groups, end)};
     rowset_add_range(*out, stretch, &sentence);
   }
   return DT_OK;
@@ -86,13 +91,15 @@ static dt_status check_stratifiable(const dataset *data, int64_t rows) {
 
 dt_status split_rows(dataset *data, row_rule rule, data_range range, split_options options, rowset **kept,
                      rowset **held) {
-  int64_t units = range.end - range.first;
+  bool by_sequence = rule.frames && !data->inputs->marks_sentences;
+  int64_t grain = by_sequence ? rule.frames : 1, units = divide_up(range.end - range.first, grain);
   if (options.stratify) DT_TRY(check_stratifiable(data, units));
-  split_groups groups = {.range = range, .count = options.stratify ? units : min64(units, MOST_GROUPS)};
+  split_groups groups = {
+      .range = range, .grain = grain, .count = options.stratify ? units : min64(units, MOST_GROUPS)};
   if (groups.count < 2)
     return DT_FAIL(DT_BAD_INPUT,
                    "valid_split needs two or more %s, but %s gives %" PRId64 ". Use valid_x instead.",
-                   data_range_unit(data), data->inputs->name, units);
+                   by_sequence ? "sequences" : data_range_unit(data), data->inputs->name, units);
   groups.held = min64(max64(llround(options.fraction * (double)groups.count), 1), groups.count - 1);
   dt_status status;
   DT_TRY_GOTO(DT_NEW(groups.places, (size_t)groups.count));

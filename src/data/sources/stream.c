@@ -93,7 +93,8 @@ static slab_bytes slab_capacity(const stream *self) {
    * neighbouring extents may move the cuts between pieces, by at most one for each piece. */
   int64_t parts = rows / self->extent_rows + 3 * spans, cuts = rows / reading_piece_rows(self->set);
   int64_t spare = parts * most_spare_frames(self) + cuts * reading_margin(self->set);
-  return reading_bytes(self->set, rows + min64(spare, rows * reading_margin(self->set)), rows);
+  return reading_bytes(
+      self->set, rows * rowset_stride(self->set) + min64(spare, rows * reading_margin(self->set)), rows);
 }
 
 /* Two slabs, and the descriptors and order of the one being filled. */
@@ -115,9 +116,11 @@ int64_t stream_bytes(const rowset *rows, int bunch, bool shuffle, stream_order o
 }
 
 stream_order stream_order_for(const rowset *rows, int bunch, bool shuffle, int64_t cache, int64_t *needed) {
-  slab_bytes row = reading_bytes(rows, 1, 1);
+  slab_bytes row = reading_bytes(rows, rowset_stride(rows), 1);
   int64_t slab_rows = min64(cache / 2 / (int64_t)(row.frames + row.targets + row.rows), rows->rows);
-  slab_rows = min64(slab_rows, INT32_MAX / 2 / (1 + reading_margin(rows))); /* descriptors count in 32 bits */
+  slab_rows =
+      min64(slab_rows,
+            INT32_MAX / 2 / (rowset_stride(rows) + reading_margin(rows))); /* descriptors count in 32 bits */
   stream_order order = {.slab_steps = max64(slab_rows / bunch, 1), .substreams = MOST_SUBSTREAMS};
   while (
       order.substreams > FEWEST_SUBSTREAMS &&

@@ -51,12 +51,13 @@ static dt_status draw(random_array array, void *memory, const source_options *op
 }
 
 dt_status synthetic_source_open(const synthetic_spec *spec, const source_options *options, source **out) {
+  int32_t frame_count = (int32_t)spec->rows * spec->frames;
   random_array frames = {.tag = RANDOM_TAG(RANDOM_SYNTHETIC, 0),
-                         .count = spec->rows * spec->frame_width,
+                         .count = (int64_t)frame_count * spec->frame_width,
                          .type = spec->frame_type,
                          .low = -1};
   random_array targets = {.tag = RANDOM_TAG(RANDOM_SYNTHETIC, 1),
-                          .count = spec->rows * (spec->target_type == DT_I32 ? 1 : spec->outputs),
+                          .count = (int64_t)frame_count * (spec->target_type == DT_I32 ? 1 : spec->outputs),
                           .type = spec->target_type,
                           .classes = spec->outputs == 1 ? 2 : spec->outputs};
   slab_bytes bytes = {.frames = frames.count * type_bytes(frames.type),
@@ -65,8 +66,8 @@ dt_status synthetic_source_open(const synthetic_spec *spec, const source_options
   DT_TRY(resident_create(options->device, bytes, spec->rows, &data));
   data->frame_type = frames.type;
   data->target_type = targets.type;
-  for (int32_t row = 0; row < spec->rows; row++)
-    data->memory.rows[row] = (row_descriptor){row - spec->context / 2, 0, (int32_t)spec->rows - 1, row};
+  for (int32_t row = 0, at = 0; row < spec->rows; row++, at += spec->frames)
+    data->memory.rows[row] = (row_descriptor){at - spec->context / 2, 0, frame_count - 1, at};
   dt_status status = draw(frames, data->memory.frames, options);
   if (status == DT_OK) status = draw(targets, data->memory.targets, options);
   if (status == DT_OK) return resident_source_open(data, options, out);

@@ -6,8 +6,9 @@
 typedef struct {
   int64_t rows; /* in an epoch */
   int frame_width, context;
-  dt_type frame_type; /* DT_F32 in [-1, 1), or DT_U8 */
-  int outputs;
+  int frames;          /* in a row, each with a target: 1, or a sequence's */
+  dt_type frame_type;  /* DT_F32 in [-1, 1), or DT_U8 */
+  int outputs;         /* values in a target, or classes */
   dt_type target_type; /* DT_F32 in [0, 1), or DT_I32 classes */
 } synthetic_spec;
 

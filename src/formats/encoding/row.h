@@ -42,4 +42,5 @@ typedef struct {
   int offset;          /* the anchor's place in the window: context / 2 for a centred one */
   bool whole_windows;  /* only windows that lie inside the sentence; else its edge frames repeat */
   bool noise_estimate; /* a row also needs its sentence's first frames (gather_spec) */
+  int frames;          /* 0, or a row is a sequence of so many frames from its anchor, each with a target */
 } row_rule;

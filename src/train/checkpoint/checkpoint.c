@@ -46,7 +46,7 @@ static const field FIELDS[] = {
     {"state.init_hash", offsetof(checkpoint, inputs.init), FIELD_HASH},
     {"state.norm_file_hash", offsetof(checkpoint, inputs.norm_file), FIELD_HASH},
     {"state.all_validation_hash", offsetof(checkpoint, inputs.all_validation), FIELD_HASH},
-    {"state.best_error", offsetof(checkpoint, position.best_error), FIELD_DOUBLE},
+    {"state.best_error", offsetof(checkpoint, position.best_figure), FIELD_DOUBLE},
     {"state.stale_validations", offsetof(checkpoint, position.stale_validations), FIELD_INT},
 };
 

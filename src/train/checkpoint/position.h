@@ -17,7 +17,7 @@ typedef struct {
   loss_sum logged_loss;  /* since the last line that log_every asked for */
   double epoch_seconds;  /* that earlier processes spent on this epoch */
   int best_epoch;        /* from 1; 0 before any validation */
-  double best_error;     /* its error, under MONITOR_ERROR */
+  double best_figure;    /* its monitored figure, unless that is the loss */
   double best_loss;      /* the lowest of any epoch, which newbob goes by */
   int stale_validations; /* since the best */
   newbob newbob;

@@ -239,6 +239,13 @@ static dt_status validate(trainer *t, epoch_metrics *metrics) {
   metrics->valid_loss = figures.loss;
   metrics->valid_error = figures.error;
   DT_TRY(variance_measure(t->job.model, t->job.hardware->ranks, t->job.hardware->device, t->plan, t->valid));
+  if (t->job.valid_pairs) {
+    DT_TRY(trainer_export(t));
+    DT_TRY(validation_score_speech(t->job.hardware, t->job.model, t->job.valid_pairs, t->job.options.monitor,
+                                   &figures));
+  }
+  metrics->valid_stoi = figures.speech.stoi;
+  metrics->valid_si_sdr = figures.speech.si_sdr;
 
   if (t->job.options.schedule.kind == SCHEDULE_NEWBOB && at->best_epoch > 0 &&
       at->step > t->job.options.schedule.warmup)
@@ -260,6 +267,8 @@ static dt_status end_epoch(trainer *t) {
                            .train_loss = loss_mean(at->epoch_loss),
                            .valid_loss = NAN,
                            .valid_error = NAN,
+                           .valid_stoi = NAN,
+                           .valid_si_sdr = NAN,
                            .samples_per_s = (double)at->epoch_loss.rows / (clock_seconds() - started)};
   if (validation_due(t, metrics.epoch)) DT_TRY(validate(t, &metrics));
   t->epoch_started = clock_seconds();

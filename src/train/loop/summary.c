@@ -33,6 +33,11 @@ static dt_status return_to_best(trainer *t) {
 static dt_status add_results(trainer *t, json_t *summary) {
   const hardware *hw = t->job.hardware;
   if (t->position.best_epoch == 0) return DT_OK;
+  if (t->job.model->loss ==
+      LOSS_COMPRESSED) { /* its outputs have no targets of their own to be scored against */
+    json_object_set_new(summary, "best", json_pack("{s:i}", "epoch", t->position.best_epoch));
+    return DT_OK;
+  }
   DT_TRY(return_to_best(t));
   if (!t->valid) return DT_OK;
   eval_pass pass = {.model = t->job.model,

@@ -17,6 +17,7 @@
 #include "src/train/monitor/metrics.h"
 #include "src/train/schedule.h"
 
+typedef struct recordings recordings; /* src/data/mixtures/recordings.h */
 typedef struct run_folder run_folder; /* src/train/checkpoint/folder.h */
 
 /* Called on every rank. Either may be NULL. */
@@ -61,11 +62,12 @@ typedef struct {
 typedef struct {
   train_options options;
   const hardware *hardware;
-  model *model;           /* with its starting weights */
-  double gradient_factor; /* the gradient is this times the mean over the bunch: normally 1 */
-  int64_t valid_rows;     /* 0 without validation; an upper bound will do */
-  run_folder *folder;     /* NULL: nothing is written, and signals keep their usual effect */
-  bool quiet;             /* no progress bar, no line for an epoch, no advice */
+  model *model;                  /* with its starting weights */
+  double gradient_factor;        /* the gradient is this times the mean over the bunch: normally 1 */
+  int64_t valid_rows;            /* 0 without validation; an upper bound will do */
+  const recordings *valid_pairs; /* NULL, or what validation also enhances and scores */
+  run_folder *folder;            /* NULL: nothing is written, and signals keep their usual effect */
+  bool quiet;                    /* no progress bar, no line for an epoch, no advice */
   train_listener listener;
 } train_job;
 

@@ -80,6 +80,8 @@ void metrics_add_epoch(metrics_file *file, const epoch_metrics *metrics) {
   metrics_line line = start_line("epoch", metrics->epoch, metrics->step, metrics->lr, metrics->train_loss);
   add_field(&line, "valid_loss", 9, metrics->valid_loss);
   add_field(&line, "valid_error", 9, metrics->valid_error);
+  add_field(&line, "valid_stoi", 9, metrics->valid_stoi);
+  add_field(&line, "valid_si_sdr", 9, metrics->valid_si_sdr);
   add_field(&line, "samples_per_s", 6, metrics->samples_per_s);
   add_field(&line, "seconds", 6, metrics->seconds);
   finish_line(file, &line);

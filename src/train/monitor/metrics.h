@@ -9,13 +9,14 @@
 #include <stdio.h>
 
 typedef struct {
-  int epoch;                      /* from 1 */
-  int64_t step;                   /* steps done in the whole run */
-  double lr;                      /* of the last step */
-  double train_loss;              /* the mean over the rows, each as its step met it */
-  double valid_loss, valid_error; /* NAN without validation data, or without class labels */
-  double samples_per_s;           /* over the steps alone */
-  double seconds;                 /* the whole epoch, validation included */
+  int epoch;                       /* from 1 */
+  int64_t step;                    /* steps done in the whole run */
+  double lr;                       /* of the last step */
+  double train_loss;               /* the mean over the rows, each as its step met it */
+  double valid_loss, valid_error;  /* NAN without validation data, or without class labels */
+  double valid_stoi, valid_si_sdr; /* NAN without pairs of recordings to validate on */
+  double samples_per_s;            /* over the steps alone */
+  double seconds;                  /* the whole epoch, validation included */
 } epoch_metrics;
 
 typedef struct {

@@ -76,12 +76,16 @@ void progress_clear(progress *bar) {
 }
 
 void progress_log_epoch(progress *bar, const epoch_metrics *metrics) {
-  char loss[FIGURE_BYTES] = "", error[FIGURE_BYTES] = "", rate[FIGURE_BYTES], took[FIGURE_BYTES];
+  char loss[FIGURE_BYTES] = "", error[FIGURE_BYTES] = "", stoi[FIGURE_BYTES] = "", si_sdr[FIGURE_BYTES] = "";
+  char rate[FIGURE_BYTES], took[FIGURE_BYTES];
   if (!isnan(metrics->valid_loss)) snprintf(loss, sizeof loss, "  valid loss %.5g", metrics->valid_loss);
   if (!isnan(metrics->valid_error))
     snprintf(error, sizeof error, "  error %.2f%%", 100 * metrics->valid_error);
+  if (!isnan(metrics->valid_stoi)) snprintf(stoi, sizeof stoi, "  STOI %.4f", metrics->valid_stoi);
+  if (!isnan(metrics->valid_si_sdr))
+    snprintf(si_sdr, sizeof si_sdr, "  SI-SDR %.2f dB", metrics->valid_si_sdr);
   progress_clear(bar);
-  log_info("epoch %d/%d  lr %.3g  loss %.5g%s%s  %s samples/s  %s", metrics->epoch, bar->epochs, metrics->lr,
-           metrics->train_loss, loss, error, format_rate(metrics->samples_per_s, rate),
-           format_duration(metrics->seconds, took));
+  log_info("epoch %d/%d  lr %.3g  loss %.5g%s%s%s%s  %s samples/s  %s", metrics->epoch, bar->epochs,
+           metrics->lr, metrics->train_loss, loss, error, stoi, si_sdr,
+           format_rate(metrics->samples_per_s, rate), format_duration(metrics->seconds, took));
 }
