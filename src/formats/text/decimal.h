@@ -8,11 +8,11 @@ enum { NO_MARK = -1 }; /* for whole numbers only */
 /* Reads the finite number that starts at `text`, whose decimal mark is `mark`. Returns its end, or NULL. */
 const char *decimal_scan(const char *text, int mark, double *value);
 
-/* The same without a call for one to four digits before `separator`, as in tables of pixels or counts. */
+/* The same, but in a table of whole numbers, such as pixels, up to four digits take no call. */
 static inline const char *decimal_scan_cell(const char *text, int mark, char separator, double *value) {
   unsigned sum = 0, digit;
   int count = 0;
-  for (; count < 4 && (digit = (unsigned)(text[count] - '0')) < 10; count++) sum = sum * 10 + digit;
+  for (; mark == NO_MARK && count < 4 && (digit = (unsigned)(text[count] - '0')) < 10; count++) sum = sum * 10 + digit;
   if (count == 0 || text[count] != separator) return decimal_scan(text, mark, value);
   *value = sum;
   return text + count;
