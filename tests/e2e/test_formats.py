@@ -353,7 +353,7 @@ def tensors_claiming(entries):
         (tensors_claiming(b'{"a":{"dtype":"F32","shape":[4294967296,4294967296],"data_offsets":[0,0]}}'), "tensor a"),
         (tensors_claiming(b'{"a":{"dtype":"F32","shape":[1],"data_offsets":[4,8]}}'), "gap"),
         (b"PK\x03\x04 an npz file", "zip archive"),
-        (b"1,2,3\n4,5,6\n", "no format"),
+        (b"\x01\x02\x03 bytes of no kind", "no format"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

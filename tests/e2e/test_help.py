@@ -49,7 +49,7 @@ def test_the_man_page_sets_without_warnings(dtrain, tmp_path):
     ("line", "offers"),
     [
         ("dtrain pre", ["predict", "prepare", "precision="]),
-        ("dtrain train mi", ["mixtures=", "mine.ini"]),
+        ("dtrain train mi", ["missing=", "mixtures=", "mine.ini"]),
         ("dtrain mine.ini optimizer=", ["sgd", "adamw"]),
         ("dtrain predict a b c output=l", ["label"]),
         ("dtrain eval epo", []),

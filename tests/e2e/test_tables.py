@@ -287,6 +287,7 @@ def test_predict_finds_its_columns(dtrain):
 def test_validation_keeps_the_columns_and_classes_of_training(dtrain, names):
     rows = [[*row[:3], names[k]] for row, k in zip(ROWS, LABELS, strict=True)]
     write("v.csv", text([row[::-1] for row in rows if row[3] != names[0]], HEADER[::-1]))
+    train(dtrain, text(rows), y_columns=4, valid_split=0.25, stratify=True, class_weights="balanced")
     train(dtrain, text(rows), y_columns=4, valid="v.csv")
     assert json.loads(read_metadata(MODEL)["class_names"]) == names
     np.save("x.npy", X[LABELS > 0])
@@ -305,6 +306,15 @@ def test_validation_keeps_the_columns_and_classes_of_training(dtrain, names):
         read_metadata("tuned/model.safetensors")[key] == read_metadata(MODEL)[key]
         for key in ("input_names", "class_names")
     )
+
+
+def test_new_layers_get_the_new_data_s_classes(dtrain):
+    train(dtrain, text(), net="dense:4 dense:3")
+    write("two.csv", text([row for row in ROWS if row[3] != CLASSES[0]]))
+    dtrain(
+        init=MODEL, init_layers=1, train="two.csv", y_columns="kind", net="dense:4 dense:2", out="new", epochs=1, **CPU
+    )
+    assert json.loads(read_metadata("new/model.safetensors")["class_names"]) == CLASSES[1:]
 
 
 def test_labels_from_zero_keep_their_numbers(dtrain):

@@ -130,7 +130,8 @@ table_request options_for_tables(const config *settings, const model *m) {
   if (m && m->names.fills_missing && !CONFIG_GIVEN(settings, missing)) request.missing = MISSING_MEAN;
   request.picture = choose_picture_shape(settings, m);
   if (m) request.known = m->names;
-  if (settings->new_head) request.known.targets = request.known.classes = (name_list){0};
+  if (settings->new_head || settings->init_layers > 0)
+    request.known.targets = request.known.classes = (name_list){0};
   return request;
 }
 

@@ -162,7 +162,8 @@ dt_status file_list_open(const char *key, const char *name, glob_order_choice or
 dt_status file_list_take_targets(file_list *list, file_list **out) {
   file_list *targets;
   DT_TRY(create(list->key, list->name, list->order, &targets));
-  dt_status status = DT_NEW(targets->tables, (size_t)list->count);
+  targets->tables = (table **)memory_zeroed((size_t)list->count, sizeof(table *));
+  dt_status status = targets->tables ? DT_OK : DT_FAILED;
   for (int i = 0; status == DT_OK && i < list->count; i++) {
     targets->tables[targets->count++] = list->tables[i]->targets;
     list->tables[i]->targets = NULL;

@@ -12,7 +12,8 @@ const char *decimal_scan(const char *text, int mark, double *value);
 static inline const char *decimal_scan_cell(const char *text, int mark, char separator, double *value) {
   unsigned sum = 0, digit;
   int count = 0;
-  for (; mark == NO_MARK && count < 4 && (digit = (unsigned)(text[count] - '0')) < 10; count++) sum = sum * 10 + digit;
+  for (; mark == NO_MARK && count < 4 && (digit = (unsigned)(text[count] - '0')) < 10; count++)
+    sum = sum * 10 + digit;
   if (count == 0 || text[count] != separator) return decimal_scan(text, mark, value);
   *value = sum;
   return text + count;

@@ -189,17 +189,17 @@ static dt_status check_width(const parser *p, scanner row, dt_status status) {
 static dt_status read_cells(parser *p) {
   scanner *s = p->input, start = *s;
   const column_use *uses = p->choice->uses;
-  double *inputs = p->rows->inputs ? p->rows->inputs->next : NULL,
-         *targets = p->rows->targets ? p->rows->targets->next : NULL;
+  double unused, *inputs = p->rows->inputs ? p->rows->inputs->next : &unused;
+  double *targets = p->rows->targets ? p->rows->targets->next : &unused;
   int column = 0, width = p->layout->names.count;
   /* Nearly every cell is a bare number, which is read in place. Until the mark is certain, only a whole one
    * is. */
   int mark = p->mark_is_certain && p->mark != s->separator ? (unsigned char)p->mark : NO_MARK;
   for (; column < width && !s->row_ended; column++) {
     column_use use = uses[column];
-    double unused, *value = use.role == COLUMN_INPUT    ? inputs + use.place
-                            : use.role >= COLUMN_TARGET ? targets + use.place
-                                                        : &unused;
+    double *value = use.role == COLUMN_INPUT    ? inputs + use.place
+                    : use.role >= COLUMN_TARGET ? targets + use.place
+                                                : &unused;
     if (use.role == COLUMN_INPUT || use.role == COLUMN_TARGET) {
       const char *end = decimal_scan_cell(s->at, mark, s->separator, value);
       if (end && scanner_end_cell(s, end)) continue;
