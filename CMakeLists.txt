@@ -32,7 +32,7 @@ function(dtrain_library name)
 endfunction()
 
 dtrain_library(dt_base FOLDERS base LINKS Threads::Threads ${CMAKE_DL_LIBS} m)
-dtrain_library(dt_kernels FOLDERS kernels LINKS dt_base PkgConfig::OPENBLAS OpenMP::OpenMP_C)
+dtrain_library(dt_kernels FOLDERS kernels EXCEPT /kernels/cuda/ LINKS dt_base PkgConfig::OPENBLAS OpenMP::OpenMP_C)
 dtrain_library(dt_net FOLDERS src/net LINKS dt_kernels)
 dtrain_library(dt_model_formats FOLDERS src/formats/encoding src/formats/model LINKS dt_base PkgConfig::JANSSON PkgConfig::XXHASH)
 dtrain_library(dt_model FOLDERS src/model LINKS dt_net dt_model_formats)

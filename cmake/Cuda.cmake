@@ -56,8 +56,12 @@ add_dependencies(modules dtrain-cuda)
 install(TARGETS dtrain-cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/dtrain)
 
 include(cmake/Nccl.cmake)
+include(cmake/Cudnn.cmake)
 
-# A benchmark, built on request: docs/performance.md.
-add_executable(one_of_many EXCLUDE_FROM_ALL bench/one_of_many.cu)
-set_target_properties(one_of_many PROPERTIES CUDA_STANDARD 17)
-target_link_libraries(one_of_many PRIVATE dt_net dt_kernels)
+# Benchmarks, built on request: docs/performance.md. They load the modules, which call back into them.
+foreach(name one_of_many convolutions)
+  add_executable(${name} EXCLUDE_FROM_ALL bench/${name}.cu)
+  set_target_properties(${name} PROPERTIES CUDA_STANDARD 17)
+  target_link_libraries(${name} PRIVATE dt_net)
+  target_link_options(${name} PRIVATE LINKER:--undefined=placement_pack)
+endforeach()

@@ -13,6 +13,10 @@ typedef enum { PRECISION_FP32, PRECISION_TF32, PRECISION_BF16 } precision;
 /* How the ranks combine their work; see exchange.h. All but block momentum give one rank's result. */
 typedef enum { EXCHANGE_ALLREDUCE, EXCHANGE_BLOCK, EXCHANGE_FACTORS, EXCHANGE_SHARDED } exchange_kind;
 
+/* Which of a GPU's convolutions cuDNN takes, as a fast path. Only tests and benchmarks ask for the last two.
+ */
+typedef enum { CUDNN_USE_IF_FASTER, CUDNN_USE_NEVER, CUDNN_USE_ALWAYS } cudnn_use;
+
 /* Nothing that this points at need outlive plan_create, except the communicator's context and `weights_of`.
  */
 typedef struct {
@@ -29,6 +33,7 @@ typedef struct {
   optimizer optimizer;
   precision precision;
   bool general_path; /* takes none of the backend's fast paths */
+  cudnn_use cudnn;
   uint64_t seed;
   int bunch;                 /* the rows behind an update, over all its ranks */
   int rows;                  /* the most rows that any rank has in a step; 0 if the plan never trains */

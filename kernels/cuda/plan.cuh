@@ -73,11 +73,13 @@ struct Layer {
   virtual dt_status wgrad(const Context &) { return DT_OK; }
 };
 
+using LayerMaker = std::unique_ptr<Layer>(Plan &plan, int stage);
+
 /* Faster kernels for some stages. `supports` is an allow-list: it says exactly what they take, and all else
  * stays on the general path of layers/. runtime/dispatch.cu lists them. */
 struct FastPath {
   bool (*supports)(const Plan &plan, int stage);
-  std::unique_ptr<Layer> (*make)(Plan &plan, int stage);
+  LayerMaker *make;
 };
 
 /* Kernels that take a training step from the input to every wgrad's epilogue, in place of the layers. */
@@ -111,7 +113,8 @@ struct backend_executor {
   /* The kernels. */
   std::vector<std::unique_ptr<Layer>> layers;
   bool fuses_head; /* fused/head.cu runs the last stage's forward, the loss and its dgrad */
-  std::unique_ptr<WholeStep> whole_step; /* or NULL */
+  std::shared_ptr<struct cudnn_handle> cudnn; /* NULL until a layer wants it */
+  std::unique_ptr<WholeStep> whole_step;      /* or NULL */
 
   /* Parameters. */
   std::vector<WeightLayout> places; /* for each stage */

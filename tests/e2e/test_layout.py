@@ -18,7 +18,8 @@ ORDER = """
     src/model/ src/net/layers/ src/net/
     src/formats/arrays/hdf5/ src/formats/arrays/ src/formats/kaldi/ src/formats/pictures/ src/formats/text/
     src/formats/media/ src/formats/weights/ src/formats/tables/ src/formats/model/ src/formats/ src/formats/encoding/
-    kernels/cuda/runtime/ kernels/cuda/fused/ kernels/cuda/hopper/ kernels/cuda/layers/ kernels/cuda/
+    kernels/cuda/runtime/ kernels/cuda/fused/ kernels/cuda/hopper/ kernels/cuda/cudnn/
+    kernels/cuda/layers/ kernels/cuda/
     kernels/cuda/ops/ kernels/cuda/epilogue/ kernels/cuda/core/ kernels/cpu/ kernels/
     base/
 """

@@ -13,6 +13,7 @@
 #define BY_LAYERS "avgpool:1 "
 #define PATHS(in_fp32, in_tf32, in_bf16) .words = {in_fp32, in_tf32, in_bf16}, .gpu_only = true
 #define CONV_PATH(word) PATHS("conv-unfolded", word, word)
+#define ONE_PATH(word) PATHS(word, word, word)
 #define DENSE_PATHS(in_tf32, in_bf16) PATHS("dense-cublas", in_tf32, in_bf16)
 #define DENSE_PATH(word) DENSE_PATHS(word, word)
 #define SMALL_NET_PATH .words = {"small-net", "small-net", "small-net"}
@@ -197,6 +198,14 @@ const net_case net_cases[] = {
      .rows = 5, CONV_PATH("conv-thin")},
     {"pool-layer-wide", "conv:70,k=1 maxpool:17x16 dense:4", {2, 17, 16}, .rows = 5, .exact = true,
      .words = {"pool-wide", "pool-wide", "pool-wide"}},
+
+    {"cudnn-epilogues", BY_LAYERS "conv:70,k=5x4,stride=2x1,pad=2x1 tanh dropout:0.2 conv:19,k=3,pad=1 gelu "
+     "conv:12,k=2,stride=3,dilation=2 tanh dense:4", {3, 13, 11}, .rows = 9, .every_mode = true, .cudnn = true, ONE_PATH("cudnn-dgrad")},
+    {"cudnn-residual", "conv:64,k=7,stride=2,pad=3,bias=false batchnorm tanh residual( conv:128,k=3,stride=2,pad=1,bias=false "
+     "batchnorm | conv:128,k=1,stride=2,bias=false batchnorm ) tanh avgpool:global dense:4", {3, 24, 20}, .rows = 11, .cudnn = true,
+     ONE_PATH("cudnn-wgrad")},
+    {"cudnn-groups", "conv:32,k=1 tanh conv:32,k=3,pad=1,groups=8 tanh conv:32,k=3,groups=32 tanh dense:4", {2, 9, 8}, .rows = 7,
+     .cudnn = true, ONE_PATH("cudnn-fprop")},
 
     /* Whole nets. */
     {"net-small-rounds", "conv:5,k=3 tanh dropout:0.2 avgpool:2 conv:9,k=2,pad=1 tanh dense:21 tanh dense:3", {2, 8, 9},

@@ -43,9 +43,9 @@ static dt_status start(void *context, const collective *call, backend_stream *st
   fake->history = fake->history * 1000003 + call->count;
   fake->halves += call->type == DT_BF16 && call->kind != COLLECTIVE_ALLGATHER ? call->count : 0;
   if (fake->ranks.capturable) return DT_OK;
-  if (call->kind != COLLECTIVE_ALLREDUCE) return DT_FAIL(DT_FAILED, "a pretended rank can only add");
+  if (call->kind == COLLECTIVE_REDUCE_SCATTER) return DT_FAIL(DT_FAILED, "a pretended rank has no shard");
   *ticket = (collective_ticket)fake->started++;
-  return pending_take(fake->device, call, 0, 1, stream, &fake->pending[*ticket % MOST_PENDING]);
+  return pending_take(fake->device, call, 0, 2, stream, &fake->pending[*ticket % MOST_PENDING]);
 }
 
 static dt_status wait_for(void *context, collective_ticket ticket) {
@@ -53,7 +53,9 @@ static dt_status wait_for(void *context, collective_ticket ticket) {
   if (fake->ranks.capturable) return DT_OK;
   pending_collective *sum = &fake->pending[ticket % MOST_PENDING];
   for (size_t i = 0; i < sum->call.count; i++)
-    pending_set_result(sum, i, pending_value(sum, i) * fake->factor);
+    pending_set_result(sum, i,
+                       sum->call.kind == COLLECTIVE_ALLGATHER ? pending_value(sum, i % (sum->call.count / 2))
+                                                              : pending_value(sum, i) * fake->factor);
   dt_status status = pending_deliver(fake->device, sum);
   free(sum->given);
   fake->finished++;

@@ -40,6 +40,7 @@ typedef struct {
   bool every_mode;   /* it also runs under each optimiser, exchange and clip, and through the longer tests */
   bool many_outputs; /* of a smooth net: enough for test_rounding */
   int frozen;        /* so many of its first layers do not learn */
+  bool cudnn;        /* it takes every convolution that it can; in the other cases it takes none */
   bool gpu_only;     /* too large to be worth a CPU's time */
   const char
       *words[PRECISION_COUNT]; /* the kernel that the case is for, as plan_describe names it on Hopper */

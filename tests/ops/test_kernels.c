@@ -1,4 +1,5 @@
 /* Which kernels a case reaches on a GPU. */
+#include "base/module.h"
 #include "tests/ops/harness.h"
 
 #include <stdio.h>
@@ -50,6 +51,8 @@ void test_kernels(void **state) {
     if (!has_word(general, at, strcspn(at, " "))) fail_msg("without fast paths, the plan is: %s", words);
   free(words);
 
+  const void *cudnn;
+  if (of->net->cudnn && module_find("libdtrain-cudnn.so", "cudnn_functions", &cudnn) != DT_OK) skip();
   if (!strstr(of->device->libraries, "code for sm_90a")) return;
   const char *word = of->net->words[of->precision];
   words = kernels_of(of, false);

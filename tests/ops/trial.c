@@ -240,6 +240,7 @@ static void make_spec(trial *t) {
   if (t->of.net->class_weights)
     spec->class_weights = random_floats(t, t->net.outputs == 1 ? 2 : (size_t)t->net.outputs, 2, 1.8f);
   spec->snapshots = true;
+  spec->cudnn = t->of.net->cudnn ? CUDNN_USE_ALWAYS : CUDNN_USE_NEVER;
   spec->optimizer.kind = rule == RULE_ADAMW ? OPTIMIZER_ADAMW : OPTIMIZER_SGD;
   spec->optimizer.has_momentum = rule <= RULE_NESTEROV;
   spec->optimizer.nesterov = rule == RULE_NESTEROV;

@@ -45,8 +45,10 @@ struct Dropout {
   uint32_t threshold; /* 0 keeps every unit, as in evaluation */
   float scale;
 
+  __host__ __device__ bool is_identity() const { return threshold == 0 && scale == 1.f; }
+
   __device__ void apply(const Tensor &tensor, Coord coord, Vec8 &v) const {
-    if (threshold == 0 && scale == 1.f) return;
+    if (is_identity()) return;
     uint4 drawn = threshold ? draws.of(coord.row, coord.pixel * tensor.channels + coord.channel) : uint4{};
 #pragma unroll
     for (int i = 0; i < VEC; i++) v[i] = PhiloxDraws::pick(drawn, i) < threshold ? 0.f : v[i] * scale;
@@ -88,6 +90,10 @@ struct ForwardEpilogue {
   Dropout dropout;
   void *z; /* where an activation that keeps its input saves that, shaped like `out`; NULL in evaluation */
 
+  bool is_identity() const {
+    return !weights.operand.data && activation.kind == ACTIVATION_NONE && dropout.is_identity();
+  }
+
   __device__ RawVec8 fetch(Coord coord) const {
     return weights.operand.data ? weights.fetch(biases + coord.channel) : RawVec8{};
   }
@@ -128,7 +134,8 @@ struct BackwardEpilogue {
   ::activation activation;
   Dropout dropout;
 
-  /* One that changes nothing. */
+  bool is_identity() const { return activation.kind == ACTIVATION_NONE && dropout.is_identity(); }
+  /* One that is. */
   static BackwardEpilogue storing(const Tensor &out) { return {out, out, {ACTIVATION_NONE}, {{}, 0, 1.f}}; }
 
   __device__ RawVec8 fetch(Coord coord) const {

@@ -1,5 +1,7 @@
-/* Which kernels run a stage: those of the first fast path that supports it, or else the general path's. The
- * choice follows from the shapes and the GPU alone, never from timing. */
+/* Which kernels run a stage: those of the first fast path that supports it, or else the general path's. cuDNN
+ * may take passes of a convolution from either. The choice follows from the shapes and the GPU alone, never
+ * from timing. */
+#include "kernels/cuda/cudnn/conv.cuh"
 #include "kernels/cuda/fused/fused.cuh"
 #include "kernels/cuda/hopper/hopper.cuh"
 #include "kernels/cuda/layers/layers.cuh"
@@ -8,7 +10,7 @@
 static const FastPath *const fast_paths[] = {&hopper_dense_path, &short_wgrad_path, &hopper_conv_path,
                                              &narrow_pool_path};
 
-static std::unique_ptr<Layer> make_layer(Plan &plan, int stage) {
+static std::unique_ptr<Layer> make_own_layer(Plan &plan, int stage) {
   for (const FastPath *path : fast_paths)
     if (!plan.spec.general_path && path->supports(plan, stage)) return path->make(plan, stage);
 
@@ -29,6 +31,13 @@ static std::unique_ptr<Layer> make_layer(Plan &plan, int stage) {
   case STAGE_HISTORY: break;
   }
   __builtin_unreachable();
+}
+
+static std::unique_ptr<Layer> make_layer(Plan &plan, int stage) {
+  std::unique_ptr<Layer> layer;
+  if (plan.stages[stage].kind == STAGE_CONV)
+    layer = make_cudnn_conv(plan, stage, make_own_layer, hopper_conv_path.supports(plan, stage));
+  return layer ? std::move(layer) : make_own_layer(plan, stage);
 }
 
 dt_status choose_kernels(Plan &plan) {

@@ -116,27 +116,18 @@ static dt_status over_trained(Plan &plan, decltype(&look_ahead) kernel, float mo
 
 dt_status cuda_block_begin(Plan *plan, float momentum) { return over_trained(*plan, look_ahead, momentum); }
 
-/* Collective. */
-template <class Storage>
-static dt_status average(Plan &plan, Storage storage, parameter_range range) {
-  const Array sum = {plan.gradients, DT_F32};
-  DT_TRY(copy_range(plan, storage, sum, range));
-  DT_TRY(run_collective(plan, COLLECTIVE_ALLREDUCE, sum.address(range.first), range.count));
-  return copy_range(plan, sum, storage, range, 1.f / float(plan.spec.ranks->size));
-}
-
-/* Block momentum has a single bucket, of all that is trained. */
+/* Block momentum has a single bucket, of all that is trained. The running statistics follow it. */
 dt_status cuda_block_end(Plan *plan, float momentum) {
-  const parameter_range trained = {0, plan->schedule.trained};
+  const Array sum = {plan->gradients, DT_F32};
   for (state_part part : {PART_WEIGHTS, PART_MOMENT, PART_SECOND_MOMENT}) {
     if (!plan->spec.ranks || !plan_has_part(&plan->spec, part)) continue;
-    DT_TRY(for_storage(*plan, part,
-                       [&](auto storage, parameter_range) { return average(*plan, storage, trained); }));
-  }
-  for (int i = 0; i < plan->spec.parameter_count && plan->spec.ranks; i++) {
-    const parameter &p = plan->spec.parameters[i];
-    if (p.role == PARAMETER_STATISTIC && !p.frozen)
-      DT_TRY(average(*plan, plan->weights, {plan->layout.places[i].offset, plan->layout.places[i].size}));
+    const parameter_range changed = {0,
+                                     part == PART_WEIGHTS ? plan->layout.changing : plan->schedule.trained};
+    DT_TRY(for_storage(*plan, part, [&](auto storage, parameter_range) {
+      DT_TRY(copy_range(*plan, storage, sum, changed));
+      DT_TRY(run_collective(*plan, COLLECTIVE_ALLREDUCE, sum.data, changed.count));
+      return copy_range(*plan, sum, storage, changed, 1.f / float(plan->spec.ranks->size));
+    }));
   }
   return over_trained(*plan, follow_average, momentum);
 }
