@@ -58,7 +58,9 @@ const net_case net_cases[] = {
     {"loss-xent", "dense:12 tanh dense:43", {11}, .rows = 13, .loss = LOSS_XENT, .labels = true},
     {"loss-xent-soft", "dense:7 tanh", {11}, .rows = 13, .loss = LOSS_XENT},
     {"loss-bptrain", "dense:12 sigmoid dense:9 sigmoid", {11}, .rows = 13, .loss = LOSS_BPTRAIN},
-    {"loss-likelihood", "dense:12 tanh dense:35", {11}, .rows = 41, .loss = LOSS_LIKELIHOOD, .every_mode = true},
+    {"loss-likelihood", "dense:12 tanh dense:35", {11}, .rows = 41, .loss = LOSS_LIKELIHOOD},
+    /* A bunch of one row divides each output by its own miss, and among many outputs some miss is all rounding. */
+    {"loss-likelihood-modes", "dense:12 tanh dense:3", {11}, .rows = 41, .loss = LOSS_LIKELIHOOD, .every_mode = true},
     {"loss-likelihood-narrow", "conv:3,k=2 tanh dense:5", {2, 4, 4}, .rows = 13, .loss = LOSS_LIKELIHOOD},
     {"loss-smoothed", "dense:12 tanh dense:43", {11}, .rows = 13, .loss = LOSS_XENT, .labels = true, .label_smoothing = 0.2f},
     {"loss-weighted", "dense:12 tanh dense:7", {11}, .rows = 13, .loss = LOSS_XENT, .labels = true, .label_smoothing = 0.1f,
@@ -134,10 +136,11 @@ const net_case net_cases[] = {
     /* Normalisation. A bias before a batchnorm has no gradient to compare. */
     {"batchnorm-dense", "dense:70,bias=false batchnorm tanh dropout:0.2 dense:90 tanh batchnorm dense:9 tanh batchnorm", {81},
      .rows = 17, .every_mode = true},
-    {"batchnorm-residual", "conv:12,k=3,pad=1,bias=false batchnorm tanh residual( conv:20,k=3,stride=2,pad=1,bias=false batchnorm gelu "
-     "conv:20,k=3,pad=1,bias=false batchnorm | conv:20,k=1,stride=2,bias=false batchnorm ) tanh avgpool:global dense:4 scale:0.5",
+    /* A norm nearly cancels the gradient of one before it, so those have a second way to the loss. */
+    {"batchnorm-residual", "conv:12,k=3,pad=1,bias=false batchnorm tanh residual( conv:20,k=1,stride=2 | conv:20,k=3,stride=2,pad=1,"
+     "bias=false batchnorm gelu residual( conv:20,k=3,pad=1,bias=false batchnorm ) ) tanh avgpool:global dense:4 scale:0.5",
      {3, 6, 5}, .rows = 7, .every_mode = true},
-    {"batchnorm-first", "batchnorm tanh conv:5,k=2 tanh flatten batchnorm dense:4", {3, 4, 5}, .rows = 12},
+    {"batchnorm-first", "batchnorm tanh conv:5,k=2 tanh flatten residual( dense:60 | batchnorm tanh ) dense:4", {3, 4, 5}, .rows = 12},
     {"batchnorm-frozen", "conv:9,k=2 batchnorm tanh conv:11,k=2,bias=false batchnorm tanh dense:4", {2, 5, 6}, .rows = 7, .frozen = 3,
      .every_mode = true},
     {"batchnorm-large", "conv:72,k=3,pad=1,bias=false batchnorm tanh conv:300,k=1,stride=3,bias=false batchnorm tanh avgpool:global dense:3",

@@ -20,13 +20,16 @@ const cudnn_module *load_cudnn() {
   return static_cast<const cudnn_module *>(found);
 }
 
-/* By a row's shapes alone, so that training and prediction agree. bench/convolutions.cu times both sides. */
+/* By a row's shapes alone, so that training and prediction agree; docs/performance.md has the measurements.
+ * Our implicit GEMM wins at a stride of 1, but for a wide wgrad with no bias to fuse. With a stride it loads
+ * pixels that it skips, and its dgrad multiplies zeros. */
 bool cudnn_is_faster(const plan_spec &spec, const stage &s, conv_pass pass, bool own_is_implicit) {
   const double MIN_MULTIPLIES = 4e6; /* below that, loading cuDNN takes longer than it saves */
   if (spec.general_path || spec.cudnn == CUDNN_USE_NEVER) return false;
-  if (spec.cudnn == CUDNN_USE_ALWAYS) return true;
-  if (double(stage_fan_in(&s)) * shape_units(s.out) < MIN_MULTIPLIES && s.groups == 1) return false;
-  return !own_is_implicit || s.window.stride_y * s.window.stride_x > 1 || pass != CONV_FPROP;
+  if (spec.cudnn == CUDNN_USE_ALWAYS || s.groups > 1) return true;
+  if (double(stage_fan_in(&s)) * shape_units(s.out) < MIN_MULTIPLIES) return false;
+  return !own_is_implicit || s.window.stride_y * s.window.stride_x > 1 ||
+         (pass == CONV_WGRAD && s.out.channels >= 128 && !stage_has_bias(&s));
 }
 
 class CudnnConv : public Layer {
@@ -131,10 +134,6 @@ private:
 };
 
 } // namespace
-
-bool cudnn_takes_thin(const plan_spec &spec, const stage &s) {
-  return cudnn_is_faster(spec, s, CONV_FPROP, spec.precision != PRECISION_FP32) && load_cudnn();
-}
 
 std::unique_ptr<Layer> make_cudnn_conv(Plan &plan, int stage, LayerMaker *make_own, bool own_is_implicit) {
   /* Padding would join the last group, a thin layer's taps lack it, and the last stage's output is fp32. */

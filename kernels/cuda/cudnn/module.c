@@ -155,25 +155,31 @@ static descriptor describe_graph(cudnn_engine *e, cudnnHandle_t library, const c
 /* ---- The engine ---- */
 
 /* A plain sum of products in a fixed order, in kernels that need no compiling. On fp32, tensor cores mean
- * tf32. */
-static bool is_acceptable(cudnn_engine *e, descriptor config, precision wanted) {
+ * tf32. Where they are allowed they are required, as the heuristics at times put a far slower engine first;
+ * but small groups do better without. */
+static bool is_acceptable(cudnn_engine *e, descriptor config, const conv_problem *p) {
   descriptor engine = create(e, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   cudnnBackendNumericalNote_t notes[CUDNN_NUMERICAL_NOTE_TYPE_COUNT];
   cudnnBackendBehaviorNote_t habits[CUDNN_BEHAVIOR_NOTE_TYPE_COUNT];
   query(e, config, (attribute){CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &engine});
-  for (int64_t i = query(e, engine,
-                         (attribute){CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
-                                     CUDNN_NUMERICAL_NOTE_TYPE_COUNT, notes});
-       i-- > 0;)
-    if (notes[i] == CUDNN_NUMERICAL_NOTE_TENSOR_CORE ? wanted == PRECISION_FP32
-                                                     : notes[i] <= CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13)
+  int64_t note_count = query(e, engine,
+                             (attribute){CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
+                                         CUDNN_NUMERICAL_NOTE_TYPE_COUNT, notes});
+  int64_t habit_count = query(e, engine,
+                              (attribute){CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE,
+                                          CUDNN_BEHAVIOR_NOTE_TYPE_COUNT, habits});
+  bool has_tensor_cores = false;
+  for (int64_t i = 0; i < note_count; i++) {
+    if (notes[i] == CUDNN_NUMERICAL_NOTE_TENSOR_CORE)
+      has_tensor_cores = true;
+    else if (notes[i] <=
+             CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13) /* down-conversion, FFT, atomics, Winograd */
       return false;
-  for (int64_t i = query(e, engine,
-                         (attribute){CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE,
-                                     CUDNN_BEHAVIOR_NOTE_TYPE_COUNT, habits});
-       i-- > 0;)
+  }
+  for (int64_t i = 0; i < habit_count; i++)
     if (habits[i] == CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) return false;
-  return !e->status;
+  return !e->status &&
+         (p->precision == PRECISION_FP32 ? !has_tensor_cores : has_tensor_cores || p->groups > 1);
 }
 
 /* The heuristics also list configurations that turn out not to fit the problem. */
@@ -191,7 +197,7 @@ static bool find_plan(cudnn_engine *e, cudnnHandle_t library, const conv_problem
                                     configs}),
           bytes = 0;
   for (int64_t i = 0; i < count; i++, e->status = CUDNN_STATUS_SUCCESS) {
-    if (!is_acceptable(e, configs[i], p->precision)) continue;
+    if (!is_acceptable(e, configs[i], p)) continue;
     e->plan =
         DESCRIBE(e, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
                  {CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, 1, &library},

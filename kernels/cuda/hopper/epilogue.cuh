@@ -54,7 +54,8 @@ struct TensorOp {
     if (epilogue.out.pixels > 1 || epilogue.out.type != TYPE || !is_cheap) return body(folded);
     folded.epilogue.out.pixels = 1;
     folded.epilogue.out.type = TYPE;
-    auto with = [&](activation_kind constant) {
+    /* A call would serialise the body's wgmma. */
+    auto with = [&](activation_kind constant) __attribute__((always_inline)) {
       folded.epilogue.activation.kind = constant;
       body(folded);
     };

@@ -1,5 +1,4 @@
 /* Making a plan: all of its memory, streams and events, so that a step allocates nothing. */
-#include "kernels/cuda/cudnn/conv.cuh"
 #include "kernels/cuda/runtime/exchange.cuh"
 #include "kernels/cuda/runtime/runtime.cuh"
 
@@ -15,8 +14,8 @@ placement cuda_place(const plan_spec *spec, int index, const parameter *p) {
   const stage &s = spec->stages[index];
   const int rows = padded_channels(s.out);
   if (p->role != PARAMETER_MATRIX) return {0, size_t(rows)};
-  const bool thin =
-      s.first_parameter == 0 && s.kind == STAGE_CONV && s.in.channels < VEC && !cudnn_takes_thin(*spec, s);
+  const bool thin = s.first_parameter == 0 && s.kind == STAGE_CONV && s.in.channels < VEC &&
+                    spec->cudnn != CUDNN_USE_ALWAYS;
   const int channel_pitch = thin || s.groups > 1 ? stage_group_inputs(&s) : padded_channels(s.in);
   const int pitch = round_up<int>(stage_fan_in(&s) / stage_group_inputs(&s) * channel_pitch, VEC);
   return {0, size_t(rows) * (pitch + !stage_has_bias(&s)), rows, pitch, channel_pitch};
