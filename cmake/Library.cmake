@@ -16,6 +16,7 @@ add_dependencies(libdtrain ${library_parts})
 list(TRANSFORM library_parts REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE archives)
 target_link_libraries(libdtrain PRIVATE ${archives} ${library_needs})
 target_link_options(libdtrain PRIVATE LINKER:--version-script=${library}/exports.map LINKER:--no-undefined)
+add_dependencies(dtrain libdtrain) # examples/load_model.py works wherever the program was built
 
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/dtrain)
 install(TARGETS libdtrain EXPORT dtrain-targets)

@@ -17,10 +17,11 @@ TARGET PORTABLE void KERNEL(sum)(const block *b, size_t row, int rows, int panel
   EACH(r, rows) EACH(v, panels * VECTORS) sums[r][v] = (vector){0};
   EACH(r, rows) EACH(p, panels) __builtin_prefetch(z + r * b->z_pitch + p * PANEL_WIDTH, 1);
   for (size_t k = 0; k < b->depth; k++, w += width) {
+    vector weights[MOST_PANELS * VECTORS];
     EACH(v, panels * VECTORS) {
-      vector weights = *(const vector *)(w + v / VECTORS * b->panel_floats + v % VECTORS * LANES);
-      EACH(r, rows) sums[r][v] += x[r * b->x_pitch + k] * weights;
+      weights[v] = *(const vector *)(w + v / VECTORS * b->panel_floats + v % VECTORS * LANES);
     }
+    EACH(r, rows) EACH(v, panels * VECTORS) sums[r][v] += x[r * b->x_pitch + k] * weights[v];
   }
   EACH(r, rows) {
     float narrow[PANEL_WIDTH], *line = z + r * b->z_pitch;

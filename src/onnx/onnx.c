@@ -137,8 +137,10 @@ static dt_status write_graph(const char *path, const net_graph *g, const json_t 
   node_messages *messages = NULL;
   dt_status status;
   DT_TRY_GOTO(DT_NEW(messages, (size_t)g->count + 1));
+  /* NOLINTBEGIN(bugprone-sizeof-expression): protobuf-c's lists are of pointers */
   DT_TRY_GOTO(DT_NEW(graph.node, (size_t)g->count));
   DT_TRY_GOTO(DT_NEW(graph.initializer, (size_t)g->count));
+  /* NOLINTEND(bugprone-sizeof-expression) */
   for (int i = 1; i <= g->count; i++) {
     graph_node *node = &g->nodes[i];
     if (node->op) graph.node[graph.n_node++] = describe_operator(g, node, &messages[i]);
