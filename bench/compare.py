@@ -18,7 +18,13 @@ from pathlib import Path
 from workloads import MAIN, WORKLOADS
 
 HERE = Path(__file__).resolve().parent
-TITLES = {"dtrain": "dtrain", "eager": "PyTorch eager", "compiled": "PyTorch compiled", "jax": "JAX"}
+TITLES = {
+    "dtrain": "dtrain",
+    "eager": "PyTorch eager",
+    "captured": "PyTorch captured",
+    "compiled": "PyTorch compiled",
+    "jax": "JAX",
+}
 
 
 @dataclass
@@ -57,7 +63,10 @@ def run(commands: list[list[str]], device: str) -> Result:
 
 
 def peers_of(name: str, args: argparse.Namespace) -> list[str]:
-    return [peer for peer in args.peers if peer != "jax" or len(WORKLOADS[name].shape) == 1]
+    """Unless peers are named, only sequences are also captured without compiling."""
+    work = WORKLOADS[name]
+    usual = ["eager", *["captured"] * bool(work.frames), "compiled", "jax"] if args.device == "cuda" else ["eager"]
+    return [peer for peer in args.peers or usual if peer != "jax" or len(work.row_shape()) == 1]
 
 
 def peer_command(peer: str, name: str, device: str, *words: str) -> list[str]:
@@ -136,14 +145,13 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", default=list(MAIN), help=", ".join(WORKLOADS))
     parser.add_argument("--dtrain", default=str(HERE.parent / "build" / "dtrain"))
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    parser.add_argument("--peer", dest="peers", action="append", choices=["eager", "compiled", "jax"])
+    parser.add_argument("--peer", dest="peers", action="append", choices=["eager", "captured", "compiled", "jax"])
     parser.add_argument("--precision", dest="precisions", action="append", choices=["fp32", "tf32", "bf16"])
     parser.add_argument("--compile-together", action="store_true", help="needs about 2 GB of GPU memory a process")
     args = parser.parse_args()
     if unknown := [name for name in args.workloads if name not in WORKLOADS]:
         parser.error(f"no workload is called {unknown[0]}")
     on_gpu = args.device == "cuda"
-    args.peers = args.peers or (["eager", "compiled", "jax"] if on_gpu else ["eager"])
     args.precisions = args.precisions or (["bf16", "tf32"] if on_gpu else ["fp32"])
     with ExitStack() as cleanup:
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or JAX takes most of the card

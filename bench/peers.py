@@ -39,6 +39,15 @@ def microseconds_a_step(stepper: Stepper) -> float:
     return statistics.median(block(runs) for _ in range(BLOCKS)) / stepper.steps * 1e6
 
 
+def residual(x: Any, body: Any, shortcut: Any) -> Any:
+    return body(x) + shortcut(x)
+
+
+def recur(x: Any, gru: Any) -> Any:
+    """Only a float32 input reaches cuDNN's GRU, which autocast then runs in 16 bits."""
+    return gru(x.float())[0]
+
+
 def torch_net(work: Workload) -> Any:
     import torch
     from torch import nn
@@ -56,18 +65,37 @@ def torch_net(work: Workload) -> Any:
         norm.num_batches_tracked = None  # counting would cost a kernel a step
         return norm
 
+    def by_frame(x: Any) -> Any:
+        """A sequence is [rows][maps][frames][bins], or once it is flat [rows][frames][values]."""
+        return x.transpose(1, 2).flatten(2) if x.dim() == 4 else x
+
+    def dense(layer: Layer, x: Any) -> Any:
+        if not work.frames:
+            return nn.Linear(x.shape[1], int(layer.size), layer.bias)
+        return Apply(
+            lambda x, linear: linear(by_frame(x)), nn.Linear(by_frame(x).shape[2], int(layer.size), layer.bias)
+        )
+
+    def convolution(kind: Any, layer: Layer, maps: int) -> Any:
+        made = kind(maps, int(layer.size), layer.k, layer.stride or 1, layer.pad or 0, bias=layer.bias)
+        if not layer.causal:
+            return made
+        made.padding = (layer.k[0] - 1, made.padding[1])
+        return Apply(lambda x, conv: conv(x)[:, :, : work.frames], made)
+
     def module(layer: Layer, x: Any) -> Any:
         size, inputs = int(layer.size), x.shape[1]
-        window = (size, layer.stride or size, layer.pad)
+        window = (size, layer.stride or size, layer.pad or 0)
         makers: dict[str, Callable[[], Any]] = {
-            "dense": lambda: nn.Linear(inputs, size, layer.bias),
-            "conv": lambda: nn.Conv2d(inputs, size, layer.k, layer.stride or 1, layer.pad, bias=layer.bias),
+            "dense": lambda: dense(layer, x),
+            "gru": lambda: Apply(recur, nn.GRU(x.shape[2], size, batch_first=True)),
+            "unflatten": lambda: Apply(lambda x: x.unflatten(2, (size, -1)).transpose(1, 2)),
+            "conv": lambda: convolution(nn.Conv2d, layer, inputs),
+            "upconv": lambda: convolution(nn.ConvTranspose2d, layer, inputs),
             "avgpool": lambda: nn.AvgPool2d(*window) if size else Apply(lambda x: x.mean((2, 3))),
             "maxpool": lambda: nn.MaxPool2d(*window) if size else Apply(lambda x: x.amax((2, 3))),
             "batchnorm": lambda: batchnorm(inputs),
-            "residual": lambda: Apply(
-                lambda x, body, shortcut: body(x) + shortcut(x), sequence(layer.body, x), sequence(layer.shortcut, x)
-            ),
+            "residual": lambda: Apply(residual, sequence(layer.body, x), sequence(layer.shortcut, x)),
             "dropout": lambda: nn.Dropout(layer.size),
             "scale": lambda: Apply(lambda x: x * layer.size),
             "flatten": nn.Flatten,
@@ -85,48 +113,102 @@ def torch_net(work: Workload) -> Any:
         return net
 
     with torch.no_grad():
-        return sequence(work.layers(), torch.zeros(1, *work.shape))
+        return sequence(work.layers(), torch.zeros(1, *work.row_shape()))
 
 
-def torch_stepper(work: Workload, precision: str, device: str, compiled: bool) -> Stepper:
-    """Eager PyTorch, or torch.compile with the whole step, optimiser included, in a CUDA graph."""
+def straighten(net: Any) -> list[Any]:
+    """The modules in their order, with "keep" and "add" around each residual body that has no shortcut of its own."""
+    steps = []
+    for module in net:
+        is_group = getattr(module, "function", None) is residual and not module.branches[1]
+        steps += ["keep", *straighten(module.branches[0]), "add"] if is_group else [module]
+    return steps
+
+
+def run_steps(steps: list[Any], x: Any, kept: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
+    for step in steps:
+        if not isinstance(step, str):
+            x = step(x)
+        elif step == "keep":
+            kept = (*kept, x)
+        else:
+            x, kept = x + kept[-1], kept[:-1]
+    return x, kept
+
+
+def sequence_loss(net: Any, inputs: Any, targets: Any, prepare: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """torch.compile stops at a GRU, and one inside nested modules would leave it only single layers to compile. So the
+    layers before the GRU and those after it are each one function for `prepare`."""
+    steps = straighten(net)
+    (gru,) = (i for i, step in enumerate(steps) if getattr(step, "function", None) is recur)
+    before, after = steps[:gru], steps[gru + 1 :]
+
+    def encode(rows: Any) -> Any:
+        return run_steps(before, inputs[rows], ())
+
+    def decode(x: Any, kept: tuple[Any, ...], rows: Any) -> Any:
+        return compressed_loss(run_steps(after, x, kept)[0][:, 0].float(), *targets[rows].unbind(1))
+
+    encoder, decoder = prepare(encode), prepare(decode)
+
+    def loss(rows: Any) -> Any:
+        x, kept = encoder(rows)
+        return decoder(steps[gru](x), kept, rows)
+
+    return loss
+
+
+def compressed_loss(mask: Any, clean: Any, noisy: Any, cosine: Any) -> Any:
+    a, b = (mask * noisy + 1e-6) ** 0.3, (clean + 1e-6) ** 0.3
+    return ((a - b).square() + 0.6 * a * b * (1 - cosine)).mean()
+
+
+def torch_stepper(work: Workload, precision: str, device: str, peer: str) -> Stepper:
+    """Eager PyTorch; that with the whole step, optimiser included, captured in a CUDA graph; or compiled and captured."""
     import torch
 
+    compiled, captured = peer == "compiled", peer != "eager"
     on_gpu = device == "cuda"
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision != "fp32"
     torch.backends.cudnn.benchmark = True
     net = torch_net(work).to(device)
     if any(layer.kind == "conv" and layer.size >= 16 for layer in work.layers()):
         net = net.to(memory_format=torch.channels_last)  # slower with few maps
-    inputs = torch.randn(work.rows(), *work.shape, device=device)
+    inputs = torch.randn(work.rows(), *work.row_shape(), device=device)
     if work.loss == "xent":
         targets = torch.randint(work.outputs(), (work.rows(),), device=device)
+    elif work.loss == "compressed":
+        targets = torch.rand(work.rows(), 3, work.frames, work.outputs(), device=device)
     else:
         targets = torch.rand(work.rows(), work.outputs(), device=device)
     bunch = torch.randint(work.rows(), (work.bunch,), device=device)
     fused = {"fused": True} if on_gpu else {}
     if work.optimizer == "adamw":
-        optimizer: Any = torch.optim.AdamW(net.parameters(), LR, weight_decay=0, capturable=compiled, **fused)
+        optimizer: Any = torch.optim.AdamW(net.parameters(), LR, weight_decay=0, capturable=captured, **fused)
     else:
         optimizer = torch.optim.SGD(net.parameters(), LR, work.momentum, **fused)
 
     def loss_of(rows: Any) -> Any:
-        with torch.autocast(device, torch.bfloat16, enabled=precision == "bf16", cache_enabled=False):
-            outputs = net(inputs[rows]).float()
+        outputs = net(inputs[rows]).float()
         if work.loss == "xent":
             return torch.nn.functional.cross_entropy(outputs, targets[rows])
         return (outputs - targets[rows]).square().sum() / (2 * work.bunch)
 
     if compiled:
         torch.compiler.reset()
-    loss = torch.compile(loss_of) if compiled else loss_of
+    prepare: Callable[[Any], Any] = torch.compile if compiled else lambda function: function
+    loss = sequence_loss(net, inputs, targets, prepare) if work.frames else prepare(loss_of)
 
     def step() -> None:
         optimizer.zero_grad()
-        loss(bunch).backward()
+        with torch.autocast(device, torch.bfloat16, enabled=precision == "bf16", cache_enabled=False):
+            value = loss(bunch)
+        value.backward()
+        if work.clip:
+            torch.nn.utils.clip_grad_norm_(net.parameters(), work.clip)
         optimizer.step()
 
-    if not compiled:
+    if not captured:
         return Stepper(step, torch.cuda.synchronize if on_gpu else lambda: None)
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):  # capture needs a warm-up off the default stream
@@ -204,7 +286,7 @@ def jax_stepper(work: Workload, precision: str) -> Stepper:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peer", choices=["eager", "compiled", "jax"])
+    parser.add_argument("peer", choices=["eager", "captured", "compiled", "jax"])
     parser.add_argument("workload", choices=list(WORKLOADS))
     parser.add_argument("device", choices=["cuda", "cpu"])
     parser.add_argument("precisions", nargs="+", choices=["fp32", "tf32", "bf16"])
@@ -215,7 +297,7 @@ def main() -> None:
         if args.peer == "jax":
             stepper = jax_stepper(work, precision)
         else:
-            stepper = torch_stepper(work, precision, args.device, args.peer == "compiled")
+            stepper = torch_stepper(work, precision, args.device, args.peer)
         stepper.run()
         stepper.wait()
         first = time.perf_counter() - STARTED

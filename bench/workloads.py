@@ -14,23 +14,29 @@ LR = 1e-4
 class Layer:
     kind: str
     size: float = 0  # outputs, maps, a pool's window (0 is global), a dropout rate or a scale
-    k: int = 0
-    stride: int = 0  # 0 is the layer's default
-    pad: int = 0
+    k: tuple[int, ...] = ()  # these three are height and width, or empty for the layer's default
+    stride: tuple[int, ...] = ()
+    pad: tuple[int, ...] = ()
     bias: bool = True
+    causal: bool = False
     body: tuple["Layer", ...] = ()
     shortcut: tuple["Layer", ...] = ()
+
+
+def read_pair(text: str) -> tuple[int, ...]:
+    sides = tuple(int(side) for side in text.split("x") if side)
+    return (sides * 2)[:2]
 
 
 def read_layer(word: str) -> Layer:
     kind, _, rest = word.partition(":")
     size, *options = rest.split(",")
-    given = dict(option.split("=") for option in options)
-    k, stride, pad = (int(given.pop(key, 0)) for key in ("k", "stride", "pad"))
+    given = dict(option.split("=") for option in options if option != "causal")
+    k, stride, pad = (read_pair(given.pop(key, "")) for key in ("k", "stride", "pad"))
     bias = given.pop("bias", "true") == "true"
     if given:
         raise ValueError(f"the peers cannot build {word}")
-    return Layer(kind, 0 if size in ("", "global") else float(size), k, stride, pad, bias)
+    return Layer(kind, 0 if size in ("", "global") else float(size), k, stride, pad, bias, "causal" in options)
 
 
 def read_layers(words: Iterator[str]) -> tuple[tuple[Layer, ...], str]:
@@ -54,22 +60,30 @@ class Workload:
     bunch: int
     momentum: float = 0.0
     optimizer: str = "sgd"
-    loss: str = "sse"  # or xent, with class labels
+    loss: str = "sse"  # or xent, with class labels, or compressed
+    frames: int = 0  # in a sequence, whose `shape` is that of a frame
+    clip: float = 0
 
     def layers(self) -> tuple[Layer, ...]:
         return read_layers(iter(self.net.split()))[0]
 
     def outputs(self) -> int:
+        if self.loss == "compressed":
+            return self.shape[0]
         return int([layer for layer in self.layers() if layer.kind == "dense"][-1].size)
 
+    def row_shape(self) -> tuple[int, ...]:
+        return (1, self.frames, *self.shape) if self.frames else self.shape
+
     def rows(self) -> int:
-        return min(DATA_ROWS, DATA_BYTES // (4 * math.prod(self.shape)))
+        return min(DATA_ROWS, DATA_BYTES // (4 * math.prod(self.row_shape())))
 
     def keys(self) -> list[str]:
         """The workload as dtrain's command line."""
         rule = f"momentum={self.momentum}" if self.optimizer == "sgd" else f"optimizer={self.optimizer}"
         shape = "x".join(map(str, self.shape))
-        return [f"net={self.net}", f"input_shape={shape}", f"bunch={self.bunch}", f"loss={self.loss}", f"lr={LR}", rule]
+        keys = [f"net={self.net}", f"input_shape={shape}", f"bunch={self.bunch}", f"loss={self.loss}", f"lr={LR}", rule]
+        return keys + [f"{key}={value}" for key, value in (("frames", self.frames), ("clip", self.clip)) if value]
 
 
 def net_of(recipe: str) -> str:
@@ -116,4 +130,10 @@ RESNETS = {
     "resnet18": Workload(net_of("resnet18.ini"), (3, 224, 224), 256, 0.9, loss="xent"),
 }
 
-WORKLOADS = MAIN | OTHERS | RESNETS
+SEQUENCES = {
+    "unet": Workload(
+        net_of("speech-realtime.ini"), (257,), 64, optimizer="adamw", loss="compressed", frames=188, clip=1
+    ),
+}
+
+WORKLOADS = MAIN | OTHERS | RESNETS | SEQUENCES
