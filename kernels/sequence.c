@@ -2,9 +2,6 @@
 
 dt_status sequence_check(const plan_spec *spec) {
   const gather_spec *gather = &spec->gather;
-  for (const stage *s = spec->stages; s < spec->stages + spec->stage_count; s++)
-    if (gather->is_sequence || s->kind == STAGE_UPCONV) /* TEMPORARY */
-      return DT_FAIL(DT_BAD_INPUT, "this build computes neither sequences nor upconv.");
   if (!gather->is_sequence)
     return spec->loss == LOSS_COMPRESSED || spec->carries
                ? DT_FAIL(DT_BAD_INPUT, "loss=compressed and streaming work on sequences. Set frames.")

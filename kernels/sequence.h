@@ -29,6 +29,12 @@ static inline int plan_frames(const plan_spec *spec) {
   return spec->gather.is_sequence ? spec->gather.context : 1;
 }
 
+/* Whether the loss's mean divides by other than the rows: by the live frames, or by their classes' weights.
+ */
+static inline bool plan_weighs_frames(const plan_spec *spec) {
+  return spec->gather.is_sequence || (spec->loss == LOSS_XENT && spec->class_weights);
+}
+
 PORTABLE int sequence_live_frames(row_descriptor row, int frames) {
   return row.high - row.first < frames ? row.high - row.first + 1 : frames;
 }

@@ -2,27 +2,26 @@
  */
 #include "kernels/cpu/executor.h"
 
-/* A copy is the transpose of [pixels][channels] if it flattens an image, and else of a single line. */
-static size_t copy_lines(const stage *s) {
-  return s->out.channels == s->in.channels ? 1 : (size_t)s->in.height * (size_t)s->in.width;
-}
-
-static void transpose(const float *restrict from, size_t lines, size_t length, float *restrict to) {
+/* Flattening transposes each frame's [pixels][channels], and unflattening its [channels][pixels]. */
+static void move_row(const float *restrict from, shape in, shape out, float *restrict to) {
+  bool flattens = out.channels > in.channels;
+  int lines = flattens ? out.channels / in.channels : out.channels;
+  int length = flattens ? in.channels : in.channels / out.channels;
   if (lines == 1 || length == 1) {
-    memcpy(to, from, lines * length * sizeof *to);
+    memcpy(to, from, (size_t)shape_units(in) * sizeof *to);
     return;
   }
-  for (size_t line = 0; line < lines; line++)
-    for (size_t i = 0; i < length; i++) to[i * lines + line] = from[line * length + i];
+  for (int frame = 0; frame < shape_units(in); frame += lines * length)
+    for (int line = 0; line < lines; line++)
+      for (int i = 0; i < length; i++) to[frame + i * lines + line] = from[frame + line * length + i];
 }
 
 static void forward_task(const void *context, task self) {
   const stage_job *job = context;
   const node *n = job->node;
-  size_t lines = copy_lines(&n->stage);
   span rows = pass_share(job->pass, self);
   for (size_t row = rows.first, at = row * n->units; row < span_end(rows); row++, at += n->units) {
-    transpose(n->input + at, lines, n->units / lines, n->output + at);
+    move_row(n->input + at, n->stage.in, n->stage.out, n->output + at);
     if (n->addend) cpu_add(n->output + at, n->addend + at, n->units);
     cpu_forward_epilogue(job->pass, n, row, (span){0, n->units});
   }
@@ -31,12 +30,11 @@ static void forward_task(const void *context, task self) {
 static void backward_task(const void *context, task self) {
   const stage_job *job = context;
   const node *n = job->node;
-  size_t lines = copy_lines(&n->stage);
   span rows = pass_share(job->pass, self);
   for (size_t row = rows.first, at = row * n->units; row < span_end(rows); row++, at += n->units)
     for (int k = 0; k < n->stage.input_count; k++) {
       if (!n->below[k]) continue;
-      transpose(n->dy + at, n->units / lines, lines, n->below[k]->dy + at);
+      move_row(n->dy + at, n->stage.out, n->stage.in, n->below[k]->dy + at);
       cpu_backward_epilogue(job->pass, n->below[k], row, (span){0, n->units});
     }
 }

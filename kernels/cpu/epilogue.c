@@ -7,14 +7,17 @@
 enum { UNITS_IN_GROUP = 8 };
 
 void cpu_draw(const pass *p, uint32_t tag, size_t row, span units, uint16_t draws[DRAW_BATCH]) {
-  random_block blocks[DRAW_BATCH / UNITS_IN_GROUP];
-  size_t groups = (units.count + UNITS_IN_GROUP - 1) / UNITS_IN_GROUP;
+  random_block blocks[DRAW_BATCH / UNITS_IN_GROUP + 1];
+  uint16_t whole_groups[DRAW_BATCH + UNITS_IN_GROUP];
+  size_t skipped = units.first % UNITS_IN_GROUP;
+  size_t groups = (skipped + units.count + UNITS_IN_GROUP - 1) / UNITS_IN_GROUP;
   random_philox_run(p->plan->spec.seed, (uint32_t)(units.first / UNITS_IN_GROUP),
                     (uint32_t)p->step->global_row + (uint32_t)row, p->step->step, tag, (uint32_t)groups,
                     blocks);
   for (size_t group = 0; group < groups; group++)
     for (uint32_t unit = 0; unit < UNITS_IN_GROUP; unit++)
-      draws[group * UNITS_IN_GROUP + unit] = (uint16_t)random_half(blocks[group], unit);
+      whole_groups[group * UNITS_IN_GROUP + unit] = (uint16_t)random_half(blocks[group], unit);
+  memcpy(draws, whole_groups + skipped, units.count * sizeof *draws);
 }
 
 VECTORIZED static void drop(const uint16_t *draws, uint32_t threshold, float scale, float *values,

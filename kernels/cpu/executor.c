@@ -29,7 +29,7 @@ static dt_status keep_floats(cpu_plan *plan, const float **values, size_t count,
 
 static dt_status keep_arrays(cpu_plan *plan) {
   gather_spec *gather = &plan->spec.gather;
-  size_t width = (size_t)gather->frame_width, outputs = plan_last_node(plan)->units;
+  size_t width = (size_t)gather->frame_width, outputs = plan_outputs(plan);
   DT_TRY(keep_floats(plan, &gather->mean, width, 0));
   DT_TRY(keep_floats(plan, &gather->scale, width, 1));
   DT_TRY(keep_floats(plan, &gather->target_mean, outputs, 0));
@@ -44,9 +44,9 @@ static dt_status keep_arrays(cpu_plan *plan) {
 }
 
 placement cpu_place(const plan_spec *spec, int index, const parameter *p) {
-  const stage *s = &spec->stages[index];
+  const stage s = stage_of_matrix(&spec->stages[index]);
   if (p->role != PARAMETER_MATRIX) return (placement){.size = p->count};
-  return (placement){0, p->count, s->out.channels, stage_fan_in(s), stage_group_inputs(s)};
+  return (placement){0, p->count, s.out.channels, stage_fan_in(&s), stage_group_inputs(&s)};
 }
 
 static const cpu_operation *operation_of(const stage *s) {
@@ -62,9 +62,9 @@ static const cpu_operation *operation_of(const stage *s) {
   case STAGE_BATCHNORM: return &cpu_batchnorm;
   case STAGE_LAYERNORM: return &cpu_layernorm;
   case STAGE_LRN: return &cpu_lrn;
-  case STAGE_UPCONV:
-  case STAGE_GRU:
-  case STAGE_HISTORY: break;
+  case STAGE_UPCONV: return &cpu_upconv;
+  case STAGE_GRU: return &cpu_gru;
+  case STAGE_HISTORY: return &cpu_history;
   }
   __builtin_unreachable();
 }
@@ -101,10 +101,10 @@ static dt_status own_rows(cpu_plan *plan, float **values, size_t rows, size_t un
 static dt_status allocate_outputs(cpu_plan *plan) {
   const plan_spec *spec = &plan->spec;
   const exchange_schedule *schedule = &plan->layout->schedule;
-  size_t rows = (size_t)(spec->rows > spec->eval_rows ? spec->rows : spec->eval_rows);
+  size_t rows = plan_most_rows(plan);
   DT_TRY(own_rows(plan, &plan->gathered, rows, plan->nodes[0].inputs,
                   output_is_factor(spec, schedule, NET_INPUT)));
-  DT_TRY(OWN(plan, plan->targets, rows * plan_last_node(plan)->units));
+  DT_TRY(OWN(plan, plan->targets, rows * (size_t)plan_frames(spec) * plan_target_floats(plan)));
   DT_TRY(OWN(plan, plan->row_losses, rows));
   for (int i = 0; i < spec->stage_count; i++) {
     node *n = &plan->nodes[i];
@@ -141,7 +141,7 @@ static dt_status allocate_backward(cpu_plan *plan, node *n) {
 }
 
 static dt_status allocate_workspaces(cpu_plan *plan) {
-  size_t width = (size_t)plan->spec.gather.frame_width, outputs = plan_last_node(plan)->units;
+  size_t width = (size_t)plan->spec.gather.frame_width, outputs = plan_outputs(plan);
   size_t most = 2 * (width > outputs ? width : outputs);
   for (int i = 0; i < plan->spec.stage_count; i++) {
     const node *n = &plan->nodes[i];

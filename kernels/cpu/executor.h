@@ -25,8 +25,8 @@ typedef struct {
   dt_status (*before_backward)(const pass *p, const node *n);
 } cpu_operation;
 
-extern const cpu_operation cpu_dense, cpu_conv, cpu_depthwise, cpu_pool, cpu_copy, cpu_batchnorm,
-    cpu_layernorm, cpu_lrn;
+extern const cpu_operation cpu_dense, cpu_conv, cpu_upconv, cpu_depthwise, cpu_gru, cpu_history, cpu_pool,
+    cpu_copy, cpu_batchnorm, cpu_layernorm, cpu_lrn;
 
 /* A stage and its arrays, each of which has a row for each row of the bunch. */
 struct node {
@@ -64,8 +64,9 @@ struct backend_executor {
 
   node *nodes;
   float *gathered; /* [rows][first stage's inputs] */
-  float *targets;  /* [rows][outputs] */
+  float *targets;  /* [rows][plan_frames][plan_target_floats] */
   double *row_losses;
+  float frame_weight;    /* in a step that plan_weighs_frames, what each frame's loss is multiplied by */
   workspace *workspaces; /* [threads] */
 
   float *state[PART_COUNT]; /* NULL for a part that the plan lacks. The moments are only this rank's */
@@ -104,6 +105,23 @@ typedef struct {
 
 static inline const node *plan_last_node(const cpu_plan *plan) {
   return &plan->nodes[plan->spec.stage_count - 1];
+}
+
+static inline size_t plan_most_rows(const cpu_plan *plan) {
+  return (size_t)(plan->spec.rows > plan->spec.eval_rows ? plan->spec.rows : plan->spec.eval_rows);
+}
+
+/* Both of one frame. A row that is no sequence counts as one. */
+static inline size_t plan_outputs(const cpu_plan *plan) {
+  return (size_t)plan_last_node(plan)->stage.out.channels;
+}
+static inline size_t plan_target_floats(const cpu_plan *plan) {
+  return plan_outputs(plan) * (size_t)loss_target_planes(plan->spec.loss);
+}
+
+static inline size_t pass_live_frames(const pass *p, size_t row) {
+  const gather_spec *gather = &p->plan->spec.gather;
+  return gather->is_sequence ? (size_t)sequence_live_frames(p->descriptors[row], gather->context) : 1;
 }
 
 /* Runs tasks that each take pass_share() of the rows, at a cost of `operations` a row. Returns
@@ -147,7 +165,7 @@ dt_status cpu_evaluate(cpu_plan *plan, const slab *data, int64_t first_row, int6
 /* Fills plan->gathered, and plan->targets if the slab has targets. */
 void cpu_gather(const pass *p);
 
-/* ---- epilogue.c: inside a task, on some units of one row. `units.first` is a multiple of 8. ---- */
+/* ---- epilogue.c: inside a task, on some units of one row. ---- */
 
 enum { DRAW_BATCH = 512 };
 
@@ -172,13 +190,20 @@ void cpu_dense_wgrad_of_bunch(const pass *p, const node *n);
 /* Makes the dy of a stage with several readers, from the dx of each. */
 void cpu_sum_readers(const pass *p, const node *n);
 
+/* ---- sequence.c ---- */
+
+/* Zeroes the frames of the stage's input that are not live. */
+void cpu_clear_dead_frames(const pass *p, const node *n);
+
 /* ---- loss.c ---- */
 
 /* Applies the last activation and returns the loss summed over the rows, or 0 without targets. In training it
  * also fills the last node's dy, times the row weight. */
 double cpu_loss(const pass *p);
-/* After the gather, where plan_weighs_targets. Collective. */
-dt_status cpu_weigh_targets(const pass *p);
+/* After the gather, where plan_weighs_targets. */
+void cpu_weigh_targets(const pass *p);
+/* Finds plan->frame_weight. Collective. */
+dt_status cpu_weigh_frames(const pass *p);
 /* After cpu_loss, for LOSS_LIKELIHOOD: finishes the last node's dy. Collective. */
 dt_status cpu_scale_by_likelihood(const pass *p);
 

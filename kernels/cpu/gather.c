@@ -45,7 +45,10 @@ static void gather_input(const pass *p, row_descriptor row, float *scratch, floa
   const gather_spec *gather = &p->plan->spec.gather;
   for (int32_t frame = row.first; frame < row.first + gather->context; frame++) {
     int32_t inside = frame < row.low ? row.low : frame > row.high ? row.high : frame;
-    place_frame(gather, read_frame(p, inside, scratch), out);
+    if (gather->is_sequence && frame > row.high)
+      memset(out, 0, (size_t)gather->frame_width * sizeof *out);
+    else
+      place_frame(gather, read_frame(p, gather->is_sequence ? frame : inside, scratch), out);
     out += gather->frame_width;
   }
   if (gather->noise_estimate) {
@@ -73,21 +76,25 @@ static void augment_input(const pass *p, size_t row, const float *image, float *
       }
 }
 
-static void gather_target(const pass *p, row_descriptor row, size_t outputs, float *out) {
+static void gather_target(const pass *p, size_t target, float *out) {
   const gather_spec *gather = &p->plan->spec.gather;
+  size_t outputs = plan_target_floats(p->plan);
   if (p->data->target_type == DT_F32) {
-    const float *values = (const float *)p->data->targets + (size_t)row.target * outputs;
-    normalize(values, gather->target_mean, gather->target_scale, out, outputs);
+    const float *values = (const float *)p->data->targets + target * outputs;
+    if (p->plan->spec.loss == LOSS_COMPRESSED)
+      memcpy(out, values, outputs * sizeof *out);
+    else
+      normalize(values, gather->target_mean, gather->target_scale, out, outputs);
     return;
   }
-  int32_t label = ((const int32_t *)p->data->targets)[row.target];
+  int32_t label = ((const int32_t *)p->data->targets)[target];
   for (size_t i = 0; i < outputs; i++) out[i] = outputs == 1 ? (float)label : (float)(i == (size_t)label);
 }
 
 static void gather_task(const void *job, task self) {
   const pass *p = job;
   cpu_plan *plan = p->plan;
-  size_t inputs = plan->nodes[0].inputs, outputs = plan_last_node(plan)->units;
+  size_t inputs = plan->nodes[0].inputs, frames = (size_t)plan_frames(&plan->spec);
   float *scratch = plan->workspaces[self.index].scratch;
   bool augments = p->step && augment_is_on(plan->spec.gather.augment);
   span rows = pass_share(p, self);
@@ -96,7 +103,9 @@ static void gather_task(const void *job, task self) {
     gather_input(p, p->descriptors[row], scratch, augments ? scratch + inputs : input);
     if (augments) augment_input(p, row, scratch + inputs, input);
     cpu_dropout(p, &plan->spec.gather.dropout, row, (span){0, inputs}, input);
-    if (p->data->targets) gather_target(p, p->descriptors[row], outputs, plan->targets + row * outputs);
+    for (size_t t = 0; p->data->targets && t < pass_live_frames(p, row); t++)
+      gather_target(p, (size_t)p->descriptors[row].target + t,
+                    plan->targets + (row * frames + t) * plan_target_floats(plan));
   }
 }
 

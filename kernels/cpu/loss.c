@@ -10,12 +10,24 @@ static void add_softmax(const float *y, const float *targets, size_t count, loss
   row->target_sum = (float)mass;
 }
 
-/* Replaces z by the outputs y, and the targets by their terms of the loss. `scratch` holds two rows. */
-static double row_loss(const pass *p, size_t index, float *scratch) {
+void cpu_weigh_targets(const pass *p) {
+  const plan_spec *spec = &p->plan->spec;
+  int classes = (int)plan_outputs(p->plan);
+  for (size_t row = 0; row < p->rows; row++) {
+    float *target = p->plan->targets + row * plan_last_node(p->plan)->units;
+    for (size_t t = 0; t < pass_live_frames(p, row); t++)
+      for (int j = 0; j < classes; j++, target++)
+        *target = (spec->class_weights ? spec->class_weights[j] : 1) *
+                  loss_smooth_target(*target, spec->label_smoothing, classes);
+  }
+}
+
+/* Replaces z by the outputs y, and the targets by their terms of the loss. `scratch` holds two frames. */
+static double frame_loss(const pass *p, size_t index, float *scratch) {
   const cpu_plan *plan = p->plan;
   const node *top = plan_last_node(plan);
-  size_t count = top->units;
-  float *z = top->output + index * count, *targets = plan->targets + index * count;
+  size_t count = plan_outputs(plan);
+  float *z = top->output + index * count, *targets = plan->targets + index * plan_target_floats(plan);
   float *y = memcpy(scratch, z, count * sizeof *z), *slopes = scratch + count;
   activation last = plan->layout->last_activation;
   cpu_activate(last, y, count);
@@ -28,14 +40,17 @@ static double row_loss(const pass *p, size_t index, float *scratch) {
                   .weight_of_0 = weights ? weights[0] : 1,
                   .weight_of_1 = weights ? weights[1] : 1};
   if (plan->spec.loss == LOSS_XENT) add_softmax(y, targets, count, &row);
+  float weight = p->step && plan_weighs_frames(&plan->spec) ? plan->frame_weight : 1;
   double sum = 0;
   for (size_t i = 0; i < count; i++) {
-    loss_term term =
-        loss_of_output(plan->spec.loss, row, (loss_output){z[i], y[i], slopes[i], targets[i], 0, 0});
-    sum += term.loss;
+    loss_output out = {z[i], y[i], slopes[i], .target = targets[i]};
+    if (plan->spec.loss == LOSS_COMPRESSED)
+      out.noisy = targets[COMPRESSED_NOISY * count + i], out.cosine = targets[COMPRESSED_COSINE * count + i];
+    loss_term term = loss_of_output(plan->spec.loss, row, out);
+    sum += term.loss * weight;
     targets[i] = term.loss;
     z[i] = y[i];
-    if (p->step) top->dy[index * count + i] = term.dz * p->step->row_weight;
+    if (p->step) top->dy[index * count + i] = term.dz * weight * p->step->row_weight;
   }
   return sum;
 }
@@ -44,44 +59,39 @@ static void loss_task(const void *job, task self) {
   const pass *p = job;
   cpu_plan *plan = p->plan;
   const node *last = plan_last_node(plan);
+  size_t frames = (size_t)plan_frames(&plan->spec), outputs = plan_outputs(plan);
   span rows = pass_share(p, self);
   for (size_t row = rows.first; row < span_end(rows); row++) {
-    if (p->data->targets)
-      plan->row_losses[row] = row_loss(p, row, plan->workspaces[self.index].scratch);
-    else
-      cpu_activate(plan->layout->last_activation, last->output + row * last->units, last->units);
+    size_t scored = p->data->targets ? pass_live_frames(p, row) : 0;
+    span others = {(row * frames + scored) * outputs, (frames - scored) * outputs};
+    plan->row_losses[row] = 0;
+    for (size_t t = 0; t < scored; t++)
+      plan->row_losses[row] += frame_loss(p, row * frames + t, plan->workspaces[self.index].scratch);
+    cpu_activate(plan->layout->last_activation, last->output + others.first, others.count);
+    if (p->step) memset(last->dy + others.first, 0, others.count * sizeof *last->dy);
   }
 }
 
 double cpu_loss(const pass *p) {
   pass_run(p, plan_last_node(p->plan)->units * 4 * VALUE_OPERATIONS, loss_task, p);
   double sum = 0;
-  for (size_t row = 0; row < p->rows && p->data->targets; row++) sum += p->plan->row_losses[row];
+  for (size_t row = 0; row < p->rows; row++) sum += p->plan->row_losses[row];
   return sum;
 }
 
 /* ---- What takes a sum over the whole bunch ---- */
 
-static dt_status find_reciprocal_mean_weight(const pass *p, float *reciprocal) {
-  const int32_t *labels = p->data->target_type == DT_I32 ? p->data->targets : NULL;
+dt_status cpu_weigh_frames(const pass *p) {
+  const plan_spec *spec = &p->plan->spec;
+  bool by_class = spec->loss == LOSS_XENT && spec->class_weights && p->data->target_type == DT_I32;
+  const int32_t *labels = p->data->targets;
   double weight = 0;
   for (size_t row = 0; row < p->rows; row++)
-    weight += labels ? p->plan->spec.class_weights[labels[p->descriptors[row].target]] : 1;
+    for (size_t t = 0; t < pass_live_frames(p, row); t++)
+      weight += by_class ? spec->class_weights[labels[(size_t)p->descriptors[row].target + t]] : 1;
   float sums[] = {(float)weight, (float)p->rows};
   DT_TRY(cpu_sum_over_bunch(p->plan, sums, 2));
-  *reciprocal = loss_reciprocal_mean(sums[0], sums[1]);
-  return DT_OK;
-}
-
-dt_status cpu_weigh_targets(const pass *p) {
-  const plan_spec *spec = &p->plan->spec;
-  int classes = (int)plan_last_node(p->plan)->units;
-  float reciprocal = 1, *target = p->plan->targets;
-  if (spec->class_weights) DT_TRY(find_reciprocal_mean_weight(p, &reciprocal));
-  for (size_t row = 0; row < p->rows; row++)
-    for (int j = 0; j < classes; j++, target++)
-      *target = (spec->class_weights ? spec->class_weights[j] * reciprocal : 1) *
-                loss_smooth_target(*target, spec->label_smoothing, classes);
+  p->plan->frame_weight = loss_reciprocal_mean(sums[0], sums[1]);
   return DT_OK;
 }
 

@@ -2,11 +2,12 @@
 
 #include "kernels/portable.h"
 
-void packed_arrange(const float *w, span rows, size_t k, float *packed) {
+void packed_arrange(operand w, span rows, size_t k, float *packed) {
+  size_t down = w.transposed ? 1 : w.pitch, across = w.transposed ? w.pitch : 1;
   SPAN_EACH(panel, rows, PANEL_WIDTH) {
     float *to = packed + panel.first * k;
     for (size_t i = 0; i < k; i++)
-      for (size_t row = panel.first; row < span_end(panel); row++) *to++ = w[row * k + i];
+      for (size_t row = panel.first; row < span_end(panel); row++) *to++ = w.values[row * down + i * across];
   }
 }
 

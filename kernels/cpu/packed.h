@@ -11,7 +11,7 @@
 enum { PANEL_WIDTH = 16 };
 
 /* Writes the panels of some rows of w[][k] to the same place in `packed`. */
-void packed_arrange(const float *w, span rows, size_t k, float *packed);
+void packed_arrange(operand w, span rows, size_t k, float *packed);
 
 /* The kernels that this host can run, the fastest first, up to one without a name. Their `b` is a packed w,
  * as its transpose. A tile's columns are whole panels. */

@@ -12,15 +12,17 @@ typedef struct {
   float *packed;
 } pack_job;
 
-/* Each group's rows are a matrix of their own. */
+/* Each group's rows are a matrix of their own. An upconv multiplies by its matrix's transpose. */
 static void pack_task(const void *context, task self) {
   const pack_job *job = context;
   for (const node *n = job->plan->nodes; n <= plan_last_node(job->plan); n++) {
     if (!stage_has_weights(&n->stage)) continue;
-    size_t rows = (size_t)(n->matrix.rows / n->stage.groups), k = (size_t)n->matrix.pitch;
+    bool is_transposed = n->stage.kind == STAGE_UPCONV;
+    size_t height = (size_t)(n->matrix.rows / n->stage.groups), pitch = (size_t)n->matrix.pitch;
+    size_t rows = is_transposed ? pitch : height, k = is_transposed ? height : pitch;
     span mine = span_share((span){0, rows}, self.index, self.count, PANEL_WIDTH);
     for (size_t at = n->matrix.offset; at < n->matrix.offset + n->matrix.size; at += rows * k)
-      packed_arrange(job->weights + at, mine, k, job->packed + at);
+      packed_arrange((operand){job->weights + at, pitch, is_transposed}, mine, k, job->packed + at);
   }
 }
 

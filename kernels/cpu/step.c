@@ -23,7 +23,8 @@ static dt_status run_step(const pass *p, launch_record *record, int index) {
   plan->first_start = 0;
 
   cpu_gather(p);
-  if (plan_weighs_targets(spec)) DT_TRY(cpu_weigh_targets(p));
+  if (plan_weighs_targets(spec)) cpu_weigh_targets(p);
+  if (plan_weighs_frames(spec)) DT_TRY(cpu_weigh_frames(p));
   for (int i = 0; i < spec->stage_count; i++) {
     const node *n = &plan->nodes[i];
     DT_TRY(cpu_exchange_until(p, time_before_forward(i)));
@@ -88,11 +89,14 @@ static void report_pass(const pass *p, size_t first, evaluation *result) {
   const int32_t *labels = p->data->target_type == DT_I32 ? p->data->targets : NULL;
   if (result->outputs)
     memcpy(result->outputs + first * last->units, last->output, p->rows * last->units * sizeof(float));
-  for (size_t row = 0; row < p->rows && (labels || result->guesses); row++) {
-    int32_t guess = guess_class(last->output + row * last->units, last->units);
-    if (labels) result->wrong += guess != labels[p->descriptors[row].target];
-    if (result->guesses) result->guesses[first + row] = guess;
-  }
+  size_t frames = (size_t)plan_frames(&p->plan->spec), outputs = plan_outputs(p->plan);
+  for (size_t row = 0; row < p->rows && (labels || result->guesses); row++)
+    for (size_t t = 0; t < frames; t++) {
+      int32_t guess = guess_class(last->output + (row * frames + t) * outputs, outputs);
+      if (labels && t < pass_live_frames(p, row))
+        result->wrong += guess != labels[(size_t)p->descriptors[row].target + t];
+      if (result->guesses) result->guesses[(first + row) * frames + t] = guess;
+    }
 }
 
 /* A plan that trains evaluates as any other does, so that validation and `eval` come to the same bits. Its
@@ -115,7 +119,10 @@ dt_status cpu_evaluate(cpu_plan *plan, const slab *data, int64_t first_row, int6
   SPAN_EACH(batch, all, (size_t)plan->spec.eval_rows) {
     pass p = {plan, data, data->rows + first_row + batch.first, batch.count, NULL};
     cpu_gather(&p);
-    for (const node *n = plan->nodes; n <= plan_last_node(plan); n++) n->operation->forward(&p, n);
+    for (const node *n = plan->nodes; n <= plan_last_node(plan); n++) {
+      if (plan->spec.gather.is_sequence && stage_looks_ahead(&n->stage)) cpu_clear_dead_frames(&p, n);
+      n->operation->forward(&p, n);
+    }
     result->loss += cpu_loss(&p);
     report_pass(&p, batch.first, result);
   }

@@ -18,10 +18,39 @@
 #define DENSE_PATH(word) DENSE_PATHS(word, word)
 #define SMALL_NET_PATH .words = {"small-net", "small-net", "small-net"}
 #define CHANNELS_PATH .words = {"gather-channels", "gather-channels", "gather-channels"}
+#define FRAMES(count) .sequence = true, .context = (count)
+#define DOWN(maps) "conv:" maps ",k=2x3,stride=1x2,pad=1,bias=false,causal batchnorm gelu "
+#define UP(maps) "upconv:" maps ",k=1x3,stride=1x2,pad=0x1,bias=false batchnorm gelu "
+#define MASK "upconv:1,k=1x3,stride=1x2,pad=0x1 sigmoid"
+#define GRU_PATH .words = {NULL, NULL, "gru-cluster"}, .gpu_only = true
 #define AUGMENTED .augment = {.crop = 2, .cutout = 3, .flip = true}
 
 /* clang-format off */
 const net_case net_cases[] = {
+    /* Transposed convolutions, and sequences. */
+    {"upconv", "conv:5,k=2 tanh upconv:3,k=3,stride=2,pad=1 gelu dropout:0.2 upconv:9,k=2x1,stride=1x3,bias=false tanh dense:4",
+     {2, 4, 5}, .rows = 5},
+    {"upconv-first", "upconv:2,k=4,stride=2,pad=1", {3, 3, 4}, .rows = 4},
+    {"sequence-dense", "dropout:0.1 dense:13 tanh dropout:0.2 dense:70 gelu dense:3", {11}, .rows = 5, FRAMES(7),
+     .normalized = true},
+    {"sequence-one-frame", "dense:70 tanh dense:3", {75}, .rows = 4, FRAMES(1)},
+    {"sequence-gru", "gru:5 tanh dropout:0.2 residual( gru:5 ) gru:11", {6}, .rows = 7, FRAMES(6), .every_mode = true},
+    {"sequence-frozen", "gru:6 gru:9 dense:1 sigmoid", {4}, .rows = 4, FRAMES(5), .frozen = 1, .loss = LOSS_BCE,
+     .labels = true, .class_weights = true, .bytes = true},
+    {"sequence-labels", "dense:9 tanh conv:8,k=3x1,dilation=2,causal tanh dense:5", {6}, .rows = 5, FRAMES(8),
+     .loss = LOSS_XENT, .labels = true, .class_weights = true, .label_smoothing = 0.1f},
+    {"sequence-causal", "conv:6,k=3,pad=1,causal tanh conv:12,k=2x3,stride=1x2,causal tanh avgpool:1x2 "
+     "conv:12,k=2,groups=12,causal flatten layernorm unflatten:3 dense:4", {17}, .rows = 4, FRAMES(7)},
+    {"sequence-looks-ahead", "conv:4,k=3,pad=1 tanh residual( conv:4,k=5x1,pad=2x0 ) upconv:2,k=3,pad=1", {5}, .rows = 5,
+     FRAMES(6)},
+    {"sequence-unet", DOWN("4") "residual( " DOWN("6") "residual( dense:8 gru:8 dense:30 unflatten:6 ) " UP("4") ") " MASK,
+     {17}, .rows = 5, FRAMES(6), .loss = LOSS_COMPRESSED, .normalized = true, .every_mode = true},
+    {"sequence-gru-128", "gru:128 tanh dropout:0.1 dense:9", {20}, .rows = 11, FRAMES(9), GRU_PATH},
+    {"sequence-gru-256", "gru:256 residual( gru:256 )", {40}, .rows = 17, FRAMES(34), GRU_PATH},
+    {"sequence-speech", DOWN("16") "residual( " DOWN("32") "residual( " DOWN("64") "residual( " DOWN("64")
+     "residual( dense:256 gru:256 dense:1088 unflatten:64 ) " UP("64") ") " UP("32") ") " UP("16") ") " MASK,
+     {257}, .rows = 3, FRAMES(20), .loss = LOSS_COMPRESSED, .rule = RULE_ADAMW, GRU_PATH},
+
     /* Dense stages, activations and dropout. */
     {"dense-linear", "dense:7", {13}, .rows = 5},
     {"dense-one", "dense:1", {1}, .rows = 1, .rule = RULE_PLAIN},

@@ -29,6 +29,7 @@ typedef struct {
   loss_kind loss;
   update_rule rule; /* SGD with momentum, unless given */
   int context;      /* frames in a row; 1 unless given */
+  bool sequence;    /* with a target for each of those */
   bool noise_estimate, bytes, normalized, permuted, labels;
   bool by_channel, planar; /* an image's statistics, and its frames in (channel, y, x) order */
   augmentation augment;    /* without the image's size */
@@ -143,6 +144,11 @@ typedef struct {
 /* Steps come in rounds of this many, each round going through the slab: two full bunches and a short one. */
 enum { TRIAL_ROUND = 3 };
 
+/* The values of a row of evaluation's outputs. */
+static inline size_t trial_row_outputs(const trial *t) {
+  return (size_t)(plan_frames(&t->spec) * t->net.outputs);
+}
+
 trial *trial_create(const subject *of);
 void trial_destroy(trial *t);
 /* Makes the plan, or a new one after a change to t->spec, and imports t->start. */
@@ -209,6 +215,7 @@ void test_copies(void **state);
 void test_mix(void **state);
 void test_training(void **state);
 void test_evaluation(void **state);
+void test_pieces(void **state);
 void test_rounding(void **state);
 void test_repeats(void **state);
 void test_snapshots(void **state);

@@ -66,6 +66,7 @@ static void add_case(suite *s, subject of) {
     add_in_mode(s, "differences", test_finite_differences, of, "gradient");
   if (!of.device->is_host) add_in_mode(s, "kernels", test_kernels, of, "gradient");
   add_in_mode(s, "evaluation", test_evaluation, of, "gradient");
+  if (of.net->sequence) add_in_mode(s, "pieces", test_pieces, of, "gradient");
   if (of.net->many_outputs && of.precision == PRECISION_TF32)
     add_in_mode(s, "rounding", test_rounding, of, "gradient");
   for (of.mode = training_modes; of.mode < training_modes + training_mode_count; of.mode++)

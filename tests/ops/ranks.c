@@ -87,7 +87,7 @@ static void *run_or_abort(void *self) {
 
 /* A rank that lacked any bit of the others' weights would evaluate differently. */
 static void check_same_outputs(const trial *t, const rank *all) {
-  size_t count = (size_t)t->spec.rows * (size_t)t->net.outputs;
+  size_t count = (size_t)t->spec.rows * trial_row_outputs(t);
   float *outputs;
   TEST_NEW(outputs, RANKS * count);
   for (size_t i = 0; i < RANKS; i++) {

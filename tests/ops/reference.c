@@ -7,7 +7,18 @@
 #include <math.h>
 #include <stdlib.h>
 
-static int outputs_of(const reference *r) { return shape_units(r->spec.stages[r->spec.stage_count - 1].out); }
+/* Of a frame. A row that is no sequence counts as one. */
+static int outputs_of(const reference *r) { return r->spec.stages[r->spec.stage_count - 1].out.channels; }
+static int targets_of(const reference *r) {
+  return outputs_of(r) * (r->spec.loss == LOSS_COMPRESSED ? 3 : 1);
+}
+static int frames_of(const reference *r) { return r->spec.stages[r->spec.stage_count - 1].out.height; }
+
+/* `frame` counts through all rows. */
+static bool is_live(const reference *r, int frame) {
+  row_descriptor row = r->descriptors[frame / frames_of(r)];
+  return !r->spec.gather.is_sequence || row.first + frame % frames_of(r) <= row.high;
+}
 
 reference *reference_create(const plan_spec *spec, arithmetic how, double exchange_factor) {
   reference *r;
@@ -34,7 +45,7 @@ reference *reference_create(const plan_spec *spec, arithmetic how, double exchan
   TEST_NEW(r->operands, r->parameters);
   TEST_NEW(r->patches, patch_floats);
   TEST_NEW(r->inputs, rows * (size_t)shape_units(spec->stages[0].in));
-  TEST_NEW(r->targets, rows * (size_t)outputs_of(r));
+  TEST_NEW(r->targets, rows * (size_t)(frames_of(r) * targets_of(r)));
   TEST_NEW(r->row_losses, rows);
   return r;
 }
@@ -77,6 +88,7 @@ static double input_value(const reference *r, const slab *data, row_descriptor r
   const gather_spec *g = &r->spec.gather;
   int place = unit % g->frame_width, column = g->columns ? g->columns[place] : place;
   int frame = row.first + unit / g->frame_width, frames = 0;
+  if (g->is_sequence) return frame > row.high ? 0 : frame_value(r, data, frame, column);
   if (unit / g->frame_width < g->context)
     return frame_value(r, data, frame < row.low ? row.low : frame > row.high ? row.high : frame, column);
   double sum = 0;
@@ -104,41 +116,54 @@ static int augmented_unit(const reference *r, int row, int unit) {
   return unit + (from_y - y) * along_y + (from_x - x) * along_x;
 }
 
-static double target_value(const reference *r, const slab *data, row_descriptor row, int output) {
+static double target_value(const reference *r, const slab *data, int target, int output) {
   const gather_spec *g = &r->spec.gather;
   if (data->target_type == DT_I32) {
-    int label = ((const int32_t *)data->targets)[row.target];
+    int label = ((const int32_t *)data->targets)[target];
     return outputs_of(r) == 1 ? label : label == output;
   }
-  double value = ((const float *)data->targets)[(ptrdiff_t)row.target * outputs_of(r) + output];
-  return g->target_mean ? (value - g->target_mean[output]) * g->target_scale[output] : value;
+  double value = ((const float *)data->targets)[(ptrdiff_t)target * targets_of(r) + output];
+  return g->target_mean && r->spec.loss != LOSS_COMPRESSED
+             ? (value - g->target_mean[output]) * g->target_scale[output]
+             : value;
 }
 
-static void gather(reference *r, const slab *data, int64_t first_row) {
-  ptrdiff_t units = shape_units(r->spec.stages[0].in), outputs = outputs_of(r);
+static void gather(reference *r, const slab *data) {
+  ptrdiff_t units = shape_units(r->spec.stages[0].in), targets = targets_of(r);
 #pragma omp parallel for if (r->rows * units > 1 << 14)
   for (int row = 0; row < r->rows; row++) {
-    row_descriptor descriptor = data->rows[first_row + row];
+    row_descriptor descriptor = r->descriptors[row];
     for (int unit = 0; unit < units; unit++) {
       int source = augmented_unit(r, row, unit);
       double value = source < 0 ? 0 : input_value(r, data, descriptor, source);
       r->inputs[row * units + unit] =
           stored(r, value * dropout_factor(r, &r->spec.gather.dropout, row, unit));
     }
-    for (int j = 0; j < outputs; j++) r->targets[row * outputs + j] = target_value(r, data, descriptor, j);
+    for (int t = 0, frame = row * frames_of(r); t < frames_of(r); t++, frame++)
+      for (int j = 0; j < targets; j++)
+        r->targets[frame * targets + j] =
+            is_live(r, frame) ? target_value(r, data, descriptor.target + t, j) : 0;
   }
 }
 
-/* As torch.nn.functional.cross_entropy has it. Its mean divides by the labels' weights, or else by the rows.
+/* As torch.nn.functional.cross_entropy has it. Its mean divides by the labels' weights, or else by the
+ * frames.
  */
-static void weigh_targets(reference *r, bool has_labels) {
+static double divisor_of(const reference *r, bool has_labels) {
+  const float *weights = r->spec.loss == LOSS_XENT && has_labels ? r->spec.class_weights : NULL;
+  int n = outputs_of(r), frames = r->rows * frames_of(r);
+  double divisor = 0;
+  for (int k = 0; k < frames * n && weights; k++) divisor += weights[k % n] * r->targets[k];
+  for (int frame = 0; frame < frames && !weights; frame++) divisor += is_live(r, frame);
+  return divisor;
+}
+
+static void weigh_targets(reference *r) {
   const float *weights = r->spec.class_weights;
-  int n = outputs_of(r), count = r->rows * n;
-  double divisor = 0, smoothing = r->spec.label_smoothing;
-  for (int k = 0; k < count && weights && has_labels; k++) divisor += weights[k % n] * r->targets[k];
+  int n = outputs_of(r), count = r->rows * frames_of(r) * n;
+  double smoothing = r->spec.label_smoothing;
   for (int k = 0; k < count; k++)
-    r->targets[k] = (r->targets[k] + smoothing * (1.0 / n - r->targets[k])) * (weights ? weights[k % n] : 1) *
-                    (divisor > 0 ? r->rows / divisor : 1);
+    r->targets[k] = (r->targets[k] + smoothing * (1.0 / n - r->targets[k])) * (weights ? weights[k % n] : 1);
 }
 
 /* ---- Activations and losses ---- */
@@ -174,8 +199,8 @@ static double slope_at(activation a, double z, double margin) {
   abort();
 }
 
-/* One row's loss. Sets `dy` to its gradient at the outputs y. */
-static double row_loss(const reference *r, const double *y, const double *t, double *dy) {
+/* One frame's loss. Sets `dy` to its gradient at the outputs y. */
+static double frame_loss(const reference *r, const double *y, const double *t, double *dy) {
   int n = outputs_of(r);
   double loss = 0, exponentials = 0, mass = 0;
   for (int j = 0; j < n && r->spec.loss == LOSS_XENT; j++) exponentials += exp(y[j]), mass += t[j];
@@ -190,7 +215,6 @@ static double row_loss(const reference *r, const double *y, const double *t, dou
       dy[j] = fmax(-1, fmin(miss, 1)) / n;
       break;
     case LOSS_POWER:
-    case LOSS_COMPRESSED:
     case LOSS_LIKELIHOOD:
       loss += pow(fabs(miss), r->spec.loss_exponent);
       dy[j] = miss == 0 ? 0 : r->spec.loss_exponent * sign * pow(fabs(miss), r->spec.loss_exponent - 1);
@@ -202,6 +226,12 @@ static double row_loss(const reference *r, const double *y, const double *t, dou
       double weight = r->step && r->spec.class_weights ? r->spec.class_weights[(int)t[j]] : 1;
       loss -= weight * (t[j] * log(y[j]) + (1 - t[j]) * log(1 - y[j])) / n;
       dy[j] = weight * ((1 - t[j]) / (1 - y[j]) - t[j] / y[j]) / n;
+      break;
+    }
+    case LOSS_COMPRESSED: {
+      double masked = y[j] * t[n + j] + 1e-6, a = pow(masked, 0.3), b = pow(t[j] + 1e-6, 0.3);
+      loss += (pow(a - b, 2) + 0.6 * a * b * (1 - t[2 * n + j])) / n;
+      dy[j] = (2 * (a - b) + 0.6 * b * (1 - t[2 * n + j])) * 0.3 * pow(masked, -0.7) * t[n + j] / n;
       break;
     }
     case LOSS_XENT:
@@ -225,7 +255,7 @@ static void scale_by_likelihood(const reference *r, const double *y, double *dy)
 
 /* ---- Forward and backward ---- */
 
-static const double *inputs_of(const reference *r, int i, int which) {
+static double *inputs_of(const reference *r, int i, int which) {
   int from = r->spec.stages[i].inputs[which];
   return from == NET_INPUT ? r->inputs : r->stages[from].outputs;
 }
@@ -234,6 +264,11 @@ static void stage_forward(reference *r, int i) {
   const stage *s = &r->spec.stages[i];
   reference_stage *at = &r->stages[i];
   ptrdiff_t units = shape_units(s->out);
+  if (!r->step && r->spec.gather.is_sequence && stage_looks_ahead(s)) {
+    size_t width = (size_t)(s->in.channels * s->in.width);
+    for (int frame = 0; frame < r->rows * frames_of(r); frame++)
+      if (!is_live(r, frame)) memset(inputs_of(r, i, 0) + (size_t)frame * width, 0, width * sizeof(double));
+  }
   reference_operate(r, i, inputs_of(r, i, 0));
   for (ptrdiff_t k = 0; s->kind == STAGE_ADD && k < r->rows * units; k++)
     at->sums[k] += inputs_of(r, i, 1)[k];
@@ -249,16 +284,25 @@ static void stage_forward(reference *r, int i) {
 
 double reference_forward(reference *r, const slab *data, int64_t first_row, int rows, const step_args *step) {
   r->rows = rows;
+  r->descriptors = data->rows + first_row;
   r->step = step;
 #pragma omp parallel for if (r->parameters > 1 << 16)
   for (size_t k = 0; k < r->parameters; k++) r->operands[k] = operand(r, r->state[PART_WEIGHTS][k]);
-  gather(r, data, first_row);
-  if (step && r->spec.loss == LOSS_XENT) weigh_targets(r, data->target_type == DT_I32);
+  gather(r, data);
+  double weight = step && rows > 0 ? rows / divisor_of(r, data->target_type == DT_I32) : 1;
+  if (step && r->spec.loss == LOSS_XENT) weigh_targets(r);
   for (int i = 0; i < r->spec.stage_count; i++) stage_forward(r, i);
   reference_stage *last = &r->stages[r->spec.stage_count - 1];
   double loss = 0;
-  for (ptrdiff_t row = 0, k = 0; row < rows; row++, k += outputs_of(r))
-    loss += r->row_losses[row] = row_loss(r, last->outputs + k, r->targets + k, last->dy + k);
+  memset(r->row_losses, 0, (size_t)rows * sizeof *r->row_losses);
+  for (int frame = 0; frame < rows * frames_of(r); frame++) {
+    ptrdiff_t k = (ptrdiff_t)frame * outputs_of(r);
+    double share = is_live(r, frame) * weight;
+    double term =
+        share * frame_loss(r, last->outputs + k, r->targets + (ptrdiff_t)frame * targets_of(r), last->dy + k);
+    loss += term, r->row_losses[frame / frames_of(r)] += term;
+    for (int j = 0; j < outputs_of(r); j++) last->dy[k + j] *= share;
+  }
   if (r->spec.loss == LOSS_LIKELIHOOD) scale_by_likelihood(r, last->outputs, last->dy);
   return loss;
 }

@@ -31,6 +31,7 @@ typedef struct {
 
   /* The rows under way. */
   int rows;
+  const row_descriptor *descriptors;
   const step_args *step; /* NULL in evaluation */
   double *inputs, *targets, *row_losses, *operands, *patches;
   reference_stage *stages;
@@ -67,6 +68,13 @@ void reference_normalize(reference *r, int i, const double *x);
 void reference_normalize_back(reference *r, int i, const double *x, double *dx);
 void reference_lrn(reference *r, int i, const double *x);
 void reference_lrn_back(reference *r, int i, const double *x, double *dx);
+
+/* ---- reference_sequences.c: likewise ---- */
+
+void reference_upconv(reference *r, int i, const double *x);
+void reference_upconv_back(reference *r, int i, const double *x, double *dx);
+void reference_gru(reference *r, int i, const double *x);
+void reference_gru_back(reference *r, int i, const double *x, double *dx);
 
 /* ---- For all ---- */
 

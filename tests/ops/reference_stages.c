@@ -12,8 +12,8 @@
 static int output_pixels(const stage *s) { return s->out.height * s->out.width; }
 
 static window window_of(const stage *s) {
-  bool whole = s->kind == STAGE_DENSE || s->kind == STAGE_COPY;
-  return whole ? (window){s->in.height, s->in.width, 1, 1, 0, 0, 1, 1} : s->window;
+  return s->kind == STAGE_DENSE ? (window){s->in.height / s->out.height, s->in.width, 1, 1, 0, 0, 1, 1}
+                                : s->window;
 }
 
 /* In (channel, y, x) order, like PyTorch's weights. */
@@ -92,7 +92,8 @@ static int batch_rows(const stage *s, int rows) {
 }
 
 size_t reference_patch_floats(const stage *s, int rows) {
-  return stage_has_weights(s) ? (size_t)batch_rows(s, rows) * row_patch_floats(s) : 0;
+  return s->kind == STAGE_DENSE || s->kind == STAGE_CONV ? (size_t)batch_rows(s, rows) * row_patch_floats(s)
+                                                         : 0;
 }
 
 static void make_patches(reference *r, int i, const double *inputs, int rows) {
@@ -215,11 +216,18 @@ static double pool_drawn(pool_window w, uint32_t draw, double doubt, int *choice
   return *choice < 0 ? 0 : w.image[*choice];
 }
 
+/* The input unit that has the same place in its frame, counted in (channel, y, x) order. */
+static int copied_unit(const stage *s, int unit) {
+  int frame = shape_units(s->out) / s->out.height, within = unit % frame, pixels = frame / s->in.channels;
+  int place = within % s->out.channels * s->out.width + within / s->out.channels;
+  return unit - within + place % pixels * s->in.channels + place / pixels;
+}
+
 static double pool_unit(reference *r, int i, const double *image, int row, int unit, double margin) {
   const stage *s = &r->spec.stages[i];
   int *choice = &r->stages[i].choices[(ptrdiff_t)row * shape_units(s->out) + unit];
   if (s->kind == STAGE_COPY || s->kind == STAGE_ADD) {
-    *choice = s->kind == STAGE_COPY && output_pixels(s) == 1 ? r->stages[i].sources[unit] : unit;
+    *choice = copied_unit(s, unit);
     return image[*choice];
   }
   pool_window w = window_under(r, i, image, unit);
@@ -268,25 +276,37 @@ static void pool_back(reference *r, int i, double *dx) {
 /* ---- Every kind ---- */
 
 void reference_operate(reference *r, int i, const double *inputs) {
-  stage_kind kind = r->spec.stages[i].kind;
-  if (stage_has_weights(&r->spec.stages[i]))
-    weigh(r, i, inputs);
-  else if (kind == STAGE_BATCHNORM || kind == STAGE_LAYERNORM)
-    reference_normalize(r, i, inputs);
-  else if (kind == STAGE_LRN)
-    reference_lrn(r, i, inputs);
-  else
-    pool(r, i, inputs);
+  switch (r->spec.stages[i].kind) {
+  case STAGE_DENSE:
+  case STAGE_CONV: weigh(r, i, inputs); break;
+  case STAGE_UPCONV: reference_upconv(r, i, inputs); break;
+  case STAGE_GRU: reference_gru(r, i, inputs); break;
+  case STAGE_BATCHNORM:
+  case STAGE_LAYERNORM: reference_normalize(r, i, inputs); break;
+  case STAGE_LRN: reference_lrn(r, i, inputs); break;
+  case STAGE_AVGPOOL:
+  case STAGE_MAXPOOL:
+  case STAGE_STOCHPOOL:
+  case STAGE_COPY:
+  case STAGE_ADD: pool(r, i, inputs); break;
+  case STAGE_HISTORY: abort(); /* the reference takes a sentence whole */
+  }
 }
 
 void reference_operate_back(reference *r, int i, const double *inputs, double *dx) {
-  stage_kind kind = r->spec.stages[i].kind;
-  if (stage_has_weights(&r->spec.stages[i]))
-    weigh_back(r, i, inputs, dx);
-  else if (kind == STAGE_BATCHNORM || kind == STAGE_LAYERNORM)
-    reference_normalize_back(r, i, inputs, dx);
-  else if (kind == STAGE_LRN)
-    reference_lrn_back(r, i, inputs, dx);
-  else
-    pool_back(r, i, dx);
+  switch (r->spec.stages[i].kind) {
+  case STAGE_DENSE:
+  case STAGE_CONV: weigh_back(r, i, inputs, dx); break;
+  case STAGE_UPCONV: reference_upconv_back(r, i, inputs, dx); break;
+  case STAGE_GRU: reference_gru_back(r, i, inputs, dx); break;
+  case STAGE_BATCHNORM:
+  case STAGE_LAYERNORM: reference_normalize_back(r, i, inputs, dx); break;
+  case STAGE_LRN: reference_lrn_back(r, i, inputs, dx); break;
+  case STAGE_AVGPOOL:
+  case STAGE_MAXPOOL:
+  case STAGE_STOCHPOOL:
+  case STAGE_COPY:
+  case STAGE_ADD: pool_back(r, i, dx); break;
+  case STAGE_HISTORY: abort();
+  }
 }

@@ -161,8 +161,8 @@ void test_training(void **state) {
 
 static evaluation evaluate(trial *t, const slab *data, int first_row, int rows) {
   evaluation result = {.loss = -1, .wrong = -1};
-  TEST_NEW(result.outputs, (size_t)rows * (size_t)t->net.outputs);
-  TEST_NEW(result.guesses, (size_t)rows);
+  TEST_NEW(result.outputs, (size_t)rows * trial_row_outputs(t));
+  TEST_NEW(result.guesses, (size_t)(rows * plan_frames(&t->spec)));
   CHECK(plan_evaluate(t->plan, data, first_row, rows, &result));
   return result;
 }
@@ -172,7 +172,7 @@ static void evaluation_free(evaluation *result) { free(result->outputs), free(re
 /* The reference's outputs, for the caller to free. Adds their loss to *loss. */
 static double *reference_outputs(const trial *t, int first_row, int rows, double *loss) {
   reference *r = trial_reference(t, &t->start, (arithmetic){t->of.precision == PRECISION_BF16, 0});
-  size_t width = (size_t)t->net.outputs;
+  size_t width = trial_row_outputs(t);
   double *outputs;
   TEST_NEW(outputs, (size_t)rows * width);
   for (int done = 0; done < rows; done += r->rows) {
@@ -186,7 +186,7 @@ static double *reference_outputs(const trial *t, int first_row, int rows, double
 }
 
 static bool compare_evaluation(const trial *t, const evaluation *got, int first_row, int rows) {
-  size_t width = (size_t)t->net.outputs;
+  size_t width = trial_row_outputs(t);
   double loss = 0, *outputs = reference_outputs(t, first_row, rows, &loss);
   double tolerance = tolerance_of(t);
   bool well = compare_tensor(&(comparison){got->outputs, outputs, .tolerance = tolerance},
@@ -198,15 +198,16 @@ static bool compare_evaluation(const trial *t, const evaluation *got, int first_
 }
 
 static void check_guesses(const trial *t, const evaluation *got, int first_row, int rows) {
-  int wrong = 0;
-  for (int row = 0; row < rows; row++) {
-    const float *y = got->outputs + (ptrdiff_t)row * t->net.outputs;
+  int wrong = 0, frames = plan_frames(&t->spec);
+  for (int frame = 0; frame < rows * frames; frame++) {
+    row_descriptor row = t->host.rows[first_row + frame / frames];
+    const float *y = got->outputs + (ptrdiff_t)frame * t->net.outputs;
     int guess = t->net.outputs == 1 && y[0] > 0.5f;
     for (int j = 1; j < t->net.outputs; j++)
       if (y[j] > y[guess]) guess = j;
-    assert_int_equal(got->guesses[row], guess);
-    if (t->of.net->labels)
-      wrong += guess != ((const int32_t *)t->host.targets)[t->host.rows[first_row + row].target];
+    assert_int_equal(got->guesses[frame], guess);
+    if (t->of.net->labels && (!t->of.net->sequence || row.first + frame % frames <= row.high))
+      wrong += guess != ((const int32_t *)t->host.targets)[row.target + frame % frames];
   }
   assert_int_equal(got->wrong, wrong);
 }
@@ -231,8 +232,9 @@ static void check_without_targets(trial *t, const evaluation *whole, int first_r
   t->spec.rows = t->of.net->rows;
   evaluation got = evaluate(t, &data, first_row, rows);
   assert_true(got.loss == 0 && got.wrong == 0);
-  assert_memory_equal(got.guesses, whole->guesses, (size_t)rows * sizeof *got.guesses);
-  for (int i = 0; i < rows * t->net.outputs; i++)
+  assert_memory_equal(got.guesses, whole->guesses,
+                      (size_t)(rows * plan_frames(&t->spec)) * sizeof *got.guesses);
+  for (int i = 0; i < rows * (int)trial_row_outputs(t); i++)
     if (got.outputs[i] != whole->outputs[i])
       fail_msg("output %d is %g, not %g", i, got.outputs[i], whole->outputs[i]);
   evaluation_free(&got);
@@ -253,6 +255,60 @@ static void check_evaluation(trial *t) {
 }
 
 void test_evaluation(void **state) { trial_on_each_path(*state, check_evaluation); }
+
+/* Evaluates the first rows in pieces of `piece` frames, with carried state, into outputs[rows][T][outputs].
+ */
+static void evaluate_in_pieces(trial *t, int rows, int piece, float *outputs) {
+  size_t width = (size_t)t->net.outputs, frames = (size_t)t->of.net->context;
+  row_descriptor *pieces;
+  TEST_NEW(pieces, (size_t)rows);
+  for (size_t done = 0; done < frames; done += (size_t)piece) {
+    for (int i = 0; i < rows; i++) {
+      row_descriptor row = t->host.rows[i];
+      int first = row.first + (int)done, high = row.first + sequence_live_frames(row, (int)frames) - 1;
+      pieces[i] = (row_descriptor){first < high ? first : high, row.low, high, 0};
+    }
+    slab data = {t->data.frames, NULL, test_upload(t->of.device, pieces, (size_t)rows * sizeof *pieces),
+                 .frame_type = t->data.frame_type};
+    evaluation got = evaluate(t, &data, 0, rows);
+    size_t count = frames - done < (size_t)piece ? frames - done : (size_t)piece;
+    for (size_t i = 0; i < (size_t)rows; i++)
+      memcpy(outputs + (i * frames + done) * width, got.outputs + i * trial_row_outputs(t),
+             count * width * sizeof *outputs);
+    evaluation_free(&got);
+    t->of.device->ops->release(t->of.device, (void *)data.rows);
+  }
+  free(pieces);
+}
+
+/* Each length runs twice on one plan, so the second time starts from a state that must be forgotten. */
+static void check_pieces(trial *t) {
+  int rows = t->spec.rows, frames = t->spec.gather.context;
+  size_t width = trial_row_outputs(t);
+  double *want = reference_outputs(t, 0, rows, &(double){0});
+  float *got;
+  TEST_NEW(got, (size_t)rows * width);
+  t->spec.rows = 0, t->spec.carries = true;
+  if (!net_is_causal(&t->net)) assert_int_equal(plan_create(t->of.device, &t->spec, &t->plan), DT_BAD_INPUT);
+  for (int piece = 1; piece <= 3 && net_is_causal(&t->net); piece += 2) {
+    CHECK(net_infer_sequence(&t->net, piece, t->spec.gather.frame_width));
+    net_lower(&t->net, &t->stages);
+    t->spec.stage_count = t->stages.count, t->spec.gather.context = piece;
+    trial_plan(t);
+    for (int round = 0; round < 2; round++) evaluate_in_pieces(t, rows, piece, got);
+    for (size_t k = 0; k < (size_t)rows * width; k++)
+      if ((int)(k % width) / t->net.outputs >= sequence_live_frames(t->host.rows[k / width], frames))
+        got[k] = (float)want[k];
+    if (!compare_tensor(&(comparison){got, want, .tolerance = tolerance_of(t)},
+                        &(tensor){"the outputs", 0, (size_t)rows * width, width})) {
+      trial_describe(t);
+      fail();
+    }
+  }
+  free(want), free(got);
+}
+
+void test_pieces(void **state) { trial_on_each_path(*state, check_pieces); }
 
 /* Operands that are cut to tf32, and not rounded, shrink a GEMM's result by 7e-4. That is within the other
  * tests' tolerance, but it does not average out over the outputs as rounding does. */

@@ -45,15 +45,19 @@ static void make_net(trial *t) {
   shape frame = c->frame.height ? c->frame : (shape){c->frame.channels, 1, 1};
   int context = c->context ? c->context : 1, frames = context + c->noise_estimate;
   CHECK(net_parse(c->net, &t->net));
-  CHECK(net_infer_shapes(&t->net, frames > 1 ? (shape){frames * shape_units(frame), 1, 1} : frame));
+  if (c->sequence)
+    CHECK(net_infer_sequence(&t->net, context, frame.channels));
+  else
+    CHECK(net_infer_shapes(&t->net, frames > 1 ? (shape){frames * shape_units(frame), 1, 1} : frame));
   net_lower(&t->net, &t->stages);
   t->spec.stages = t->stages.stages;
   t->spec.stage_count = t->stages.count;
   t->spec.parameters = t->net.table;
   t->spec.parameter_count = t->net.table_count;
   for (int i = 0; i < t->net.table_count; i++) t->net.table[i].frozen = t->net.table[i].layer < c->frozen;
-  t->spec.gather = (gather_spec){shape_units(frame), context, c->noise_estimate,
-                                 .dropout = t->stages.input_dropout, .augment = c->augment};
+  t->spec.gather = (gather_spec){
+      shape_units(frame),   context, c->sequence, c->noise_estimate, .dropout = t->stages.input_dropout,
+      .augment = c->augment};
   t->spec.gather.augment.height = frame.height;
   t->spec.gather.augment.width = frame.width;
 }
@@ -106,10 +110,14 @@ static void make_frames(trial *t) {
   t->host.frames = frames;
 }
 
+static size_t target_width(const trial *t) {
+  return t->of.net->labels ? 1 : (size_t)(t->net.outputs * loss_target_planes(t->of.net->loss));
+}
+
 static void make_targets(trial *t) {
   t->host.target_type = t->of.net->labels ? DT_I32 : DT_F32;
   if (!t->of.net->labels) {
-    t->host.targets = random_floats(t, (size_t)t->frame_count * (size_t)t->net.outputs, 0.5f, 0.5f);
+    t->host.targets = random_floats(t, (size_t)t->frame_count * target_width(t), 0.5f, 0.5f);
     return;
   }
   int32_t *labels;
@@ -132,6 +140,19 @@ static void make_rows(trial *t) {
   }
 }
 
+/* Of three rows, one ends with its sentence, one before it, and one after it. */
+static void make_sequences(trial *t) {
+  int frames = t->spec.gather.context;
+  row_descriptor *rows;
+  t->host.rows = TEST_NEW(rows, (size_t)t->row_count);
+  for (int i = 0; i < t->row_count; i++) {
+    int first = (t->row_count - 1 - i) * frames;
+    int length = i % 3 == 2 ? 1 + random_below(t, frames - 1) : frames + i % 3;
+    rows[i] =
+        (row_descriptor){first, first, first + length - 1, random_below(t, t->frame_count - frames + 1)};
+  }
+}
+
 static void release_data(trial *t) {
   const void *arrays[] = {t->data.frames, t->data.targets, t->data.rows};
   for (size_t i = 0; i < COUNT_OF(arrays); i++)
@@ -139,13 +160,12 @@ static void release_data(trial *t) {
 }
 
 void trial_upload(trial *t) {
-  size_t frames = (size_t)t->frame_count,
-         target_width = t->host.target_type == DT_I32 ? 1 : (size_t)t->net.outputs;
+  size_t frames = (size_t)t->frame_count;
   release_data(t);
   t->data = t->host;
   t->data.frames = test_upload(t->of.device, t->host.frames,
                                frames * (size_t)t->spec.gather.frame_width * type_bytes(t->host.frame_type));
-  t->data.targets = test_upload(t->of.device, t->host.targets, frames * target_width * 4);
+  t->data.targets = test_upload(t->of.device, t->host.targets, frames * target_width(t) * 4);
   t->data.rows = test_upload(t->of.device, t->host.rows, (size_t)t->row_count * sizeof *t->host.rows);
 }
 
@@ -184,7 +204,9 @@ static void make_weights(trial *t) {
   for (const stage *s = t->spec.stages; s < t->spec.stages + t->spec.stage_count; s++)
     for (int k = 0; k < s->parameter_count; k++) {
       const parameter *p = &t->net.table[s->first_parameter + k];
-      float reach = sqrtf(3.0f / (float)stage_fan_in(s)), grain = exp2f(roundf(log2f(reach / 2)));
+      stage matrix = s->kind == STAGE_UPCONV ? *s : stage_of_matrix(s);
+      if (s->kind == STAGE_UPCONV) matrix.kind = STAGE_CONV;
+      float reach = sqrtf(3.0f / (float)stage_fan_in(&matrix)), grain = exp2f(roundf(log2f(reach / 2)));
       for (size_t i = p->offset; i < p->offset + p->count; i++)
         t->start.parts[PART_WEIGHTS][i] =
             t->of.net->exact ? grain * (float)(random_below(t, 5) - 2)
@@ -269,12 +291,13 @@ trial *trial_create(const subject *of) {
   trial *t;
   TEST_NEW(t, 1);
   t->of = *of;
-  t->row_count = t->frame_count = 2 * of->net->rows + short_bunch(of->net);
+  t->row_count = 2 * of->net->rows + short_bunch(of->net);
   make_net(t);
+  t->frame_count = t->row_count * plan_frames(&t->spec);
   make_gather_arrays(t);
   make_frames(t);
   make_targets(t);
-  make_rows(t);
+  (of->net->sequence ? make_sequences : make_rows)(t);
   make_spec(t);
   make_steps(t);
   t->start = host_state_create(t);

@@ -20,7 +20,7 @@ static void check_shape(const gemm_kernel *kernel, size_t m, size_t n, size_t k,
   size_t pitch = n + 3;
   float *x = random_floats(m * k), *w = random_floats(n * k), *packed = random_floats(n * k + PANEL_WIDTH);
   float *before = random_floats(m * pitch), *z = random_floats(m * pitch), *alone = random_floats(pitch);
-  packed_arrange(w, (span){0, n}, k, packed);
+  packed_arrange((operand){w, k, false}, (span){0, n}, k, packed);
   gemm product = {{x, k, false}, {packed, k, true}, k};
   kernel->multiply(&product, (tile){{0, m}, {0, n}}, memcpy(z, before, m * pitch * sizeof *z), pitch, add);
 
