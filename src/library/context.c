@@ -5,6 +5,7 @@
 
 #include <float.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* Rows enough to make reading the weights worth while, unless they would take more than so many floats. */
 enum { BATCH_ROWS = 192, BATCH_FLOATS = 8 << 20 };
@@ -16,7 +17,7 @@ struct dtrain_context {
   float *frames;        /* the slab's: the sentence's first frames, and those under a batch's windows */
   row_descriptor *rows; /* [batch_rows] */
   double *frame;        /* one, on its way there */
-  float *outputs;       /* [batch_rows][outputs], on their way to doubles */
+  float *outputs;       /* [batch_rows][outputs] */
 };
 
 static dt_status allocate(const void *opened, void *result) {
@@ -24,6 +25,7 @@ static dt_status allocate(const void *opened, void *result) {
   dtrain_context *self = result;
   const model *m = self->model = &lender->model;
   self->batch_rows = max64(1, min64(BATCH_ROWS, BATCH_FLOATS / net_row_units(&m->net)));
+  if (m->rule.frames) self->batch_rows = m->rule.frames;
   size_t rows = (size_t)self->batch_rows, width = (size_t)m->frame.width;
   size_t head = m->rule.noise_estimate ? NOISE_ESTIMATE_FRAMES : 0;
   DT_TRY(DT_NEW(self->frames, (head + rows + (size_t)m->rule.context - 1) * width));
@@ -106,6 +108,7 @@ static dt_status fill_slab(dtrain_context *self, const call *c, int64_t first, i
     DT_TRY(take_frame(self, c, i < head ? i : i + skipped, self->frames + i * self->model->frame.width));
   for (int64_t i = 0; i < count; i++)
     self->rows[i] = (row_descriptor){.first = (int32_t)(start + i - skipped), .high = (int32_t)frames - 1};
+  if (rule->frames && first > 0) self->rows[0].low = -1; /* the sentence began in an earlier piece */
   return DT_OK;
 }
 
@@ -113,9 +116,9 @@ static dt_status predict_batch(dtrain_context *self, const call *c, int64_t firs
   const model *m = self->model;
   DT_TRY(fill_slab(self, c, first, count));
   slab data = {.frames = self->frames, .rows = self->rows, .frame_type = DT_F32, .target_type = DT_F32};
-  float *outputs = c->of_doubles ? self->outputs : (float *)c->y + first * m->net.outputs;
+  float *outputs = self->outputs;
   host_float_flush(true);
-  DT_TRY(plan_evaluate(self->plan, &data, 0, count, &(evaluation){.outputs = outputs}));
+  DT_TRY(plan_evaluate(self->plan, &data, 0, m->rule.frames ? 1 : count, &(evaluation){.outputs = outputs}));
   host_float_flush(false);
 
   double *doubles = c->of_doubles ? (double *)c->y + first * m->net.outputs : NULL;
@@ -124,6 +127,9 @@ static dt_status predict_batch(dtrain_context *self, const call *c, int64_t firs
     return DT_OK;
   }
   model_restore_units(m, outputs, count);
+  if (!doubles)
+    memcpy((float *)c->y + first * m->net.outputs, outputs,
+           (size_t)(count * m->net.outputs) * sizeof *outputs);
   for (int64_t i = 0; doubles && i < count * m->net.outputs; i++) doubles[i] = outputs[i];
   return DT_OK;
 }

@@ -35,7 +35,8 @@ const char *dtrain_version(void);
 typedef struct dtrain_model dtrain_model;
 
 /* Reads a model, or the one in a checkpoint, whole: the file is not needed afterwards. On failure `*model`
- * is NULL. This and dtrain_context_create take up to a megabyte of stack. */
+ * is NULL. A net for sequences must be causal. This and dtrain_context_create take up to a megabyte of stack.
+ */
 dtrain_status dtrain_model_open(const char *path, dtrain_model **model);
 
 /* Frees a model, after all its contexts. Takes NULL. */
@@ -54,9 +55,9 @@ size_t dtrain_model_input_rank(const dtrain_model *model);
  * "layout" says whether three are channel, y, x ("chw") or y, x, channel ("hwc"). */
 size_t dtrain_model_input_size(const dtrain_model *model, size_t axis);
 
-/* 1 if the rows of a call are the frames of one sentence, in order, and 0 if each stands alone. Such a model
- * has a context window or a noise estimate: a frame's outputs depend on the frames around it, where the
- * sentence's first and last repeat, or on the sentence's first six. */
+/* 1 if the rows of a call are the frames of one sentence, in order, and 0 if each stands alone. A frame's
+ * outputs then depend on other frames: on its context window, where the sentence's first and last repeat; on
+ * the first six, for a noise estimate; or with frames=T, on all that came before it. */
 int dtrain_model_takes_sentences(const dtrain_model *model);
 
 /* How many classes it tells apart, or 0 if it is not known to be a classifier. A row's class is the index of

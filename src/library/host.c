@@ -25,7 +25,10 @@ dt_status host_plan_create(const model *m, int rows, const backend_plan *weights
                                           .state_import = cpu_state_import,
                                           .evaluate = cpu_evaluate};
   static backend_device calling_thread = {.ops = &evaluation_only, .is_host = true, .threads = 1};
-  plan_spec spec = {.eval_rows = rows, .wire = DT_F32, .weights_of = weights_of};
+  plan_spec spec = {.eval_rows = m->rule.frames ? 1 : rows,
+                    .carries = m->rule.frames > 0,
+                    .wire = DT_F32,
+                    .weights_of = weights_of};
   return model_plan_create(m, &calling_thread, spec, plan);
 }
 

@@ -14,7 +14,8 @@ struct dtrain_model {
 
 /* ---- host.c: all that keeps the library apart from the program that it runs in ---- */
 
-/* A plan that evaluates so many rows at a time on the calling thread. `weights_of` is as in plan_spec. */
+/* A plan that evaluates so many rows at a time on the calling thread, or one piece of a sentence.
+ * `weights_of` is as in plan_spec. */
 dt_status host_plan_create(const model *m, int rows, const backend_plan *weights_of, backend_plan **plan);
 
 /* Calls `work` in the C locale and the default floating-point environment, on this thread alone. */

@@ -18,12 +18,25 @@ static dt_status fold_batchnorms(model *m) {
   return status;
 }
 
+/* A context holds a piece of a sentence, and carries the state from one piece to the next. */
+static dt_status take_in_pieces(model *m, const char *path) {
+  enum { PIECE_FRAMES = 48 };
+  if (!net_is_causal(&m->net))
+    return DT_FAIL(DT_BAD_INPUT,
+                   "%s has a net for sequences that is not causal, whose memory grows with the sentence. Use "
+                   "dtrain predict, or convert it to ONNX.",
+                   path);
+  m->rule.frames = PIECE_FRAMES;
+  return model_infer_shapes(m);
+}
+
 static dt_status read_model(const void *path, void *result) {
   dtrain_model *self = result;
   DT_TRY(model_read(path, &self->model));
   self->metadata = json_object();
   DT_TRY(metadata_from_model(&self->model, self->metadata));
   if (net_can_fold(&self->model.net)) DT_TRY(fold_batchnorms(&self->model));
+  if (self->model.rule.frames) DT_TRY(take_in_pieces(&self->model, path));
   DT_TRY(host_plan_create(&self->model, 1, NULL, &self->weights));
   free(self->model.parameters);
   self->model.parameters = NULL;
@@ -66,7 +79,7 @@ size_t dtrain_model_input_size(const dtrain_model *self, size_t axis) {
 }
 
 int dtrain_model_takes_sentences(const dtrain_model *self) {
-  return self && (self->model.rule.context > 1 || self->model.rule.noise_estimate);
+  return self && (self->model.rule.context > 1 || self->model.rule.noise_estimate || self->model.rule.frames);
 }
 
 size_t dtrain_model_classes(const dtrain_model *self) {

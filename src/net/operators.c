@@ -54,8 +54,23 @@ void graph_parameters(net_graph *g, const layer *l, int *values) {
   }
 }
 
-int graph_as_images(net_graph *g, int x, shape s) {
-  return GRAPH_OP(g, "Reshape", {x, GRAPH_INTS(g, 0, s.channels, s.height, s.width)}); /* 0 keeps N */
+/* Between a sequence's [1][C][T][W] and [T][C][1][W]. */
+static int swap_frames(net_graph *g, int x) {
+  return GRAPH_OP(g, "Transpose", {x}, .attributes = {INTS_ATTRIBUTE("perm", 2, 1, 0, 3)});
 }
 
-int graph_flatten(net_graph *g, int x) { return GRAPH_OP(g, "Flatten", {x}); }
+int graph_as_images(net_graph *g, int x, shape s) {
+  int height = g->net->frames ? 1 : s.height;
+  x = GRAPH_OP(g, "Reshape", {x, GRAPH_INTS(g, 0, s.channels, height, s.width)}); /* 0 keeps N */
+  return g->net->frames ? swap_frames(g, x) : x;
+}
+
+int graph_flatten(net_graph *g, int x) {
+  return GRAPH_OP(g, "Flatten", {g->net->frames ? swap_frames(g, x) : x});
+}
+
+int graph_flat_input(net_graph *g, const layer *l, int x) { return l->takes_image ? graph_flatten(g, x) : x; }
+
+int graph_flat_output(net_graph *g, const layer *l, int y) {
+  return l->gives_image ? graph_as_images(g, y, l->out) : y;
+}

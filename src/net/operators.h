@@ -2,7 +2,8 @@
  * kind.h), and src/onnx/ writes the file.
  *
  * A *value* is the index of the node that makes it, and 0 is none. Rows are [N][C][H][W] while the net's are
- * images, and else [N][C]. A failure is kept in the graph's status, and gives the value 0. */
+ * images, and else [N][C]. A sentence is one image, [1][C][N][W], whose flat rows are its frames. A failure
+ * is kept in the graph's status, and gives the value 0. */
 #pragma once
 
 #include "src/net/net.h"
@@ -29,10 +30,11 @@ typedef struct {
   }
 #define INTS_ATTRIBUTE(key, ...)                                                                             \
   { .name = (key), .kind = ATTRIBUTE_INTS, .ints = {__VA_ARGS__}, .count = INT64S(__VA_ARGS__) }
-#define WINDOW_ATTRIBUTES(w)                                                                                 \
-  INTS_ATTRIBUTE("kernel_shape", (w)->height, (w)->width),                                                   \
-      INTS_ATTRIBUTE("strides", (w)->stride_y, (w)->stride_x),                                               \
-      INTS_ATTRIBUTE("pads", (w)->pad_y, (w)->pad_x, (w)->pad_y, (w)->pad_x)
+#define WINDOW_ATTRIBUTES(l)                                                                                 \
+  INTS_ATTRIBUTE("kernel_shape", (l)->window.height, (l)->window.width),                                     \
+      INTS_ATTRIBUTE("strides", (l)->window.stride_y, (l)->window.stride_x),                                 \
+      INTS_ATTRIBUTE("pads", (l)->window.pad_y, (l)->window.pad_x, (l)->is_causal ? 0 : (l)->window.pad_y,   \
+                     (l)->window.pad_x)
 
 /* An operator, a constant, or with neither `op` nor `values` the graph's input. */
 typedef struct {
@@ -77,6 +79,10 @@ int graph_with_number(net_graph *g, const char *op, int x, double number);
 /* Fills `values` with the layer's parameters, in the table's order and under their own names. */
 void graph_parameters(net_graph *g, const layer *l, int *values);
 
-/* The same rows as images of this shape, or flat. */
+/* Flat rows as images of this shape, and back. */
 int graph_as_images(net_graph *g, int x, shape s);
 int graph_flatten(net_graph *g, int x);
+
+/* Around a layer that works on flat rows. */
+int graph_flat_input(net_graph *g, const layer *l, int x);
+int graph_flat_output(net_graph *g, const layer *l, int y);

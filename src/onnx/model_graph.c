@@ -72,7 +72,7 @@ static int append_noise_estimate(net_graph *g, int frames, int rows) {
 
 static int make_images(net_graph *g, const model *m, int x) {
   shape s = m->net.input;
-  if (m->frame.rank < 3 || m->layout == LAYOUT_CHW) return graph_as_images(g, x, s);
+  if (m->net.frames || m->frame.rank < 3 || m->layout == LAYOUT_CHW) return graph_as_images(g, x, s);
   x = GRAPH_OP(g, "Reshape", {x, GRAPH_INTS(g, 0, s.height, s.width, s.channels)});
   return GRAPH_OP(g, "Transpose", {x}, .attributes = {INTS_ATTRIBUTE("perm", 0, 3, 1, 2)});
 }
@@ -98,13 +98,13 @@ dt_status model_graph_build(const model *m, net_graph *g) {
   if (m->frame.rank > 1) input.rank = (size_t)m->frame.rank;
   for (int axis = 0; axis < m->frame.rank; axis++) input.dims[axis] = m->frame.dims[axis];
   int frames = graph_append(g, &input);
-  if (input.rank > 1) frames = graph_flatten(g, frames);
+  if (input.rank > 1) frames = GRAPH_OP(g, "Flatten", {frames});
   if (m->names.fills_missing) frames = fill_missing(g, m, frames);
   frames = normalise(g, m, frames);
 
   int x = m->rule.context > 1 ? splice(g, &m->rule, frames) : frames;
   if (m->rule.noise_estimate) x = append_noise_estimate(g, frames, x);
-  bool is_image = shape_is_image(m->net.input);
+  bool is_image = m->net.frames || shape_is_image(m->net.input);
   int y = graph_sequence(g, 0, m->net.count, is_image ? make_images(g, m, x) : x, &is_image);
   y = restore_units(g, &m->target_norm, is_image ? graph_flatten(g, y) : y);
   GRAPH_OP(g, "Identity", {y}, .name = "y", .type = type_for(&m->target_norm), .rank = 1,

@@ -13,8 +13,8 @@ enum { IR_VERSION = 8 }; /* that of GRAPH_OPSET */
 
 /* The metadata that tells what goes in and what comes out. The rest is in the graph. */
 static const char *const kept_keys[] = {
-    "net",        "input_names", "target_names",   "class_names", "labels",       "layout",
-    "input_kind", "context",     "noise_estimate", "audio_rate",  "audio_target", "variance_gain"};
+    "net",     "input_names", "target_names",   "class_names", "labels",       "layout",       "input_kind",
+    "context", "frames",      "noise_estimate", "audio_rate",  "audio_target", "variance_gain"};
 enum { KEPT_KEYS = sizeof kept_keys / sizeof *kept_keys };
 
 /* What one node of the graph becomes. */

@@ -22,17 +22,23 @@ NORM_NET = (
     "batchnorm conv:40,k=3,pad=2,dilation=2x1,groups=2 batchnorm relu lrn:4,alpha=2,k=2 layernorm "
     "conv:40,k=1,groups=40 maxpool:global flatten batchnorm dense:9 layernorm lrn:3,alpha=1,beta=0.6 scale:-0.5 dense:3"
 )
+SEQUENCE_NET = (
+    "conv:4,k=3x3,stride=1x2,pad=1,causal batchnorm relu lrn:2,alpha=1 residual( gru:12 unflatten:4 ) "
+    "upconv:2,k=1x3,stride=1x2 maxpool:1x2 flatten layernorm dense:3"
+)
 WINDOW = {"net": "dropout:0.2,scale=test dense:20 relu dense:3", "context": 5, "noise_aware": True}
 
 # The inputs, and the keys. The library takes 400 rows in three batches.
 CASES = {
     "residual": (normal(30, 2, 4, 5), {"net": RESIDUAL_NET}),
     "norms": (normal(30, 4, 5, 6), {"net": NORM_NET, "input_scale": 0.5}),
+    "upconv": (normal(30, 2, 4, 5), {"net": "upconv:3,k=3x2,stride=2,pad=1 tanh dense:3"}),
     "hwc": (normal(30, 8, 9, 3), {"net": IMAGE_NET, "layout": "hwc"}),
     "bytes": ((np.abs(normal(30, 8, 9)) * 60).astype(np.uint8), {"net": "conv:2,k=3 relu dropout:0.2 dense:3"}),
     "image out": (normal(30, 3, 2), {"net": "conv:1,k=1x2 tanh", "normalize": None}),
     "one input": (normal(400), {"net": "dense:70 tanh dense:3"}),
     "window": (normal(400, 4) + 3, WINDOW),
+    "sequence": (normal(400, 6), {"net": SEQUENCE_NET, "frames": 8}),
     "noise alone": (normal(400, 4) + 3, {"net": "dense:3", "noise_aware": True}),
 }
 

@@ -159,6 +159,11 @@ def test_a_released_model_takes_a_sentence(dtrain, load_model):
     assert_array_equal(load_model(VERSION_1).predict(x), predict(dtrain, x, VERSION_1))
 
 
+def test_a_sequence_that_looks_ahead_is_refused(dtrain, load_model):
+    with pytest.raises(ValueError, match="not causal"):
+        load_model(train(dtrain, normal(40, 6), net="conv:2,k=3,pad=1 dense:3", frames=8))
+
+
 def test_values_that_are_not_finite(dtrain, load_model):
     path = train(dtrain, normal(30, 2), net="dense:3")
     for value, cause in [(np.nan, "not finite"), (-np.inf, "not finite"), (1e300, "too far")]:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from files import read_metadata
 from launcher import ROOT
 from models import CASES, MODEL, add_metadata, normal, predict, train
 from test_docs import write_stand_ins
@@ -47,6 +48,12 @@ def test_the_cases_have_every_kind_of_layer():
     kinds -= set(re.findall(r"(\w+)_kind = \{[^;]*\.expand =", descriptors))  # no model holds a shorthand
     assert {"dense", "residual"} < kinds
     assert kinds - {word for _, keys in CASES.values() for word in re.findall(r"[a-z]+", keys["net"])} == set()
+
+
+def test_a_sequence_that_looks_ahead(dtrain):
+    x = normal(40, 6)
+    train(dtrain, x, net="conv:2,k=3,pad=1 tanh upconv:2,k=3,pad=1 dense:3", frames=8)
+    check(dtrain, x)
 
 
 def test_statistics_in_double(dtrain):
@@ -96,7 +103,7 @@ def test_every_example(dtrain, name):
         write_stand_ins(dtrain.folder)
         sounds = {"clean": "speech", "noise": "noise", "mixtures": 1, "epochs": 1, "threads": 1}
         dtrain(ROOT / f"examples/{name}.ini", out="run", device="cpu", **sounds)
-        x = normal(20, outputs) * 3 - 5
+        x = normal(20, *json.loads(read_metadata(dtrain.folder / MODEL)["input_shape"])) * 3 - 5
     elif image:
         x = np.random.default_rng(0).integers(256, size=(3, *image), dtype=np.uint8)
         x[0] //= 4

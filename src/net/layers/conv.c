@@ -66,7 +66,7 @@ static int to_graph(net_graph *g, const layer *l, int x) {
   int tensors[2] = {0};
   graph_parameters(g, l, tensors);
   return GRAPH_OP(g, "Conv", {x, tensors[0], tensors[1]},
-                  .attributes = {WINDOW_ATTRIBUTES(w),
+                  .attributes = {WINDOW_ATTRIBUTES(l),
                                  INTS_ATTRIBUTE("dilations", w->dilation_y, w->dilation_x),
                                  INT_ATTRIBUTE("group", l->groups)});
 }
@@ -115,6 +115,12 @@ static dt_status declare_upconv(net *n, layer *l) {
 
 static void lower_upconv(lowering *self, const layer *l) { lower_by_channel(self, l, STAGE_UPCONV); }
 
+static int graph_upconv(net_graph *g, const layer *l, int x) {
+  int tensors[2] = {0};
+  graph_parameters(g, l, tensors);
+  return GRAPH_OP(g, "ConvTranspose", {x, tensors[0], tensors[1]}, .attributes = {WINDOW_ATTRIBUTES(l)});
+}
+
 const layer_kind upconv_kind = {
     .name = "upconv",
     .usage = "upconv:MAPS,k=K[,stride=S][,pad=P][,bias=false]",
@@ -129,4 +135,5 @@ const layer_kind upconv_kind = {
     .output_shape = upconv_shape,
     .declare_parameters = declare_upconv,
     .lower = lower_upconv,
+    .to_graph = graph_upconv,
 };

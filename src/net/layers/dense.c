@@ -19,8 +19,9 @@ static void lower(lowering *self, const layer *l) { lower_operation(self, l, STA
 static int to_graph(net_graph *g, const layer *l, int x) {
   int tensors[2] = {0};
   graph_parameters(g, l, tensors);
-  return GRAPH_OP(g, "Gemm", {l->takes_image ? graph_flatten(g, x) : x, tensors[0], tensors[1]},
-                  .attributes = {INT_ATTRIBUTE("transB", 1)});
+  x = graph_flat_input(g, l, x);
+  int y = GRAPH_OP(g, "Gemm", {x, tensors[0], tensors[1]}, .attributes = {INT_ATTRIBUTE("transB", 1)});
+  return graph_flat_output(g, l, y);
 }
 
 const layer_kind dense_kind = {

@@ -9,7 +9,9 @@ static dt_status output_shape(const net *n, layer *l) {
 /* The values move only once a layer needs that: see lower_to_shape. */
 static void lower(lowering *self, const layer *l) { (void)self, (void)l; }
 
-static int to_graph(net_graph *g, const layer *l, int x) { return l->takes_image ? graph_flatten(g, x) : x; }
+static int to_graph(net_graph *g, const layer *l, int x) {
+  return graph_flat_output(g, l, graph_flat_input(g, l, x));
+}
 
 const layer_kind flatten_kind = {
     .name = "flatten",
@@ -42,4 +44,5 @@ const layer_kind unflatten_kind = {
     .format = layer_format_width,
     .output_shape = unflatten_shape,
     .lower = lower_unflatten,
+    .to_graph = to_graph,
 };

@@ -38,6 +38,27 @@ static void lower(lowering *self, const layer *l) {
   recurrence->first_parameter += 2;
 }
 
+/* A parameter with its gates in ONNX's order, and an axis in front for the one direction. */
+static int graph_gates(net_graph *g, const layer *l, int x, bool is_matrix) {
+  int gates = GRU_GATES * l->width;
+  x = GRAPH_OP(g, "Reshape", {x, GRAPH_INTS(g, GRU_GATES, -1)});
+  x = GRAPH_OP(g, "Gather", {x, GRAPH_INTS(g, GRU_UPDATE, GRU_RESET, GRU_NEW)});
+  return GRAPH_OP(g, "Reshape", {x, is_matrix ? GRAPH_INTS(g, 1, gates, -1) : GRAPH_INTS(g, 1, gates)});
+}
+
+static int to_graph(net_graph *g, const layer *l, int x) {
+  int p[4] = {0}; /* the input's weight and bias, and the state's */
+  graph_parameters(g, l, p);
+  for (int i = 0; i < 4; i++) p[i] = graph_gates(g, l, p[i], i % 2 == 0);
+  int biases = GRAPH_OP(g, "Concat", {p[1], p[3]}, .attributes = {INT_ATTRIBUTE("axis", 1)});
+  x = graph_flat_input(g, l, x);
+  x = GRAPH_OP(g, "Unsqueeze", {x, GRAPH_INTS(g, 1)}); /* a batch of one sentence */
+  int y = GRAPH_OP(
+      g, "GRU", {x, p[0], p[2], biases},
+      .attributes = {INT_ATTRIBUTE("hidden_size", l->width), INT_ATTRIBUTE("linear_before_reset", 1)});
+  return graph_flat_output(g, l, y);
+}
+
 const layer_kind gru_kind = {
     .name = "gru",
     .usage = "gru:N",
@@ -47,4 +68,5 @@ const layer_kind gru_kind = {
     .output_shape = output_shape,
     .declare_parameters = declare_parameters,
     .lower = lower,
+    .to_graph = to_graph,
 };

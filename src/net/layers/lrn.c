@@ -39,12 +39,13 @@ static void lower(lowering *self, const layer *l) { lower_by_channel(self, l, ST
 static int to_graph(net_graph *g, const layer *l, int x) {
   const response_norm *r = &l->lrn;
   int squares = GRAPH_OP(g, "Mul", {x, x});
-  squares = graph_as_images(g, squares, (shape){1, l->in.channels, l->in.height * l->in.width});
+  int pixels = g->net->frames ? -1 : l->in.height * l->in.width; /* -1: as many as there are */
+  squares = GRAPH_OP(g, "Reshape", {squares, GRAPH_INTS(g, 0, 1, l->in.channels, pixels)});
   int means = GRAPH_OP(g, "AveragePool", {squares},
                        .attributes = {INTS_ATTRIBUTE("kernel_shape", r->size, 1),
                                       INTS_ATTRIBUTE("pads", r->size / 2, 0, (r->size - 1) / 2, 0),
                                       INT_ATTRIBUTE("count_include_pad", 1)});
-  means = l->takes_image ? graph_as_images(g, means, l->in) : graph_flatten(g, means);
+  means = GRAPH_OP(g, "Reshape", {means, GRAPH_OP(g, "Shape", {x})});
   int base = graph_with_number(g, "Add", graph_with_number(g, "Mul", means, r->alpha), r->k);
   return GRAPH_OP(g, "Div", {x, graph_with_number(g, "Pow", base, r->beta)});
 }

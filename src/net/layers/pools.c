@@ -47,11 +47,11 @@ static void lower_stochastic(lowering *self, const layer *l) { lower_by_channel(
 
 static int graph_average(net_graph *g, const layer *l, int x) {
   return GRAPH_OP(g, "AveragePool", {x},
-                  .attributes = {WINDOW_ATTRIBUTES(&l->window), INT_ATTRIBUTE("count_include_pad", 1)});
+                  .attributes = {WINDOW_ATTRIBUTES(l), INT_ATTRIBUTE("count_include_pad", 1)});
 }
 
 static int graph_maximum(net_graph *g, const layer *l, int x) {
-  return GRAPH_OP(g, "MaxPool", {x}, .attributes = {WINDOW_ATTRIBUTES(&l->window)});
+  return GRAPH_OP(g, "MaxPool", {x}, .attributes = {WINDOW_ATTRIBUTES(l)});
 }
 
 static int graph_stochastic(net_graph *g, const layer *l, int x) {
