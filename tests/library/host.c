@@ -43,6 +43,8 @@ static void *predict(void *outputs) {
   dtrain_context *context;
   CHECK(dtrain_context_create(model, &context) == DTRAIN_OK);
   context_bytes[thread] = allocated_bytes;
+  if (thread % 2)
+    CHECK(dtrain_predict(context, x, (rows + 1) / 2, y[thread]) == DTRAIN_OK); /* leaves no trace */
   for (size_t row = 0; row < rows; row += most)
     CHECK(dtrain_predict(context, x + row * inputs, rows - row < most ? rows - row : most,
                          y[thread] + row * dtrain_model_outputs(model)) == DTRAIN_OK);
