@@ -164,7 +164,7 @@ def compressed_loss(mask: Any, clean: Any, noisy: Any, cosine: Any) -> Any:
 
 
 def torch_stepper(work: Workload, precision: str, device: str, peer: str) -> Stepper:
-    """Eager PyTorch; that with the whole step, optimiser included, captured in a CUDA graph; or compiled and captured."""
+    """Eager PyTorch; its whole step, optimiser included, captured in a CUDA graph; or compiled and captured."""
     import torch
 
     compiled, captured = peer == "compiled", peer != "eager"

@@ -50,9 +50,11 @@ static const style plain = {plain_heading, plain_synopsis, plain_paragraph, plai
 
 /* ---- The man page ---- */
 
+static void roff_character(char c) { printf(c == '-' ? "\\-" : c == '\\' ? "\\e" : "%c", c); }
+
 static void roff_line(const char *before, const char *text, const char *after) {
   fputs(before, stdout);
-  for (; *text; text++) printf(*text == '-' ? "\\-" : *text == '\\' ? "\\e" : "%c", *text);
+  for (; *text; text++) roff_character(*text);
   puts(after);
 }
 
@@ -63,7 +65,12 @@ static void roff_synopsis(const char *line) { roff_line(".PP\n\\fB", line, "\\fR
 static void roff_paragraph(const char *text) { roff_line(".PP\n\\&", text, ""); }
 
 static void roff_term(const char *term, const char *meaning) {
-  roff_line(".TP\n\\fB", term, "\\fR");
+  fputs(".TP\n\\fB", stdout);
+  for (; *term; term++) {
+    if (*term == '[') fputs("\\:", stdout); /* a term wider than the page may break before an option */
+    roff_character(*term);
+  }
+  puts("\\fR");
   roff_line("\\&", meaning, "");
 }
 

@@ -23,10 +23,11 @@ def test_the_reference_equals_each_commands_help(dtrain):
     )
     overview = dtrain("--help").stdout
     assert list(sections) == re.findall(r"^  ([a-z]+)  ", overview, re.M)
-    sections["bench"] += sections["train"]
+    sections["bench"] = sections["train"] + sections["bench"]  # where both have a key, the later row holds
     for command, section in sections.items():
         shown = dtrain(command, "--help").stdout
-        documented = dict(re.findall(r"^- `(\w+=\S+)`: (.*)", section, re.M))
+        rows = re.findall(r"^- `((\w+)=\S+)`: (.*)", section, re.M)
+        documented = dict({key: (term, meaning) for term, key, meaning in rows}.values())
         assert set(re.findall(r"^  (\w+=\S+)", shown, re.M)) == set(documented), command
         for term, meaning in documented.items():
             assert f"{term} {meaning}" in words(shown)
