@@ -27,6 +27,12 @@ typedef struct {
   double low, high;
 } number_span;
 
+/* `a,b:c`. */
+typedef struct {
+  const number_span *spans;
+  int count;
+} span_list;
+
 /* `500` or `30s`: exactly one of the two is positive. */
 typedef struct {
   int64_t steps;

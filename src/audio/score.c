@@ -76,8 +76,8 @@ static dt_status score_spectra(const take *clean, const take *test, double *lsd)
   DT_TRY_GOTO(waveform_extend(&first, 2 * (int64_t)transform.hop));
   DT_TRY_GOTO(waveform_extend(&second, 2 * (int64_t)transform.hop));
   DT_TRY_GOTO(DT_NEW(spectra, 2 * (size_t)cells));
-  DT_TRY_GOTO(stft_analyse(&transform, first.samples, frames, spectra));
-  DT_TRY_GOTO(stft_analyse(&transform, second.samples, frames, spectra + cells));
+  stft_analyse(&transform, first.samples, frames, spectra);
+  stft_analyse(&transform, second.samples, frames, spectra + cells);
   *lsd = spectral_distance(spectra, spectra + cells, frames, transform.bins);
 done:
   free(spectra);
@@ -104,7 +104,7 @@ static dt_status score_samples(const take *clean, const char *test_path, const w
   result->seg_snr = segmental_snr(reference.samples, test.samples, count / hop - 1, hop);
   result->si_sdr = score_si_sdr(reference.samples, test.samples, count);
   result->alignment = alignment_measure(&reference, &test, rate);
-  return score_stoi(&reference, &test, rate, &result->stoi);
+  return score_stoi(&reference, &test, rate, &result->stoi, &result->estoi);
 }
 
 static dt_status load_take(take *recording) {

@@ -1,34 +1,22 @@
+/* A real frame goes through a complex transform of half its length: its even samples as the real parts, and
+ * its odd ones as the imaginary parts. */
 #include "src/audio/stft.h"
 
-#include "base/integer.h"
 #include "base/memory.h"
-#include "kernels/cpu/blas.h"
 
-#include <cblas.h>
-#include <omp.h>
 #include <stdlib.h>
-
-enum { BATCH_FRAMES = 512, TILE_FRAMES = 128 };
 
 static const double full_scale = 32768;
 
-static dt_status create_basis(int hop, int points, stft *out) {
-  *out = (stft){.hop = hop, .bins = points / 2 + 1, .threads = 1};
-  DT_TRY(blas_reserve(omp_get_num_procs()));
+static dt_status allocate(int hop, int points, stft *out) {
+  *out = (stft){.hop = hop, .bins = points / 2 + 1};
   DT_TRY(DT_NEW(out->window, 2 * (size_t)hop));
-  size_t size = (size_t)out->bins * (size_t)out->bins;
-  DT_TRY(DT_NEW(out->basis, 2 * size));
-  for (int i = 0; i < (int)size; i++) {
-    double angle = 2 * M_PI * ((i / out->bins) * (i % out->bins) % points) / points;
-    out->basis[i] = cos(angle);
-    out->basis[size + i] = -sin(angle);
-  }
-  return DT_OK;
+  return fft_create(points, &out->fourier);
 }
 
 dt_status stft_create(int rate, stft *out) {
   int length = 2 * stft_hop(rate);
-  DT_TRY(create_basis(length / 2, length, out));
+  DT_TRY(allocate(length / 2, length, out));
   for (int n = 0; n < length; n++)
     out->window[n] = full_scale * (0.54 - 0.46 * cos(2 * M_PI * n / (length - 1)));
   return DT_OK;
@@ -40,97 +28,55 @@ double stft_cell_power(int rate) {
 }
 
 dt_status stft_create_hann(int hop, int points, stft *out) {
-  DT_TRY(create_basis(hop, points, out));
+  DT_TRY(allocate(hop, points, out));
   for (int n = 0; n < 2 * hop; n++) out->window[n] = 0.5 - 0.5 * cos(2 * M_PI * (n + 1) / (2 * hop + 1));
   return DT_OK;
 }
 
 void stft_free(stft *transform) {
   free(transform->window);
-  free(transform->basis);
+  fft_free(&transform->fourier);
   *transform = (stft){0};
 }
 
-/* A batch of frames on both sides of the GEMMs, in one allocation. Each array is [BATCH_FRAMES][bins]. */
-typedef struct {
-  double *in[2], *out[2]; /* the even or real part, and the odd or imaginary one */
-} batch;
-
-static dt_status batch_create(const stft *transform, batch *b) {
-  size_t size = BATCH_FRAMES * (size_t)transform->bins;
-  double *all;
-  DT_TRY(DT_NEW(all, 4 * size));
-  *b = (batch){{all, all + size}, {all + 2 * size, all + 3 * size}};
-  return DT_OK;
-}
-
-/* The tiles do not depend on the thread count, so neither does the result. Each keeps BLAS to its own thread:
- * an OpenMP build of OpenBLAS would start a team for every caller. */
-static void batch_multiply(const batch *b, const stft *transform, int64_t frames) {
-  int bins = transform->bins;
-#pragma omp parallel for collapse(2) num_threads(transform->threads)
-  for (size_t part = 0; part < 2; part++)
-    for (int64_t first = 0; first < frames; first += TILE_FRAMES) {
-      omp_set_num_threads(1);
-      blas_enter();
-      cblas_dgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, (int)min64(TILE_FRAMES, frames - first), bins,
-                  bins, 1, b->in[part] + first * bins, bins, transform->basis + part * bins * bins, bins, 0,
-                  b->out[part] + first * bins, bins);
-      blas_leave();
-    }
-}
-
-/* Places 0 and points / 2 are their own mirror images. */
-static void fold_frame(const stft *transform, const float *samples, double *even, double *odd) {
-  int length = 2 * transform->hop, middle = transform->bins - 1;
-  for (int n = 0; n <= middle; n++) {
-    int mirror = 2 * middle - n;
-    double own = n < length ? transform->window[n] * samples[n] : 0;
-    double other = mirror < length && mirror != n ? transform->window[mirror] * samples[mirror] : 0;
-    even[n] = own + other;
-    odd[n] = own - other;
-  }
-}
-
-dt_status stft_analyse(const stft *transform, const float *samples, int64_t frames, phasor *spectra) {
-  batch b;
-  DT_TRY(batch_create(transform, &b));
-  for (int64_t first = 0; first < frames; first += BATCH_FRAMES) {
-    int64_t count = min64(BATCH_FRAMES, frames - first), cells = count * transform->bins;
-    for (int64_t at = 0; at < cells; at += transform->bins, samples += transform->hop)
-      fold_frame(transform, samples, b.in[0] + at, b.in[1] + at);
-    batch_multiply(&b, transform, count);
-    for (int64_t i = 0; i < cells; i++) *spectra++ = (phasor){(float)b.out[0][i], (float)b.out[1][i]};
-  }
-  free(b.in[0]);
-  return DT_OK;
-}
-
-static void overlap_add(const stft *transform, const double *even, const double *odd, float *samples) {
+static void analyse_frame(const stft *transform, const float *samples, phasor *spectrum) {
+  int half = transform->bins - 1;
   const double *window = transform->window;
-  for (int n = 0, hop = transform->hop; n < hop; n++) {
-    double scale = 1 / (window[n] * window[n] + window[n + hop] * window[n + hop]) / (2 * hop);
-    samples[n] += (float)(scale * window[n] * (even[n] + odd[n]));
-    samples[n + hop] += (float)(scale * window[n + hop] * (even[hop - n] - odd[hop - n]));
+  double complex pairs[MIX_MAX_BINS] = {0}, z[MIX_MAX_BINS];
+  for (int n = 0; n < 2 * transform->hop; n += 2)
+    pairs[n / 2] = CMPLX(window[n] * samples[n], window[n + 1] * samples[n + 1]);
+  fft_run(&transform->fourier, half, pairs, z);
+  z[half] = z[0];
+  for (int k = 0; k <= half; k++) {
+    double complex even = z[k] + conj(z[half - k]), odd = fft_times(z[k] - conj(z[half - k]), -I);
+    double complex cell = (even + fft_times(odd, transform->fourier.turns[k])) / 2;
+    spectrum[k] = (phasor){(float)creal(cell), (float)cimag(cell)};
   }
 }
 
-dt_status stft_synthesise(const stft *transform, const phasor *spectra, int64_t frames, float *samples) {
-  batch b;
-  DT_TRY(batch_create(transform, &b));
-  for (int64_t first = 0; first < frames; first += BATCH_FRAMES) {
-    int64_t count = min64(BATCH_FRAMES, frames - first), cells = count * transform->bins;
-    for (int64_t at = 0; at < cells; at += transform->bins)
-      for (int k = 0; k < transform->bins; k++, spectra++) {
-        double weight =
-            k == 0 || k == transform->hop ? 1 : 2; /* the others stand for their mirror images too */
-        b.in[0][at + k] = weight * spectra->real;
-        b.in[1][at + k] = weight * spectra->imaginary;
-      }
-    batch_multiply(&b, transform, count);
-    for (int64_t at = 0; at < cells; at += transform->bins, samples += transform->hop)
-      overlap_add(transform, b.out[0] + at, b.out[1] + at, samples);
+void stft_analyse(const stft *transform, const float *samples, int64_t frames, phasor *spectra) {
+  for (int64_t t = 0; t < frames; t++)
+    analyse_frame(transform, samples + t * transform->hop, spectra + t * transform->bins);
+}
+
+static void synthesise_frame(const stft *transform, const phasor *spectrum, float *samples) {
+  int hop = transform->hop;
+  const double *window = transform->window;
+  double complex z[MIX_MAX_BINS] = {0}, pairs[MIX_MAX_BINS];
+  for (int k = 0; k < hop; k++) {
+    double complex own = CMPLX(spectrum[k].real, -spectrum[k].imaginary);
+    double complex mirror = CMPLX(spectrum[hop - k].real, spectrum[hop - k].imaginary);
+    z[k] = own + mirror + fft_times(fft_times(own - mirror, transform->fourier.turns[k]), -I);
   }
-  free(b.in[0]);
-  return DT_OK;
+  fft_run(&transform->fourier, hop, z, pairs);
+  for (int n = 0; n < 2 * hop; n++) {
+    double sample = n % 2 ? -cimag(pairs[n / 2]) : creal(pairs[n / 2]);
+    double other = window[n < hop ? n + hop : n - hop];
+    samples[n] += (float)(sample * window[n] / ((window[n] * window[n] + other * other) * 2 * hop));
+  }
+}
+
+void stft_synthesise(const stft *transform, const phasor *spectra, int64_t frames, float *samples) {
+  for (int64_t t = 0; t < frames; t++)
+    synthesise_frame(transform, spectra + t * transform->bins, samples + t * transform->hop);
 }

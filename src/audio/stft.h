@@ -1,18 +1,15 @@
-/* Short-time spectra and their inverse, as matrix GEMMs.
- *
- * A frame's even part goes with the cosines and its odd part with the sines, which halves the work. Both
- * matrices are symmetric, so they serve both directions. The GEMMs are in double precision: a feature is a
- * logarithm, which would show fp32's error in a weak bin. */
+/* Short-time spectra and their inverse. They are computed in double precision: a feature is a logarithm,
+ * which would show fp32's error in a weak bin. Only creating a transform allocates, and threads may share
+ * one. */
 #pragma once
 
-#include "base/error.h"
 #include "kernels/mix.h"
+#include "src/audio/fft.h"
 
 typedef struct {
-  int hop, bins;  /* a frame is two hops */
+  int hop, bins;  /* a frame is two hops; at most MIX_MAX_BINS */
   double *window; /* [2 hop] */
-  double *basis;  /* [2][bins][bins]: the real and the imaginary part of exp(-2 pi i n k / points) */
-  int threads;    /* that share a GEMM: 1, until the caller sets more */
+  fft fourier;
 } stft;
 
 /* The transform of the features: 16 ms hops, a symmetric Hamming window, samples on the 16-bit scale. Free it
@@ -34,9 +31,9 @@ static inline int64_t stft_frames(const stft *transform, int64_t samples) {
   return samples < transform->hop ? 0 : samples / transform->hop - 1;
 }
 
-/* From frames + 1 hops to [frames][bins]. Any thread. */
-dt_status stft_analyse(const stft *transform, const float *samples, int64_t frames, phasor *spectra);
+/* From frames + 1 hops to [frames][bins]. */
+void stft_analyse(const stft *transform, const float *samples, int64_t frames, phasor *spectra);
 
 /* Adds [frames][bins] into frames + 1 hops, windowed again and divided by the summed squared window. A hop is
  * complete once both of its frames have been added. */
-dt_status stft_synthesise(const stft *transform, const phasor *spectra, int64_t frames, float *samples);
+void stft_synthesise(const stft *transform, const phasor *spectra, int64_t frames, float *samples);

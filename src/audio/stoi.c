@@ -1,4 +1,5 @@
-/* STOI: the mean correlation of the clean and the tested envelopes, in third-octave bands over 384 ms. */
+/* STOI: the mean correlation of the clean and the tested envelopes, in third-octave bands over 384 ms.
+ * ESTOI correlates those segments' spectra instead, which also suits noise that fluctuates. */
 #include "base/memory.h"
 #include "src/audio/score.h"
 #include "src/audio/stft.h"
@@ -59,7 +60,7 @@ static dt_status find_envelopes(const stft *transform, int64_t frames, side *s) 
   phasor *spectra;
   DT_TRY(DT_NEW(s->envelopes, (size_t)(BANDS * frames)));
   DT_TRY(DT_NEW(spectra, (size_t)(frames * transform->bins)));
-  dt_status status = stft_analyse(transform, s->speech.samples, frames, spectra);
+  stft_analyse(transform, s->speech.samples, frames, spectra);
   for (int band = 0; band < BANDS; band++) {
     int low = band_edge(band), high = band_edge(band + 1);
     for (int64_t t = 0; t < frames; t++) {
@@ -69,7 +70,7 @@ static dt_status find_envelopes(const stft *transform, int64_t frames, side *s) 
     }
   }
   free(spectra);
-  return status;
+  return DT_OK;
 }
 
 /* The tested envelope is scaled to the clean one's energy, and its distortion limited to 15 dB above it. */
@@ -100,11 +101,43 @@ static double correlate(const float *clean, const float *test, int64_t frames) {
   return sum / (double)(BANDS * segments);
 }
 
-dt_status score_stoi(const waveform *clean, const waveform *test, int rate, double *stoi) {
+/* Gives `count` values that lie `stride` apart a mean of 0 and a norm of 1. Equal ones become 0. */
+static void standardise(double *values, int64_t count, int64_t stride) {
+  double mean = 0, squares = 0;
+  for (int64_t i = 0; i < count; i++) mean += values[i * stride] / (double)count;
+  for (int64_t i = 0; i < count; i++) {
+    values[i * stride] -= mean;
+    squares += values[i * stride] * values[i * stride];
+  }
+  for (int64_t i = 0; i < count; i++) values[i * stride] /= sqrt(squares) + DBL_EPSILON;
+}
+
+/* Standardises each band of a segment, and then each frame. */
+static void take_segment(const float *envelopes, int64_t frames, double segment[BANDS * SEGMENT]) {
+  for (int64_t band = 0; band < BANDS; band++) {
+    for (int t = 0; t < SEGMENT; t++) segment[band * SEGMENT + t] = envelopes[band * frames + t];
+    standardise(segment + band * SEGMENT, SEGMENT, 1);
+  }
+  for (int t = 0; t < SEGMENT; t++) standardise(segment + t, BANDS, SEGMENT);
+}
+
+static double correlate_spectra(const float *clean, const float *test, int64_t frames) {
+  int64_t segments = frames - SEGMENT + 1;
+  double sum = 0, x[BANDS * SEGMENT], y[BANDS * SEGMENT];
+  for (int64_t first = 0; first < segments; first++) {
+    take_segment(clean + first, frames, x);
+    take_segment(test + first, frames, y);
+    for (int i = 0; i < BANDS * SEGMENT; i++) sum += x[i] * y[i];
+  }
+  return sum / (double)(SEGMENT * segments);
+}
+
+dt_status score_stoi(const waveform *clean, const waveform *test, int rate, double *stoi, double *estoi) {
   side sides[2] = {0};
   stft transform;
   dt_status status;
   *stoi = NAN;
+  if (estoi) *estoi = NAN;
   DT_TRY_GOTO(stft_create_hann(HOP, POINTS, &transform));
   DT_TRY_GOTO(waveform_resample(clean, rate, RATE, &sides[0].whole));
   DT_TRY_GOTO(waveform_resample(test, rate, RATE, &sides[1].whole));
@@ -114,6 +147,7 @@ dt_status score_stoi(const waveform *clean, const waveform *test, int rate, doub
   DT_TRY_GOTO(find_envelopes(&transform, frames, &sides[0]));
   DT_TRY_GOTO(find_envelopes(&transform, frames, &sides[1]));
   *stoi = correlate(sides[0].envelopes, sides[1].envelopes, frames);
+  if (estoi) *estoi = correlate_spectra(sides[0].envelopes, sides[1].envelopes, frames);
 done:
   for (side *s = sides; s < sides + 2; s++) {
     waveform_free(&s->whole);

@@ -16,8 +16,8 @@ const command commands[] = {
     {"enhance", COMMAND_ENHANCE, command_enhance, false, 3, 3, "MODEL IN OUT [key=value ...]",
      "Turn noisy speech into clean speech: a file or a folder."},
 
-    {"score", COMMAND_SCORE, command_score, false, 2, 2, "CLEAN TEST",
-     "Print STOI, SI-SDR, segmental SNR and log-spectral distance as JSON: a file or a folder."},
+    {"score", COMMAND_SCORE, command_score, false, 2, 2, "CLEAN TEST [rows=FILE.csv]",
+     "Print STOI, ESTOI, SI-SDR, segmental SNR and log-spectral distance as JSON: a file or a folder."},
 
     {"prepare", COMMAND_PREPARE, command_prepare, false, 0, 0, "clean=DIR noise=DIR out=DIR [key=value ...]",
      "Write mixtures of speech and noise as audio, and as pfiles with a norm file."},

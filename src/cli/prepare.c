@@ -16,7 +16,7 @@ dt_status command_prepare(config *settings, comm *ranks) {
                              .noise = settings->noise,
                              .out = settings->out,
                              .overwrite = settings->overwrite,
-                             .snr = settings->snr,
+                             .snr = settings->snr_list,
                              .rate = settings->rate,
                              .mixtures = settings->mixtures,
                              .seed = (uint64_t)settings->seed};

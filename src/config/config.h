@@ -179,7 +179,9 @@ typedef struct {
   const char *x, *y;
   const char *range;
   output_choice output;
-  const char *plot;
+  const char *plot, *rows;
+  double limit; /* dB, if given */
+  span_list snr_list;
   byte_order_choice byte_order;
   columns_choice columns;
   shape input_shape; /* `784` is {784, 1, 1} and `28x28` is {1, 28, 28} */

@@ -186,8 +186,11 @@ const config_key config_keys[] = {
      .help = "A folder of room impulse responses. Each clean recording is put in three of them, and half its "
              "mixtures "
              "use one. The target keeps the reverberation."},
-    {KEY(snr, SPAN), "-5:20", TRAINING | COMMAND_PREPARE, AUDIO, WITHIN(-100, 100),
-     .needs = NEEDS_AUDIO | NEEDS_MIXING, .help = "The mixtures' signal-to-noise ratios, in dB."},
+    {KEY(snr, SPAN), "-5:20", TRAINING, AUDIO, WITHIN(-100, 100), .needs = NEEDS_AUDIO | NEEDS_MIXING,
+     .help = "The mixtures' signal-to-noise ratios, in dB."},
+    {"snr", offsetof(config, snr_list), VALUE_SPANS, "-5:20", COMMAND_PREPARE, WITHIN(-100, 100),
+     .help = "The mixtures' signal-to-noise ratios, in dB. A list, as 0,5,10, writes the same mixtures at "
+             "each, into out/snr0, out/snr5 and so on."},
     {KEY(rate, RATE), "16000", TRAINING | COMMAND_PREPARE, AUDIO,
      .help = "The sample rate that the features are made at, in Hz."},
     {KEY(target, CHOICE), "mask", TRAINING, AUDIO, .choices = "mask|spectrum",
@@ -344,7 +347,8 @@ const config_key config_keys[] = {
          "The .html file to write or replace, or a folder for report.html. Without it: the first run's own."},
     {KEY(overwrite, BOOL), "false", TRAINING, .needs = NEEDS_RUN,
      .help = "Start afresh in a folder that holds a run. It has no effect in a requeued job."},
-    {KEY(overwrite, BOOL), "false", COMMAND_PREDICT | COMMAND_ENHANCE | COMMAND_PREPARE | COMMAND_CONVERT,
+    {KEY(overwrite, BOOL), "false",
+     COMMAND_PREDICT | COMMAND_ENHANCE | COMMAND_SCORE | COMMAND_PREPARE | COMMAND_CONVERT,
      .help = "Replace an existing output."},
     {KEY(checkpoint_every, INTERVAL), "10m", TRAINING, .needs = NEEDS_RUN,
      .help = "Steps (500) or time (30s, 10m) between checkpoints. The run's end has one too."},
@@ -359,6 +363,9 @@ const config_key config_keys[] = {
      .help = "The net's outputs in the targets' units, class probabilities, or the likeliest class."},
     {KEY(plot, PATH), NULL, COMMAND_ENHANCE,
      .help = "Draw the spectrograms before and after into this PNG file."},
+    {KEY(limit, NUMBER), NULL, COMMAND_ENHANCE, NOT_NEGATIVE,
+     .help = "Lower nothing by more than so many dB, which leaves some noise and spares the speech."},
+    {KEY(rows, PATH), NULL, COMMAND_SCORE, .help = "Also write each file's scores into this .csv file."},
     {KEY(columns, CHOICE), "features", COMMAND_CONVERT, .choices = "features|labels",
      .needs = NEEDS_DATA_CONVERSION, .help = "Which columns to take from a pfile that has both."},
     {KEY(byte_order, CHOICE), "big", COMMAND_CONVERT, .choices = "big|little", .needs = NEEDS_HTK_OUTPUT,

@@ -17,6 +17,7 @@ typedef enum {
   VALUE_INTS,     /* number_list of whole numbers, each within the limits */
   VALUE_RANGE,    /* const char *: "a-b", which src/data reads */
   VALUE_SPAN,     /* number_span, within the limits */
+  VALUE_SPANS,    /* span_list, within the limits */
   VALUE_SECONDS,  /* double */
   VALUE_INTERVAL, /* interval */
   VALUE_BYTES,    /* int64_t */

@@ -44,14 +44,23 @@ const char *key_nearest(command_id command, const char *name) {
 
 const char *key_placeholder(const config_key *key) {
   static const char *const placeholders[] = {
-      [VALUE_TEXT] = "TEXT",     [VALUE_PATH] = "PATH",
-      [VALUE_PATHS] = "FILES",   [VALUE_BOOL] = "true|false",
-      [VALUE_INT] = "N",         [VALUE_INT64] = "N",
-      [VALUE_NUMBER] = "X",      [VALUE_NUMBERS] = "X[,X...]",
-      [VALUE_INTS] = "N,N...",   [VALUE_RANGE] = "A-B",
-      [VALUE_SPAN] = "LOW:HIGH", [VALUE_SECONDS] = "TIME",
-      [VALUE_BYTES] = "SIZE",    [VALUE_INTERVAL] = "STEPS|TIME",
-      [VALUE_SHAPE] = "SHAPE",   [VALUE_RATE] = "8000|16000",
+      [VALUE_TEXT] = "TEXT",
+      [VALUE_PATH] = "PATH",
+      [VALUE_PATHS] = "FILES",
+      [VALUE_BOOL] = "true|false",
+      [VALUE_INT] = "N",
+      [VALUE_INT64] = "N",
+      [VALUE_NUMBER] = "X",
+      [VALUE_NUMBERS] = "X[,X...]",
+      [VALUE_INTS] = "N,N...",
+      [VALUE_RANGE] = "A-B",
+      [VALUE_SPAN] = "LOW:HIGH",
+      [VALUE_SECONDS] = "TIME",
+      [VALUE_BYTES] = "SIZE",
+      [VALUE_INTERVAL] = "STEPS|TIME",
+      [VALUE_SHAPE] = "SHAPE",
+      [VALUE_RATE] = "8000|16000",
+      [VALUE_SPANS] = "LOW:HIGH[,...]",
   };
   return key->type == VALUE_CHOICE ? key->choices : placeholders[key->type];
 }

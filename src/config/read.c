@@ -103,7 +103,7 @@ static dt_status add_argument(config *settings, entries *all, const char *argume
 /* Recognises the usual ways in which key=value falls apart in a shell. */
 static dt_status check_operand(command_id command, const char *previous, const char *argument) {
   const char *name = argument + strspn(argument, "-");
-  if (file_exists(argument)) return DT_OK;
+  if (file_exists(argument) || (command == COMMAND_ENHANCE && strcmp(argument, "-") == 0)) return DT_OK;
   if (name != argument || argument[0] == '=' || key_find(command, name))
     return DT_FAIL(DT_BAD_INPUT, "%.200s is not key=value. Join the two with = and no spaces, as in lr=0.1.",
                    argument);

@@ -81,14 +81,18 @@ static bool has_decimal_comma(const char *text) {
   return false;
 }
 
+static size_t count_items(const char *list) {
+  size_t count = 1;
+  for (; *list; list++) count += *list == ',';
+  return count;
+}
+
 static dt_status parse_numbers(config *settings, const config_key *key, char *text, number_list *list) {
   if (key->type == VALUE_NUMBERS && !(key->flags & KEY_COUNTED) &&
       (text[0] == ',' || has_decimal_comma(text)))
     return REFUSE(
         "That looks like a decimal comma. Write a number with a point, as 0.5, and a list as 1.0,0.5.");
-  size_t most = 1;
-  for (const char *at = text; *at; at++) most += *at == ',';
-  double *values = config_allocate(settings, most * sizeof *values);
+  double *values = config_allocate(settings, count_items(text) * sizeof *values);
   if (!values) return DT_FAILED;
   *list = (number_list){.values = values};
   while (text) {
@@ -110,6 +114,14 @@ static dt_status parse_span(const value_limits *limits, char *text, number_span 
     return REFUSE("Write low:high, as -5:20, or one number.");
   DT_TRY(check_limits(limits, span->low));
   return check_limits(limits, span->high);
+}
+
+static dt_status parse_spans(config *settings, const value_limits *limits, char *text, span_list *list) {
+  number_span *spans = config_allocate(settings, count_items(text) * sizeof *spans);
+  if (!spans) return DT_FAILED;
+  *list = (span_list){.spans = spans};
+  while (text) DT_TRY(parse_span(limits, strsep(&text, ","), &spans[list->count++]));
+  return DT_OK;
 }
 
 static dt_status parse_rate(const char *text, int *rate) {
@@ -247,6 +259,7 @@ dt_status value_parse(config *settings, const config_key *key, const char *text,
   case VALUE_NUMBERS:
   case VALUE_INTS: return parse_numbers(settings, key, copy, field);
   case VALUE_SPAN: return parse_span(&key->limits, copy, field);
+  case VALUE_SPANS: return parse_spans(settings, &key->limits, copy, field);
   case VALUE_SECONDS: return parse_seconds(copy, field);
   case VALUE_INTERVAL: return parse_interval(copy, field);
   case VALUE_BYTES: return parse_bytes(copy, field);

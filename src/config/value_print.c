@@ -23,6 +23,15 @@ static void print_numbers(FILE *stream, number_list list, bool whole) {
   }
 }
 
+static void print_spans(FILE *stream, span_list list) {
+  for (int i = 0; i < list.count; i++) {
+    if (i > 0) fputc(',', stream);
+    print_number(stream, list.spans[i].low);
+    fputc(':', stream);
+    print_number(stream, list.spans[i].high);
+  }
+}
+
 static void print_choice(FILE *stream, const char *choices, int index) {
   for (; index > 0 && strchr(choices, '|'); index--) choices = strchr(choices, '|') + 1;
   fprintf(stream, "%.*s", (int)strcspn(choices, "|"), choices);
@@ -71,13 +80,8 @@ void value_print(const config *settings, const config_key *key, FILE *stream) {
   case VALUE_NUMBER: print_number(stream, *(const double *)field); break;
   case VALUE_NUMBERS:
   case VALUE_INTS: print_numbers(stream, *(const number_list *)field, key->type == VALUE_INTS); break;
-  case VALUE_SPAN: {
-    const number_span *span = field;
-    print_number(stream, span->low);
-    fputc(':', stream);
-    print_number(stream, span->high);
-    break;
-  }
+  case VALUE_SPAN: print_spans(stream, (span_list){field, 1}); break;
+  case VALUE_SPANS: print_spans(stream, *(const span_list *)field); break;
   case VALUE_SECONDS: print_seconds(stream, *(const double *)field); break;
   case VALUE_INTERVAL: {
     const interval *every = field;

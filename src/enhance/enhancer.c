@@ -63,7 +63,6 @@ dt_status enhancer_open(const model *m, backend_device *device, inference_option
   *self = (enhancer){0};
   size_t bins = (size_t)m->frame.width, frames = (size_t)m->rule.context + BATCH_FRAMES + OVERHANG;
   DT_TRY(stft_create(m->audio.rate, &self->transform));
-  self->transform.threads = device->threads;
   DT_TRY(DT_NEW(self->spectra, frames * bins));
   DT_TRY(DT_NEW(self->features, (NOISE_ESTIMATE_FRAMES + frames) * bins));
   DT_TRY(DT_NEW(self->outputs, BATCH_FRAMES * bins));
@@ -119,7 +118,7 @@ static void cover_silence(float *features, int64_t frames, int64_t bins) {
 static dt_status make_features(enhancer *self, enhancer_channel *channel, const batch *b) {
   int64_t bins = self->transform.bins;
   size_t head_bytes = NOISE_ESTIMATE_FRAMES * (size_t)bins * sizeof(float);
-  DT_TRY(stft_analyse(&self->transform, channel->input.samples, b->end - b->first, self->spectra));
+  stft_analyse(&self->transform, channel->input.samples, b->end - b->first, self->spectra);
   float *features = self->features + NOISE_ESTIMATE_FRAMES * bins;
   for (int64_t i = 0; i < (b->end - b->first) * bins; i++) features[i] = phasor_log_power(self->spectra[i]);
   cover_silence(features, b->end - b->first, bins);
@@ -172,7 +171,7 @@ static dt_status resynthesise(const enhancer *self, enhancer_channel *channel, c
   DT_TRY(waveform_extend(output, (b->count + 1) * hop));
   float *samples = output->samples + start;
   memcpy(samples, channel->overlap, (size_t)hop * sizeof *samples);
-  DT_TRY(stft_synthesise(&self->transform, spectra, b->count, samples));
+  stft_synthesise(&self->transform, spectra, b->count, samples);
   memcpy(channel->overlap, samples + b->count * hop, (size_t)hop * sizeof *samples);
   output->count -= hop;
   if (b->from < 0) { /* hop -1 was padding */

@@ -33,9 +33,12 @@ static const char *const output_names[OUTPUTS] = {"noisy.pfile",    "clean.pfile
 
 typedef struct {
   const prepare_options *options;
-  char *paths[OUTPUTS];
   recordings speech, noise;
   stft transform;
+
+  /* Of the set in hand. */
+  number_span snr;
+  char *folder, *paths[OUTPUTS];
   table_writer *pfiles[PFILES];
   norm_sums sums;
   file_writer list;
@@ -113,9 +116,9 @@ static dt_status save_sentence(preparation *p) {
   int64_t frames = stft_frames(&p->transform, p->clean.count), cells = frames * p->transform.bins;
   phasor *spectra;
   DT_TRY(DT_NEW(spectra, 2 * (size_t)cells));
-  dt_status status = stft_analyse(&p->transform, p->clean.samples, frames, spectra);
-  if (status == DT_OK) status = stft_analyse(&p->transform, p->noisy.samples, frames, spectra + cells);
-  if (status == DT_OK) status = save_frames(p, spectra, spectra + cells, frames);
+  stft_analyse(&p->transform, p->clean.samples, frames, spectra);
+  stft_analyse(&p->transform, p->noisy.samples, frames, spectra + cells);
+  dt_status status = save_frames(p, spectra, spectra + cells, frames);
   free(spectra);
   return status;
 }
@@ -147,7 +150,7 @@ static dt_status make_mixture(preparation *p, int64_t sentence) {
   ingredients made = {.speech = &p->speech.items[sentence / s->mixtures]};
   made.noise = &p->noise.items[draw_below(&random, p->noise.count)];
   made.offset = draw_below(&random, made.noise->samples);
-  made.snr = conditions_draw_snr(&random, s->snr);
+  made.snr = conditions_draw_snr(&random, p->snr);
   DT_TRY(recordings_load(&p->speech, made.speech, made.speech->file, &p->clean));
   DT_TRY(loop_noise(p, &made));
   add_speech(p, &made, conditions_draw_level(&random));
@@ -160,14 +163,36 @@ static dt_status make_mixture(preparation *p, int64_t sentence) {
   return save_sentence(p);
 }
 
-/* ---- The whole folder ---- */
+/* ---- Whole sets ---- */
 
 static bool overlap(const char *a, const char *b) { return tree_holds(a, b) || tree_holds(b, a); }
 
-static dt_status check_outputs(preparation *p) {
+static void forget_set(preparation *p) {
+  free(p->folder);
+  for (int i = 0; i < OUTPUTS; i++) free(p->paths[i]);
+  p->folder = NULL;
+  memset((void *)p->paths, 0, sizeof p->paths);
+  norm_sums_free(&p->sums);
+}
+
+static dt_status take_set(preparation *p, int set) {
+  const prepare_options *s = p->options;
+  forget_set(p);
+  p->snr = s->snr.spans[set];
+  char name[64];
+  int length = snprintf(name, sizeof name, "snr%.15g", p->snr.low);
+  if (p->snr.high > p->snr.low) snprintf(name + length, sizeof name - (size_t)length, "to%.15g", p->snr.high);
+  for (const number_span *earlier = s->snr.spans; earlier < s->snr.spans + set; earlier++)
+    if (earlier->low == p->snr.low && earlier->high == p->snr.high)
+      return DT_FAIL(DT_BAD_INPUT, "snr would write the folder %s twice. List each ratio once.", name);
+  DT_TRY(file_join(s->out, s->snr.count > 1 ? name : "", &p->folder));
+  for (int i = 0; i < OUTPUTS; i++) DT_TRY(file_join(p->folder, output_names[i], &p->paths[i]));
+  return DT_OK;
+}
+
+static dt_status check_outputs(const preparation *p) {
   const prepare_options *s = p->options;
   for (int i = 0; i < OUTPUTS; i++) {
-    DT_TRY(file_join(s->out, output_names[i], &p->paths[i]));
     if (i >= CLEAN_FOLDER && (overlap(p->paths[i], s->clean) || overlap(p->paths[i], s->noise)))
       return DT_FAIL(DT_BAD_INPUT, "%s would mix the results with the recordings. Give another `out`.",
                      p->paths[i]);
@@ -205,11 +230,12 @@ static dt_status remove_if_stale(void *context, const FTSENT *file) {
                  file->fts_path, strerror(errno));
 }
 
-static dt_status write_all(preparation *p) {
+static dt_status write_set(preparation *p) {
   int bins = p->transform.bins;
   table_layout layout = {&pfile_format,
                          .row = {.rank = 1, .dims = {bins}, .width = bins, .kind = ELEMENT_REAL}};
   int64_t sentences = p->speech.count * p->options->mixtures;
+  DT_TRY(norm_sums_create(bins, &p->sums));
   DT_TRY(file_make_folders(p->paths[CLEAN_FOLDER]));
   DT_TRY(file_make_folders(p->paths[NOISY_FOLDER]));
   DT_TRY(file_create(p->paths[LIST_FILE], &p->list));
@@ -220,7 +246,7 @@ static dt_status write_all(preparation *p) {
 done:
   for (int i = 0; i < PFILES; i++) status = table_finish(p->pfiles[i], status);
   DT_TRY(file_finish(&p->list, status));
-  log_info("wrote %s: %lld sentences, %lld frames of %d values", p->options->out, (long long)sentences,
+  log_info("wrote %s: %lld sentences, %lld frames of %d values", p->folder, (long long)sentences,
            (long long)p->sums.rows, bins);
   DT_TRY(tree_search(p->paths[CLEAN_FOLDER], remove_if_stale, p));
   return tree_search(p->paths[NOISY_FOLDER], remove_if_stale, p);
@@ -229,18 +255,22 @@ done:
 dt_status prepare_mixtures(const prepare_options *options, int threads) {
   preparation p = {.options = options};
   dt_status status;
-  DT_TRY_GOTO(check_outputs(&p));
+  for (int set = 0; set < options->snr.count; set++) {
+    DT_TRY_GOTO(take_set(&p, set));
+    DT_TRY_GOTO(check_outputs(&p));
+  }
   DT_TRY_GOTO(recordings_survey("clean", options->clean, NULL, options->rate, 0, threads, &p.speech));
   DT_TRY_GOTO(recordings_survey("noise", options->noise, NULL, options->rate, 0, threads, &p.noise));
   DT_TRY_GOTO(stft_create(options->rate, &p.transform));
-  DT_TRY_GOTO(norm_sums_create(p.transform.bins, &p.sums));
-  status = write_all(&p);
+  for (int set = 0; set < options->snr.count; set++) {
+    DT_TRY_GOTO(take_set(&p, set));
+    DT_TRY_GOTO(write_set(&p));
+  }
 done:
-  for (int i = 0; i < OUTPUTS; i++) free(p.paths[i]);
+  forget_set(&p);
   recordings_free(&p.speech);
   recordings_free(&p.noise);
   stft_free(&p.transform);
-  norm_sums_free(&p.sums);
   waveform_free(&p.clean);
   waveform_free(&p.noisy);
   waveform_free(&p.whole_noise);

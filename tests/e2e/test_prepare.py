@@ -105,3 +105,16 @@ def test_unusable_recordings_are_named_and_counted(dtrain, tmp_path):
     assert "clean: 2 recordings, 0.1 minutes; 5 left out" in log
     assert "transcript" not in log
     assert "no usable recording" in dtrain.refuses("prepare", clean=bad, noise="noise", out="other")
+
+
+def test_each_of_a_list_of_ratios_gets_a_folder(dtrain, tmp_path):
+    corpus = write_corpus(tmp_path, talks=2)
+    dtrain("prepare", **corpus, out="out", snr="-5,2.5,0:10")
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {"snr-5", "snr2.5", "snr0to10"}
+    dtrain("prepare", **corpus, out="alone", snr=2.5)
+    for path in (tmp_path / "alone").rglob("*.*"):
+        assert path.read_bytes() == (tmp_path / "out/snr2.5" / path.relative_to(tmp_path / "alone")).read_bytes()
+    assert read_list(tmp_path / "out/snr-5") == [{**mixture, "snr": -5} for mixture in read_list(tmp_path / "alone")]
+    assert "twice" in dtrain.refuses("prepare", **corpus, out="out", snr="1,1")
+    assert "snr2.5" in dtrain.refuses("prepare", **corpus, out="out", snr="1,2.5")
+    assert not (tmp_path / "out/snr1").exists()

@@ -1,5 +1,7 @@
 """dtrain score, and through it the reading of audio files and folders."""
 
+import csv
+
 import numpy as np
 import pytest
 from scipy.signal import resample, resample_poly
@@ -20,7 +22,7 @@ def test_measures_match_their_definitions(dtrain, pair):
     powers = np.abs([spectra(clean, 16000), spectra(test, 16000)]) ** 2
     levels = 10 * np.log10(np.maximum(powers, 1e-5 * powers[0].max()))
     got = dtrain("score", *pair).json()
-    assert list(got) == ["stoi", "si_sdr", "seg_snr", "lsd", "files", "missing"]
+    assert list(got) == ["stoi", "estoi", "si_sdr", "seg_snr", "lsd", "files", "missing"]
     assert got["si_sdr"] == pytest.approx(10 * np.log10(np.sum(target**2) / np.sum((test - target) ** 2)), abs=1e-3)
     assert got["seg_snr"] == pytest.approx(np.mean(np.clip(10 * np.log10(ratios), -10, 35)), abs=1e-3)
     assert got["lsd"] == pytest.approx(np.mean(np.sqrt(np.mean((levels[0] - levels[1]) ** 2, axis=1))), abs=1e-3)
@@ -37,18 +39,37 @@ def test_stoi_matches_pystoi_on_real_speech(dtrain, tmp_path, test_data, rate):
         paths = [
             write_wav(tmp_path / f"{n}.wav", resample_poly(x, rate, 16000), rate) for n, x in enumerate([clean, noisy])
         ]
-        assert dtrain("score", *paths).json()["stoi"] == pytest.approx(
-            pystoi.stoi(*map(read_wav, paths), rate), abs=0.005
-        )
+        got = dtrain("score", *paths).json()
+        for name, extended in ("stoi", False), ("estoi", True):
+            assert got[name] == pytest.approx(pystoi.stoi(*map(read_wav, paths), rate, extended), abs=0.005)
 
 
 def test_extremes_stay_finite(dtrain, tmp_path, pair):
-    perfect = {"stoi": 1, "si_sdr": 100, "seg_snr": 35, "lsd": 0, "files": 1, "missing": 0}
+    perfect = {"stoi": 1, "estoi": 1, "si_sdr": 100, "seg_snr": 35, "lsd": 0, "files": 1, "missing": 0}
     assert dtrain("score", pair[0], pair[0]).json() == perfect
     muted = dtrain("score", pair[0], write_wav(tmp_path / "muted.wav", np.zeros(32000))).json()
-    assert (muted["stoi"], muted["si_sdr"], muted["seg_snr"]) == (0, -100, 0)
+    assert (muted["stoi"], muted["estoi"], muted["si_sdr"], muted["seg_snr"]) == (0, 0, -100, 0)
     brief = write_wav(tmp_path / "brief.wav", hiss(1, 0.2))
     assert dtrain("score", brief, brief).json()["stoi"] is None
+
+
+def test_a_row_for_each_file(dtrain, tmp_path):
+    lengths = {"a, b.wav": 1, "deep/brief.wav": 0.2}
+    for name, seconds in lengths.items():
+        write_wav(tmp_path / "clean" / name, talk(1, seconds))
+        write_wav(tmp_path / "test" / name, talk(1, seconds) + hiss(2, seconds))
+    assert dtrain("score", "clean", "test", rows="rows.csv").json()["files"] == 2
+    rows = list(csv.DictReader((tmp_path / "rows.csv").read_text().splitlines()))
+    assert [row.pop("name") for row in rows] == list(lengths)
+    for name, row in zip(lengths, rows, strict=True):
+        alone = dtrain("score", f"clean/{name}", f"test/{name}").json()
+        figures = {key: float(cell) if cell else None for key, cell in row.items()}
+        assert {**figures, "files": 1, "missing": 0} == {k: v and pytest.approx(v, rel=1e-5) for k, v in alone.items()}
+    assert rows[1]["estoi"] == ""
+    assert "overwrite=true" in dtrain.refuses("score", "clean", "test", rows="rows.csv")
+    assert ".csv" in dtrain.refuses("score", "clean", "test", rows="rows.wav")
+    dtrain.refuses("score", "clean", "missing", rows="rows.csv", overwrite=True)
+    assert len((tmp_path / "rows.csv").read_text().splitlines()) == 3
 
 
 def test_folders_are_matched_by_name(dtrain, tmp_path):

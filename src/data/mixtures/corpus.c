@@ -122,7 +122,7 @@ static dt_status store(const builder *b, const waveform *wave, int64_t first) {
   dt_status status = DT_OK;
   for (int64_t at = 0; at < frames; at += BATCH_FRAMES) {
     int64_t count = min64(frames - at, BATCH_FRAMES);
-    DT_TRY_GOTO(stft_analyse(&b->transform, wave->samples + at * b->transform.hop, count, spectra));
+    stft_analyse(&b->transform, wave->samples + at * b->transform.hop, count, spectra);
     for (int64_t t = 0; t < count; t++)
       c->powers[first + at + t] =
           (float)(2 * waveform_power(&spectra[t * c->bins].real, 2 * (int64_t)c->bins));

@@ -47,7 +47,7 @@ static dt_status score_pair(void *context, int64_t index, int worker) {
   batch *b = context;
   trial *t = &b->trials[index];
   t->scores.si_sdr = score_si_sdr(t->clean.samples, t->enhanced.samples, t->clean.count);
-  return score_stoi(&t->clean, &t->enhanced, b->pairs->rate, &t->scores.stoi);
+  return score_stoi(&t->clean, &t->enhanced, b->pairs->rate, &t->scores.stoi, NULL);
 }
 
 dt_status speech_scores_measure(const model *m, const hardware *hw, const recordings *pairs,
