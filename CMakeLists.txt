@@ -19,7 +19,7 @@ function(dtrain_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "EXCEPT" "FOLDERS;LINKS")
   list(TRANSFORM arg_FOLDERS APPEND "/*.c")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${arg_FOLDERS})
-  if(arg_EXCEPT) # subfolders that are built apart
+  if(arg_EXCEPT) # parts that are built apart
     list(FILTER sources EXCLUDE REGEX ${arg_EXCEPT})
   endif()
   if(sources)
@@ -36,15 +36,20 @@ dtrain_library(dt_kernels FOLDERS kernels EXCEPT /kernels/cuda/ LINKS dt_base Pk
 dtrain_library(dt_net FOLDERS src/net LINKS dt_kernels)
 dtrain_library(dt_model_formats FOLDERS src/formats/encoding src/formats/model LINKS dt_base PkgConfig::JANSSON PkgConfig::XXHASH)
 dtrain_library(dt_model FOLDERS src/model LINKS dt_net dt_model_formats)
+# What libdtrain's stream shares with `enhance`.
+add_library(dt_spectra STATIC ${PROJECT_SOURCE_DIR}/src/audio/fft.c ${PROJECT_SOURCE_DIR}/src/audio/stft.c)
+target_link_libraries(dt_spectra PUBLIC dt_base)
+add_library(dt_channel STATIC ${PROJECT_SOURCE_DIR}/src/enhance/channel.c ${PROJECT_SOURCE_DIR}/src/enhance/speech_model.c)
+target_link_libraries(dt_channel PUBLIC dt_model dt_spectra)
 # Inference needs nothing below this line.
 dtrain_library(dt_comm FOLDERS comm EXCEPT /comm/nccl/ LINKS dt_kernels MPI::MPI_C PkgConfig::XXHASH)
 dtrain_library(dt_formats FOLDERS src/formats EXCEPT "/formats/(encoding|model|arrays/hdf5)/"
                LINKS dt_model_formats PkgConfig::ZLIB PkgConfig::ZIP PkgConfig::PNG PkgConfig::JPEG PkgConfig::SNDFILE PkgConfig::MPG123)
 dtrain_library(dt_weights FOLDERS src/weights LINKS dt_model dt_formats)
 dtrain_library(dt_onnx FOLDERS src/onnx LINKS dt_model dt_protobuf)
-dtrain_library(dt_audio FOLDERS src/audio LINKS dt_formats dt_kernels PkgConfig::SOXR)
+dtrain_library(dt_audio FOLDERS src/audio EXCEPT "/audio/(fft|stft).c$" LINKS dt_spectra dt_formats dt_kernels PkgConfig::SOXR)
 dtrain_library(dt_data FOLDERS src/data LINKS dt_audio dt_comm)
-dtrain_library(dt_enhance FOLDERS src/enhance LINKS dt_model dt_audio)
+dtrain_library(dt_enhance FOLDERS src/enhance EXCEPT "/enhance/(channel|speech_model).c$" LINKS dt_channel dt_audio)
 dtrain_library(dt_eval FOLDERS src/eval LINKS dt_model dt_data)
 dtrain_library(dt_tasks FOLDERS src/tasks LINKS dt_eval)
 dtrain_library(dt_train FOLDERS src/train LINKS dt_eval dt_protobuf)

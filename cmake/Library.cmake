@@ -10,7 +10,7 @@ target_compile_definitions(libdtrain PRIVATE DTRAIN_VERSION="${PROJECT_VERSION}"
 target_include_directories(libdtrain INTERFACE $<BUILD_INTERFACE:${library}> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
 # It takes the program's own archives, but not what those link. So code that needs OpenMP or BLAS fails to link.
-set(library_parts dt_model dt_net dt_model_formats dt_kernels dt_base)
+set(library_parts dt_channel dt_spectra dt_model dt_net dt_model_formats dt_kernels dt_base)
 set(library_needs PkgConfig::JANSSON PkgConfig::XXHASH Threads::Threads m)
 add_dependencies(libdtrain ${library_parts})
 list(TRANSFORM library_parts REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE archives)

@@ -14,7 +14,7 @@ const command commands[] = {
      "Write a row of outputs for each input row, as .npy or .csv."},
 
     {"enhance", COMMAND_ENHANCE, command_enhance, false, 3, 3, "MODEL IN OUT [key=value ...]",
-     "Turn noisy speech into clean speech: a file or a folder."},
+     "Turn noisy speech into clean speech: a file, a folder, or with - - raw samples in a pipe."},
 
     {"score", COMMAND_SCORE, command_score, false, 2, 2, "CLEAN TEST [rows=FILE.csv]",
      "Print STOI, ESTOI, SI-SDR, segmental SNR and log-spectral distance as JSON: a file or a folder."},

@@ -1,43 +1,50 @@
-/* Enhancing one channel at the model's rate, as a stream. The result does not depend on how the samples are
- * cut into pushes, and the memory does not grow with their number. */
+/* Enhancing many recordings at once, in rounds. All threads read, transform and write, a recording each, and
+ * then the net takes a piece of every one. A recording's result does not depend on the others, and memory not
+ * on its length, unless the model needs whole sentences. */
 #pragma once
 
 #include "src/audio/plot.h"
-#include "src/audio/stft.h"
 #include "src/audio/waveform.h"
-#include "src/model/inference.h"
+#include "src/enhance/batch.h"
 
-/* Completes a model's audio settings from its width and the rate and target `asked` for, if any, and refuses
- * a model that cannot enhance. `path` is its file, for messages. */
-dt_status enhancer_settle_model(model *m, model_audio asked, const char *path);
-
-/* What all channels share: the net, and buffers for a batch of frames. */
 typedef struct {
-  inference net;
-  stft transform;
-  phasor *spectra;
-  float *features, *outputs;
-  row_descriptor *rows;
-} enhancer;
+  inference_options inference;
+  float least_gain; /* as in channel.h */
+  bool streams;     /* each hop comes out as soon as it can */
+} enhancer_options;
 
-/* Close it even on failure. */
-dt_status enhancer_open(const model *m, backend_device *device, inference_options options, enhancer *self);
-void enhancer_close(enhancer *self);
+enum { ENHANCER_MOST_SEATS = 32 };
 
-/* Frame t is hops t and t + 1. Frame -1 exists too, so that the first hop lies in two frames like the rest.
- */
+/* One channel of a recording, at the model's rate. */
 typedef struct {
-  waveform input;                                   /* the caller appends here */
-  int64_t first_hop;                                /* of `input` */
-  int64_t next;                                     /* the first frame that has not been enhanced */
-  float overlap[MIX_MAX_BINS];                      /* the second hop of the frame before that */
-  float head[NOISE_ESTIMATE_FRAMES * MIX_MAX_BINS]; /* the features of the first frames */
-  plot *plot;                                       /* the caller may set this */
-} enhancer_channel;
+  waveform input, output;
+  channel path;  /* the enhancer's own, */
+  int64_t taken; /* as is how far it has read `input` */
+} enhancer_track;
 
-/* Free `channel->input` afterwards. */
-dt_status enhancer_start(const enhancer *self, enhancer_channel *channel);
+/* The place of a recording that is under way. */
+typedef struct {
+  int number;    /* below ENHANCER_MOST_SEATS */
+  int64_t index; /* of the recording */
+  const char *name;
+  int channels;
+  plot *plot; /* NULL, or it takes the first channel's spectra */
+  enhancer_track *tracks;
+  bool ended, is_done; /* the input has; all the output has been made */
+} enhancer_seat;
 
-/* Appends to `output` as much as the input so far allows. Once the input has `ended`, that is all of it,
- * rounded up to a whole hop. */
-dt_status enhancer_advance(enhancer *self, enhancer_channel *channel, bool ended, waveform *output);
+/* Where recordings come from and go to. Calls for different seats come on different threads. */
+typedef struct {
+  /* Sets `name` and `channels`, and may set `plot`. No channels pass the recording over. */
+  dt_status (*open)(void *context, enhancer_seat *seat);
+  /* Appends alike to each track's input, or sets `ended`, or both. */
+  dt_status (*read)(void *context, enhancer_seat *seat);
+  /* May take from the tracks' outputs. NULL leaves them whole for `close`. */
+  dt_status (*write)(void *context, enhancer_seat *seat);
+  /* Follows every `open`, with the first failure since. What it returns, unless DT_OK, stops all. */
+  dt_status (*close)(void *context, enhancer_seat *seat, dt_status status);
+} enhancer_io;
+
+/* Enhances recordings first .. end - 1 with a settled model (speech_model.h). */
+dt_status enhancer_run(const model *m, backend_device *device, enhancer_options options,
+                       const enhancer_io *io, void *context, int64_t first, int64_t end);

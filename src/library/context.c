@@ -117,9 +117,7 @@ static dt_status predict_batch(dtrain_context *self, const call *c, int64_t firs
   DT_TRY(fill_slab(self, c, first, count));
   slab data = {.frames = self->frames, .rows = self->rows, .frame_type = DT_F32, .target_type = DT_F32};
   float *outputs = self->outputs;
-  host_float_flush(true);
-  DT_TRY(plan_evaluate(self->plan, &data, 0, m->rule.frames ? 1 : count, &(evaluation){.outputs = outputs}));
-  host_float_flush(false);
+  DT_TRY(host_evaluate(self->plan, &data, m->rule.frames ? 1 : count, outputs));
 
   double *doubles = c->of_doubles ? (double *)c->y + first * m->net.outputs : NULL;
   if (doubles && m->target_norm.precise_mean) {

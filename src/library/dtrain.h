@@ -1,4 +1,4 @@
-/* libdtrain: predictions from a model that dtrain trained, on the CPU.
+/* libdtrain: predictions and enhanced speech from a model that dtrain trained, on the CPU.
  *
  * Open a model once. Give each thread that predicts a context, which is its working memory; all of a model's
  * contexts read its one copy of the weights.
@@ -107,6 +107,41 @@ dtrain_status dtrain_predict_double(dtrain_context *context, const double *x, si
  * so many values in all hold exactly `rows` rows. */
 dtrain_status dtrain_check_arrays(const dtrain_context *context, size_t rows, size_t x_values,
                                   size_t y_values);
+
+/* ---- Enhancing speech as it comes ----
+ *
+ * A stream is one channel at the model's rate, with full scale at 1. One thread at a time may use it. Only
+ * creating it allocates, so an audio callback may make the other calls.
+ *
+ * Its output is dtrain_stream_delay zeros and then what `dtrain enhance` gives, however the samples are cut
+ * into calls. Only a model with a context window may differ from that, beside digital silence. */
+
+typedef struct dtrain_stream dtrain_stream;
+
+/* Refuses a model that does not enhance speech. The model outlives the stream. On failure `*stream` is NULL.
+ */
+dtrain_status dtrain_stream_create(const dtrain_model *model, dtrain_stream **stream);
+
+/* Frees a stream. Takes NULL. */
+void dtrain_stream_destroy(dtrain_stream *stream);
+
+/* Samples a second: 8000 or 16000. */
+int dtrain_stream_rate(const dtrain_stream *stream);
+
+/* The samples by which the output lags: one less than 32 ms, and 16 ms more for each frame that a context
+ * window or a noise estimate looks ahead. */
+size_t dtrain_stream_delay(const dtrain_stream *stream);
+
+/* From the next frame on, lowers nothing by more than so many dB. INFINITY, as at first, is no limit. */
+dtrain_status dtrain_stream_set_limit(dtrain_stream *stream, double decibels);
+
+/* Takes any number of samples and gives as many. `output` may be `input`. A sample that is not finite, or
+ * beyond a million, is DTRAIN_BAD_INPUT, and then none is taken. */
+dtrain_status dtrain_stream_process(dtrain_stream *stream, const float *input, size_t count, float *output);
+
+/* Ends the recording, and gives its last dtrain_stream_delay samples, unless `output` is NULL. The stream is
+ * then ready for another, under the same limit. */
+dtrain_status dtrain_stream_finish(dtrain_stream *stream, float *output);
 
 #ifdef __cplusplus
 }

@@ -32,6 +32,13 @@ dt_status host_plan_create(const model *m, int rows, const backend_plan *weights
   return model_plan_create(m, &calling_thread, spec, plan);
 }
 
+dt_status host_evaluate(backend_plan *plan, const slab *data, int64_t rows, float *outputs) {
+  host_float_flush(true);
+  dt_status status = plan_evaluate(plan, data, 0, rows, &(evaluation){.outputs = outputs});
+  host_float_flush(false);
+  return status;
+}
+
 /* The library has its own copy of base/log.c. */
 __attribute__((constructor)) static void silence(void) { log_silence(true); }
 

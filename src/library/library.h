@@ -18,6 +18,9 @@ struct dtrain_model {
  * `weights_of` is as in plan_spec. */
 dt_status host_plan_create(const model *m, int rows, const backend_plan *weights_of, backend_plan **plan);
 
+/* Between host_float_enter and host_float_leave. */
+dt_status host_evaluate(backend_plan *plan, const slab *data, int64_t rows, float *outputs);
+
 /* Calls `work` in the C locale and the default floating-point environment, on this thread alone. */
 dtrain_status host_call(dt_status (*work)(const void *from, void *to), const void *from, void *to);
 

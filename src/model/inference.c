@@ -61,40 +61,13 @@ static dt_status upload(inference *self, slab *data, size_t frame_bytes, size_t 
   return DT_OK;
 }
 
-static dt_status run_frames(inference *self, const float *frames, int64_t frame_count,
-                            const row_descriptor *rows, int64_t row_count, float *outputs) {
+dt_status inference_run(inference *self, const float *frames, int64_t frame_count, const row_descriptor *rows,
+                        int64_t row_count, float *outputs) {
   slab data = {.frames = frames, .rows = rows, .frame_type = DT_F32, .target_type = DT_F32};
   if (!self->device->is_host)
     DT_TRY(upload(self, &data, (size_t)frame_count * (size_t)self->model->frame.width * sizeof *frames,
                   (size_t)row_count * sizeof *rows));
   DT_TRY(plan_evaluate(self->plan, &data, 0, row_count, &(evaluation){.outputs = outputs}));
-  model_restore_units(self->model, outputs, row_count);
+  model_restore_units(self->model, outputs, row_count * model_row_frames(self->model));
   return DT_OK;
-}
-
-/* The part of the normalisation that the plan leaves to the host. */
-static dt_status normalise_frames(const model *m, const float *frames, int64_t frame_count,
-                                  float **normalised) {
-  size_t count = (size_t)frame_count * (size_t)m->frame.width;
-  double *values;
-  DT_TRY(DT_NEW(*normalised, count));
-  DT_TRY(DT_NEW(values, count));
-  for (size_t i = 0; i < count; i++) values[i] = frames[i];
-  size_t good = norm_apply_precisely(&m->input_norm, m->input_scale, values, frame_count, *normalised);
-  free(values);
-  if (good == count) return DT_OK;
-  return DT_FAIL(DT_BAD_INPUT, "the input %g is too far from the model's training data. Check the model.",
-                 frames[good]);
-}
-
-dt_status inference_run(inference *self, const float *frames, int64_t frame_count, const row_descriptor *rows,
-                        int64_t row_count, float *outputs) {
-  if (row_count == 0) return DT_OK;
-  if (!self->model->input_norm.precise_mean)
-    return run_frames(self, frames, frame_count, rows, row_count, outputs);
-  float *normalised = NULL;
-  dt_status status = normalise_frames(self->model, frames, frame_count, &normalised);
-  if (status == DT_OK) status = run_frames(self, normalised, frame_count, rows, row_count, outputs);
-  free(normalised);
-  return status;
 }

@@ -23,7 +23,8 @@ typedef struct {
 dt_status inference_open(const model *m, backend_device *device, inference_options options, inference *self);
 void inference_close(inference *self);
 
-/* Fills outputs[row_count][net.outputs], in the targets' own units, for rows made of the host's
- * frames[frame_count][frame.width]. The descriptors' `target` is not read. May be called again and again. */
+/* Fills outputs[row_count][model_row_frames][net.outputs], in the targets' own units, for rows made of the
+ * host's frames[frame_count][frame.width]. Where the input statistics are precise, the caller has applied
+ * them. The descriptors' `target` is not read. */
 dt_status inference_run(inference *self, const float *frames, int64_t frame_count, const row_descriptor *rows,
                         int64_t row_count, float *outputs);

@@ -75,6 +75,11 @@ dt_status model_build(model *m);
 /* The frames of a row that each have outputs: a sequence's, or else one. */
 static inline int model_row_frames(const model *m) { return m->rule.frames ? m->rule.frames : 1; }
 
+/* Whether a frame's outputs may depend on any later frame. Other sequences can be taken piece by piece. */
+static inline bool model_needs_whole_sentences(const model *m) {
+  return m->rule.frames && !net_is_causal(&m->net);
+}
+
 /* As the key spells it, or "bptrain". */
 const char *model_loss_name(loss_kind loss);
 

@@ -54,6 +54,25 @@ void graph_parameters(net_graph *g, const layer *l, int *values) {
   }
 }
 
+int graph_recall(net_graph *g, int64_t count) {
+  if (!g->state) g->state = graph_append(g, &(graph_node){.name = "state", .type = GRAPH_FLOAT, .rank = 1});
+  if (!g->state) return 0;
+  int64_t end = g->nodes[g->state].dims[0] += count;
+  int start = GRAPH_INTS(g, end - count);
+  return GRAPH_OP(g, "Slice", {g->state, start, GRAPH_INTS(g, end)});
+}
+
+void graph_remember(net_graph *g, int x) {
+  x = GRAPH_OP(g, "Reshape", {x, GRAPH_INTS(g, -1)});
+  if (g->next_state) x = GRAPH_OP(g, "Concat", {g->next_state, x}, .attributes = {INT_ATTRIBUTE("axis", 0)});
+  g->next_state = x;
+}
+
+int graph_last(net_graph *g, int x, int axis, int count) {
+  int start = GRAPH_INTS(g, -count), end = GRAPH_INTS(g, INT64_MAX);
+  return GRAPH_OP(g, "Slice", {x, start, end, GRAPH_INTS(g, axis)});
+}
+
 /* Between a sequence's [1][C][T][W] and [T][C][1][W]. */
 static int swap_frames(net_graph *g, int x) {
   return GRAPH_OP(g, "Transpose", {x}, .attributes = {INTS_ATTRIBUTE("perm", 2, 1, 0, 3)});

@@ -8,10 +8,10 @@
 
 #include "src/net/net.h"
 
-enum { GRAPH_OPSET = 17, GRAPH_MAX_INPUTS = 5, GRAPH_MAX_ATTRIBUTES = 5, GRAPH_MAX_INTS = 4 };
+enum { GRAPH_OPSET = 17, GRAPH_MAX_INPUTS = 6, GRAPH_MAX_ATTRIBUTES = 5, GRAPH_MAX_INTS = 4 };
 
 /* By ONNX's numbers. */
-typedef enum { GRAPH_FLOAT = 1, GRAPH_INT64 = 7, GRAPH_DOUBLE = 11 } graph_type;
+typedef enum { GRAPH_FLOAT = 1, GRAPH_INT32 = 6, GRAPH_INT64 = 7, GRAPH_DOUBLE = 11 } graph_type;
 
 typedef struct {
   const char *name;
@@ -33,10 +33,10 @@ typedef struct {
 #define WINDOW_ATTRIBUTES(l)                                                                                 \
   INTS_ATTRIBUTE("kernel_shape", (l)->window.height, (l)->window.width),                                     \
       INTS_ATTRIBUTE("strides", (l)->window.stride_y, (l)->window.stride_x),                                 \
-      INTS_ATTRIBUTE("pads", (l)->window.pad_y, (l)->window.pad_x, (l)->is_causal ? 0 : (l)->window.pad_y,   \
-                     (l)->window.pad_x)
+      INTS_ATTRIBUTE("pads", (l)->is_causal ? 0 : (l)->window.pad_y, (l)->window.pad_x,                      \
+                     (l)->is_causal ? 0 : (l)->window.pad_y, (l)->window.pad_x)
 
-/* An operator, a constant, or with neither `op` nor `values` the graph's input. */
+/* An operator, a constant, or with neither `op` nor `values` an input of the graph. */
 typedef struct {
   char name[LAYER_NAME_BYTES]; /* of its value */
 
@@ -57,6 +57,7 @@ typedef struct {
   float *parameters;
   graph_node *nodes; /* [1 .. count], each after its inputs */
   int count, capacity;
+  int state, next_state; /* the input and the output that carry a causal net's memory, as one vector; or 0 */
   dt_status status;
 } net_graph;
 
@@ -78,6 +79,14 @@ int graph_with_number(net_graph *g, const char *op, int x, double number);
 
 /* Fills `values` with the layer's parameters, in the table's order and under their own names. */
 void graph_parameters(net_graph *g, const layer *l, int *values);
+
+/* The next so many values of the state, as the layer left them in the last call. It then keeps as many, of
+ * any shape, for the next call. */
+int graph_recall(net_graph *g, int64_t count);
+void graph_remember(net_graph *g, int x);
+
+/* The last so many along an axis. */
+int graph_last(net_graph *g, int x, int axis, int count);
 
 /* Flat rows as images of this shape, and back. */
 int graph_as_images(net_graph *g, int x, shape s);

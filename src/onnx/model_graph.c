@@ -2,6 +2,7 @@
 #include "src/onnx/model_graph.h"
 
 #include "base/memory.h"
+#include "kernels/mix.h"
 #include "src/net/kind.h"
 
 #include <stdlib.h>
@@ -46,6 +47,14 @@ static int normalise(net_graph *g, const model *m, int x) {
   }
   norm_free(&folded);
   return x;
+}
+
+/* As `enhance` does for a sequence: a frame of digital silence shows the training data's mean. */
+static int cover_silence(net_graph *g, int given, int normalised) {
+  int peak =
+      GRAPH_OP(g, "ReduceMax", {cast(g, given, GRAPH_FLOAT)}, .attributes = {INTS_ATTRIBUTE("axes", 1)});
+  int has_sound = graph_with_number(g, "Greater", peak, MIX_LOG_FLOOR);
+  return GRAPH_OP(g, "Mul", {normalised, cast(g, has_sound, GRAPH_FLOAT)});
 }
 
 static int integer(net_graph *g, int64_t value) { return graph_constant(g, GRAPH_INT64, 0, &value); }
@@ -100,13 +109,18 @@ dt_status model_graph_build(const model *m, net_graph *g) {
   int frames = graph_append(g, &input);
   if (input.rank > 1) frames = GRAPH_OP(g, "Flatten", {frames});
   if (m->names.fills_missing) frames = fill_missing(g, m, frames);
+  int given = frames;
   frames = normalise(g, m, frames);
+  if (m->rule.frames && m->audio.target != AUDIO_TARGET_UNKNOWN) frames = cover_silence(g, given, frames);
 
   int x = m->rule.context > 1 ? splice(g, &m->rule, frames) : frames;
   if (m->rule.noise_estimate) x = append_noise_estimate(g, frames, x);
   bool is_image = m->net.frames || shape_is_image(m->net.input);
   int y = graph_sequence(g, 0, m->net.count, is_image ? make_images(g, m, x) : x, &is_image);
   y = restore_units(g, &m->target_norm, is_image ? graph_flatten(g, y) : y);
+  if (g->state)
+    g->next_state = GRAPH_OP(g, "Identity", {g->next_state}, .name = "next_state", .type = GRAPH_FLOAT,
+                             .rank = 1, .dims = {g->nodes[g->state].dims[0]});
   GRAPH_OP(g, "Identity", {y}, .name = "y", .type = type_for(&m->target_norm), .rank = 1,
            .dims = {m->net.outputs});
   return g->status;

@@ -25,9 +25,9 @@ typedef struct {
   Onnx__Attribute attributes[GRAPH_MAX_ATTRIBUTES], *attribute_list[GRAPH_MAX_ATTRIBUTES];
 } node_messages;
 
-/* The graph's input or output. */
+/* An input or an output of the graph. */
 typedef struct {
-  Onnx__Value value, *list;
+  Onnx__Value value;
   Onnx__Type type;
   Onnx__TensorType tensor;
   Onnx__Shape shape;
@@ -74,25 +74,24 @@ static Onnx__Tensor *describe_constant(graph_node *node, Onnx__Tensor *message) 
   return message;
 }
 
-static Onnx__Value **describe_port(graph_node *node, port_messages *m) {
+static Onnx__Value *describe_port(graph_node *node, bool has_rows, port_messages *m) {
   *m = (port_messages){.value = ONNX__VALUE__INIT,
-                       .list = &m->value,
                        .type = ONNX__TYPE__INIT,
                        .tensor = ONNX__TENSOR_TYPE__INIT,
                        .shape = ONNX__SHAPE__INIT};
   m->value.name = node->name, m->value.type = &m->type;
   m->type.tensor_type = &m->tensor;
   m->tensor.elem_type = (int32_t)node->type, m->tensor.shape = &m->shape;
-  m->shape.n_dim = 1 + node->rank, m->shape.dim = m->dim_list;
-  for (size_t axis = 0; axis <= node->rank; axis++) {
+  m->shape.n_dim = has_rows + node->rank, m->shape.dim = m->dim_list;
+  for (size_t axis = 0; axis < m->shape.n_dim; axis++) {
     Onnx__Dimension *dim = m->dim_list[axis] = &m->dims[axis];
     onnx__dimension__init(dim);
-    if (axis == 0)
+    if (has_rows && axis == 0)
       dim->dim_param = "rows";
     else
-      dim->has_dim_value = true, dim->dim_value = node->dims[axis - 1];
+      dim->has_dim_value = true, dim->dim_value = node->dims[axis - has_rows];
   }
-  return &m->list;
+  return &m->value;
 }
 
 static dt_status write_message(const char *path, const Onnx__Model *message) {
@@ -130,10 +129,16 @@ static dt_status write_model(const char *path, Onnx__Graph *graph, const json_t 
 
 static dt_status write_graph(const char *path, const net_graph *g, const json_t *metadata) {
   Onnx__Graph graph = ONNX__GRAPH__INIT;
-  port_messages input, output;
+  port_messages ports[4];
+  Onnx__Value *inputs[2] = {describe_port(&g->nodes[1], true, &ports[0])};
+  Onnx__Value *outputs[2] = {describe_port(&g->nodes[g->count], true, &ports[1])};
+  if (g->state) {
+    inputs[1] = describe_port(&g->nodes[g->state], false, &ports[2]);
+    outputs[1] = describe_port(&g->nodes[g->next_state], false, &ports[3]);
+  }
   graph.name = "net";
-  graph.n_input = 1, graph.input = describe_port(&g->nodes[1], &input);
-  graph.n_output = 1, graph.output = describe_port(&g->nodes[g->count], &output);
+  graph.n_input = graph.n_output = g->state ? 2 : 1;
+  graph.input = inputs, graph.output = outputs;
   node_messages *messages = NULL;
   dt_status status;
   DT_TRY_GOTO(DT_NEW(messages, (size_t)g->count + 1));

@@ -1,5 +1,5 @@
 /* A model as an ONNX file. It takes `x`, any number of rows as the training data held them, and gives `y`, as
- * `predict` writes it. */
+ * `predict` writes it. A causal sequence also takes `state`, zeros at first, and gives `next_state`. */
 #pragma once
 
 #include "src/model/model.h"

@@ -1,7 +1,11 @@
 """Made-up speech and noise, WAV files, and the features and their inverse, stated independently in NumPy."""
 
+import json
+
 import numpy as np
 from scipy.io import wavfile
+
+from files import write_safetensors
 
 
 def talk(seed, seconds=2.0, rate=16000):
@@ -39,6 +43,29 @@ def write_corpus(folder, rate=8000, talks=6, noises=2):
     for i in range(noises):
         write_wav(folder / "noise" / f"hiss{i}.wav", hiss(100 + i, 0.4 + i, rate), rate)
     return {"clean": folder / "speech", "noise": folder / "noise", "rate": rate}
+
+
+def write_model(path, weight, bias, target="mask", after="", **metadata):
+    bins = len(bias)
+    described = {
+        "format": "dtrain",
+        "format_version": 1,
+        "net": f"dense:{bins}{after}",
+        "input_shape": [bins],
+        "layout": "chw",
+        "input_kind": "real",
+        "input_scale": 1,
+        "context": 1,
+        "target_offset": 0,
+        "edges": "repeat",
+        "noise_estimate": False,
+        "labels": "values",
+        "loss": "mse",
+        **({"audio_target": target} if target else {}),
+        **metadata,
+    }
+    texts = {key: value if isinstance(value, str) else json.dumps(value) for key, value in described.items()}
+    return write_safetensors(path, {"0.weight": np.float32(weight), "0.bias": np.float32(bias)}, texts)
 
 
 def spectra(samples, rate):

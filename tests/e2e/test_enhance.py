@@ -1,6 +1,5 @@
 """dtrain enhance, with models whose weights are set by hand."""
 
-import json
 import struct
 import sys
 import zlib
@@ -9,31 +8,8 @@ import numpy as np
 import pytest
 from scipy.io import wavfile
 
-from files import write_pfile, write_safetensors
-from speech import hiss, log_power, read_wav, resynthesise, snr, spectra, talk, write_wav
-
-
-def write_model(path, weight, bias, target="mask", after="", **metadata):
-    bins = len(bias)
-    described = {
-        "format": "dtrain",
-        "format_version": 1,
-        "net": f"dense:{bins}{after}",
-        "input_shape": [bins],
-        "layout": "chw",
-        "input_kind": "real",
-        "input_scale": 1,
-        "context": 1,
-        "target_offset": 0,
-        "edges": "repeat",
-        "noise_estimate": False,
-        "labels": "values",
-        "loss": "mse",
-        **({"audio_target": target} if target else {}),
-        **metadata,
-    }
-    texts = {key: value if isinstance(value, str) else json.dumps(value) for key, value in described.items()}
-    return write_safetensors(path, {"0.weight": np.float32(weight), "0.bias": np.float32(bias)}, texts)
+from files import write_pfile
+from speech import hiss, log_power, read_wav, resynthesise, snr, spectra, talk, write_model, write_wav
 
 
 @pytest.fixture
@@ -225,3 +201,13 @@ def test_a_model_converted_from_bptrain_enhances(dtrain, tmp_path, test_data):
     got = read_wav(tmp_path / "out" / "in.wav")[128 * (first + 1) :][: len(want)]
     assert np.abs(want).max() > 10 / 32768
     assert np.abs(got - want).max() <= 1 / 32768
+
+
+@pytest.mark.parametrize("target", ["mask", "spectrum"])
+def test_a_limit_caps_the_attenuation(dtrain, tmp_path, target):
+    mute = write_model(tmp_path / "m.safetensors", np.zeros((257, 257)), np.full(257, -30), target)
+    noisy = read_wav(write_wav(tmp_path / "in.wav", hiss(1)))
+    for limit in 0, 12:
+        dtrain("enhance", mute, "in.wav", f"{limit}.wav", limit=limit)
+        assert np.abs(read_wav(tmp_path / f"{limit}.wav") - noisy / 10 ** (limit / 20)).max() <= 1 / 32768
+    assert "at least 0" in dtrain.refuses("enhance", mute, "in.wav", "out.wav", limit=-12)

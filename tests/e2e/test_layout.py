@@ -12,7 +12,7 @@ from launcher import ROOT
 ORDER = """
     src/cli/ src/cli/setup/ src/report/ src/config/
     src/train/loop/ src/train/checkpoint/ src/train/monitor/ src/train/
-    src/tasks/ src/eval/ src/enhance/ src/weights/ src/onnx/ src/library/
+    src/tasks/ src/eval/ src/library/ src/enhance/ src/weights/ src/onnx/
     src/data/mixtures/ src/data/statistics/ src/data/sources/ src/data/loader/ src/data/rows/ src/data/files/
     src/audio/ comm/
     src/model/ src/net/layers/ src/net/

@@ -29,7 +29,9 @@ def check(dtrain, x, model=MODEL, counts=(1, None)):
     for count in counts:
         rows = x[:count] if x.ndim > 1 else x[:count, None]
         wanted = predict(dtrain, rows, model)
-        (found,) = session.run(["y"], {"x": rows.astype(np.float64 if x.dtype == np.float64 else np.float32)})
+        feeds = {port.name: np.zeros(port.shape, np.float32) for port in session.get_inputs()[1:]}
+        feeds["x"] = rows.astype(np.float64 if x.dtype == np.float64 else np.float32)
+        (found,) = session.run(["y"], feeds)
         assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
         assert_allclose(found, wanted, atol=1e-5, rtol=0)
     assert np.ptp(wanted, axis=0).max() > 1e-4  # it depends on the inputs
@@ -52,7 +54,7 @@ def test_the_cases_have_every_kind_of_layer():
 
 def test_a_sequence_that_looks_ahead(dtrain):
     x = normal(40, 6)
-    train(dtrain, x, net="conv:2,k=3,pad=1 tanh upconv:2,k=3,pad=1 dense:3", frames=8)
+    train(dtrain, x, net="conv:2,k=3,pad=1 tanh conv:2,k=2,causal upconv:2,k=3,pad=1 gru:3", frames=8)
     check(dtrain, x)
 
 

@@ -1,8 +1,11 @@
-# Run by e2e/test_library.py.
+# Run by e2e/test_library.py and e2e/test_streaming.py.
 add_executable(library_host host.c)
 target_link_libraries(library_host PRIVATE libdtrain Threads::Threads m)
 
-# The same under ThreadSanitizer, with the library's own sources. That test builds it.
+add_executable(library_stream stream.c)
+target_link_libraries(library_stream PRIVATE libdtrain m)
+
+# The first under ThreadSanitizer, with the library's own sources. That test builds it.
 if(NOT DTRAIN_SANITIZE)
   add_library(library_parts_tsan STATIC EXCLUDE_FROM_ALL)
   foreach(part ${library_parts})

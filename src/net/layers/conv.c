@@ -61,8 +61,21 @@ static void lower(lowering *self, const layer *l) {
   lower_by_channel(self, l, STAGE_CONV)->groups = l->groups;
 }
 
+/* Puts the earlier frames that a causal window reads before `x`: the state's, or zeros in a net that has
+ * none. */
+static int graph_past(net_graph *g, const layer *l, int x) {
+  int frames = l->window.pad_y;
+  if (!net_is_causal(g->net)) return GRAPH_OP(g, "Pad", {x, GRAPH_INTS(g, 0, 0, frames, 0, 0, 0, 0, 0)});
+  int past = graph_recall(g, (int64_t)l->in.channels * frames * l->in.width);
+  past = GRAPH_OP(g, "Reshape", {past, GRAPH_INTS(g, 1, l->in.channels, frames, l->in.width)});
+  x = GRAPH_OP(g, "Concat", {past, x}, .attributes = {INT_ATTRIBUTE("axis", 2)});
+  graph_remember(g, graph_last(g, x, 2, frames));
+  return x;
+}
+
 static int to_graph(net_graph *g, const layer *l, int x) {
   const window *w = &l->window;
+  if (l->is_causal && w->pad_y > 0) x = graph_past(g, l, x);
   int tensors[2] = {0};
   graph_parameters(g, l, tensors);
   return GRAPH_OP(g, "Conv", {x, tensors[0], tensors[1]},

@@ -53,9 +53,17 @@ static int to_graph(net_graph *g, const layer *l, int x) {
   int biases = GRAPH_OP(g, "Concat", {p[1], p[3]}, .attributes = {INT_ATTRIBUTE("axis", 1)});
   x = graph_flat_input(g, l, x);
   x = GRAPH_OP(g, "Unsqueeze", {x, GRAPH_INTS(g, 1)}); /* a batch of one sentence */
+  int length = 0, start = 0;
+  if (net_is_causal(g->net)) {
+    length = GRAPH_OP(g, "Shape", {x}, .attributes = {INT_ATTRIBUTE("end", 1)});
+    length = GRAPH_OP(g, "Cast", {length}, .attributes = {INT_ATTRIBUTE("to", GRAPH_INT32)});
+    start = graph_recall(g, l->width);
+    start = GRAPH_OP(g, "Reshape", {start, GRAPH_INTS(g, 1, 1, l->width)});
+  }
   int y = GRAPH_OP(
-      g, "GRU", {x, p[0], p[2], biases},
+      g, "GRU", {x, p[0], p[2], biases, length, start},
       .attributes = {INT_ATTRIBUTE("hidden_size", l->width), INT_ATTRIBUTE("linear_before_reset", 1)});
+  if (start) graph_remember(g, graph_last(g, y, 0, 1));
   return graph_flat_output(g, l, y);
 }
 

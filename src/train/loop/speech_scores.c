@@ -1,82 +1,60 @@
-/* Pairs come in batches, which all threads read and score, and one thread enhances. */
 #include "src/train/loop/speech_scores.h"
 
-#include "base/integer.h"
-#include "base/parallel.h"
+#include "base/memory.h"
 #include "src/audio/score.h"
 #include "src/data/mixtures/recordings.h"
 #include "src/enhance/enhancer.h"
 
-enum { BATCH_PAIRS = 32 };
-
-typedef struct {
-  waveform clean, noisy, enhanced;
-  speech_scores scores;
-} trial;
+#include <stdlib.h>
 
 typedef struct {
   const recordings *pairs;
-  int64_t first;
-  trial trials[BATCH_PAIRS];
-} batch;
+  speech_scores *scores; /* of each */
+} trial;
 
-static dt_status load_pair(void *context, int64_t index, int worker) {
-  (void)worker;
-  batch *b = context;
-  const recording *pair = &b->pairs->items[b->first + index];
-  DT_TRY(recordings_load(b->pairs, pair, pair->file, &b->trials[index].clean));
-  return recordings_load(b->pairs, pair, pair->noisy, &b->trials[index].noisy);
+static dt_status open_pair(void *context, enhancer_seat *seat) {
+  seat->name = ((trial *)context)->pairs->items[seat->index].noisy->path;
+  seat->channels = 1;
+  return DT_OK;
 }
 
-static dt_status enhance(enhancer *filter, trial *t) {
-  enhancer_channel channel;
-  dt_status status;
-  int rate = filter->net.model->audio.rate;
-  t->enhanced.count = 0;
-  DT_TRY_GOTO(enhancer_start(filter, &channel));
-  DT_TRY_GOTO(waveform_resample(&t->noisy, rate, rate, &channel.input));
-  DT_TRY_GOTO(enhancer_advance(filter, &channel, true, &t->enhanced));
-  t->enhanced.count = t->clean.count;
+static dt_status read_noisy(void *context, enhancer_seat *seat) {
+  const recordings *pairs = ((trial *)context)->pairs;
+  const recording *pair = &pairs->items[seat->index];
+  seat->ended = true;
+  return recordings_load(pairs, pair, pair->noisy, &seat->tracks->input);
+}
+
+static dt_status score_pair(void *context, enhancer_seat *seat, dt_status status) {
+  DT_TRY(status);
+  const trial *t = context;
+  const recording *pair = &t->pairs->items[seat->index];
+  const waveform *enhanced = &seat->tracks->output;
+  speech_scores *result = &t->scores[seat->index];
+  waveform clean = {0};
+  DT_TRY_GOTO(recordings_load(t->pairs, pair, pair->file, &clean));
+  result->si_sdr = score_si_sdr(clean.samples, enhanced->samples, clean.count);
+  status = score_stoi(&clean, enhanced, t->pairs->rate, &result->stoi, NULL);
 done:
-  waveform_free(&channel.input);
+  waveform_free(&clean);
   return status;
-}
-
-static dt_status score_pair(void *context, int64_t index, int worker) {
-  (void)worker;
-  batch *b = context;
-  trial *t = &b->trials[index];
-  t->scores.si_sdr = score_si_sdr(t->clean.samples, t->enhanced.samples, t->clean.count);
-  return score_stoi(&t->clean, &t->enhanced, b->pairs->rate, &t->scores.stoi, NULL);
 }
 
 dt_status speech_scores_measure(const model *m, const hardware *hw, const recordings *pairs,
                                 speech_scores *means) {
-  batch b = {.pairs = pairs};
+  static const enhancer_io io = {.open = open_pair, .read = read_noisy, .close = score_pair};
+  trial t = {.pairs = pairs};
+  DT_TRY(DT_NEW(t.scores, (size_t)pairs->count));
+  enhancer_options options = {.inference.general_path = hw->asked.general_path};
+  dt_status status = enhancer_run(m, hw->device, options, &io, &t, 0, pairs->count);
   speech_scores sums = {0};
   int64_t with_stoi = 0;
-  enhancer filter;
-  dt_status status;
-  DT_TRY_GOTO(
-      enhancer_open(m, hw->device, (inference_options){.general_path = hw->asked.general_path}, &filter));
-  for (; b.first < pairs->count; b.first += BATCH_PAIRS) {
-    int64_t count = min64(BATCH_PAIRS, pairs->count - b.first);
-    DT_TRY_GOTO(parallel_run(hw->threads, count, load_pair, &b));
-    for (trial *t = b.trials; t < b.trials + count; t++) DT_TRY_GOTO(enhance(&filter, t));
-    DT_TRY_GOTO(parallel_run(hw->threads, count, score_pair, &b));
-    for (const trial *t = b.trials; t < b.trials + count; t++) {
-      sums.si_sdr += t->scores.si_sdr;
-      if (!isnan(t->scores.stoi)) sums.stoi += t->scores.stoi, with_stoi++;
-    }
+  for (const speech_scores *one = t.scores; one < t.scores + pairs->count; one++) {
+    sums.si_sdr += one->si_sdr;
+    if (!isnan(one->stoi)) sums.stoi += one->stoi, with_stoi++;
   }
   *means =
       (speech_scores){with_stoi ? sums.stoi / (double)with_stoi : NAN, sums.si_sdr / (double)pairs->count};
-done:
-  enhancer_close(&filter);
-  for (trial *t = b.trials; t < b.trials + BATCH_PAIRS; t++) {
-    waveform_free(&t->clean);
-    waveform_free(&t->noisy);
-    waveform_free(&t->enhanced);
-  }
+  free(t.scores);
   return status;
 }
