@@ -73,7 +73,7 @@ def main() -> None:
     parser.add_argument("--recipe", type=Path, default=ROOT / "examples/speech-realtime.ini")
     parser.add_argument("--files", type=int, default=800)
     parser.add_argument("--minutes", type=int, default=2)
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     program = str(options.build.resolve() / "dtrain")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

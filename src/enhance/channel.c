@@ -122,7 +122,7 @@ static dt_status normalise(channel *self) {
   const model *m = self->model;
   size_t bins = (size_t)self->transform.bins;
   for (size_t at = 0; at < (size_t)self->piece.frame_count * bins; at += bins) {
-    double frame[MIX_MAX_BINS];
+    double frame[MIX_MAX_BINS] = {0};
     for (size_t k = 0; k < bins; k++) frame[k] = self->features[at + k];
     size_t good = norm_apply_precisely(&m->input_norm, m->input_scale, frame, 1, self->normalised + at);
     if (good < bins)
