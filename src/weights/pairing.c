@@ -20,6 +20,7 @@ static const char *describe(const state_dict_layer *l, char text[DESCRIPTION_BYT
   char shape_text[TENSOR_TEXT_BYTES];
   snprintf(text, DESCRIPTION_BYTES, "%s%s", tensor_format_shape(l->weights, shape_text),
            l->has_statistics       ? ", a batchnorm"
+           : l->is_gru             ? ", a gru"
            : l->weights->rank == 1 ? ", a layernorm"
                                    : "");
   return text;

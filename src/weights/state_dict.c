@@ -21,12 +21,16 @@ static const tensor *part_of(const safetensors *file, const state_dict_layer *l,
 
 /* Whether the tensor stands for a layer, and if so for which. */
 static bool leads_layer(const safetensors *file, const tensor *t, state_dict_layer *l) {
-  bool is_weight = file_has_suffix(t->name, "weight");
-  if (!is_weight && !file_has_suffix(t->name, "running_mean")) return false;
-  int length = (int)strlen(t->name), stem = length - (int)strlen(is_weight ? "weight" : "running_mean");
+  bool is_weight = file_has_suffix(t->name, "weight"), is_gru = file_has_suffix(t->name, "weight_ih_l0");
+  const char *part = is_weight ? "weight" : is_gru ? "weight_ih_l0" : "running_mean";
+  if (!file_has_suffix(t->name, part)) return false;
+  int length = (int)strlen(t->name), stem = length - (int)strlen(part);
   bool has_dot = stem > 1 && t->name[stem - 1] == '.';
-  *l = (state_dict_layer){
-      .weights = t, .name_length = has_dot ? stem - 1 : length, .stem_length = stem, .place = INT_MAX};
+  *l = (state_dict_layer){.weights = t,
+                          .is_gru = is_gru,
+                          .name_length = has_dot ? stem - 1 : length,
+                          .stem_length = stem,
+                          .place = INT_MAX};
   l->has_statistics = part_of(file, l, "running_mean") != NULL;
   return is_weight || !part_of(file, l, "weight");
 }
@@ -90,7 +94,7 @@ dt_status state_dict_list(const safetensors *file, const char *names, state_dict
 bool state_dict_fits(const state_dict_layer *l, const net *n, const layer *own) {
   const parameter *first = &n->table[own->first_parameter];
   return l->has_statistics == (layer_parameter(n, own, "running_mean") != NULL) &&
-         l->weights->rank == first->rank &&
+         l->is_gru == (layer_parameter(n, own, "weight_ih_l0") != NULL) && l->weights->rank == first->rank &&
          memcmp(l->weights->dims, first->dims, (size_t)first->rank * sizeof *first->dims) == 0;
 }
 

@@ -1,5 +1,5 @@
 /* The layers of a safetensors file, as PyTorch names them: NAME.weight, and beside it perhaps NAME.bias and a
- * batchnorm's NAME.running_mean and NAME.running_var. */
+ * batchnorm's NAME.running_mean and NAME.running_var; or a GRU's NAME.weight_ih_l0 and the rest. */
 #pragma once
 
 #include "src/formats/model/safetensors.h"
@@ -8,10 +8,11 @@
 typedef struct {
   const tensor *weights; /* or the running mean of a batchnorm that has none. Its rank tells the kind */
   bool has_statistics;   /* which tell a batchnorm from a layernorm */
-  int name_length;       /* of NAME, the start of the weights' name */
-  int stem_length;       /* of what all its tensors' names start with: NAME and the dot */
-  int place;             /* in init_names; INT_MAX if it is not there */
-  const layer *partner;  /* NULL while it is left over */
+  bool is_gru;
+  int name_length;      /* of NAME, the start of the weights' name */
+  int stem_length;      /* of what all its tensors' names start with: NAME and the dot */
+  int place;            /* in init_names; INT_MAX if it is not there */
+  const layer *partner; /* NULL while it is left over */
 } state_dict_layer;
 
 typedef struct {

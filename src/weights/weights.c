@@ -61,7 +61,9 @@ static dt_status stack_of_tensors(const safetensors *file, const char *names, de
   for (int i = 0; i < found.count; i++) {
     const tensor *t = found.layers[i].weights;
     if (t->rank == 1) continue; /* a normalisation layer's, which loading names */
-    if (t->rank != 2 || tensor_count(t) == 0 || tensor_count(t) > NET_MAX_PARAMETERS) return DT_OK;
+    if (t->rank != 2 || found.layers[i].is_gru || tensor_count(t) == 0 ||
+        tensor_count(t) > NET_MAX_PARAMETERS)
+      return DT_OK;
     shapes->layers[count++] = (dense_layer){.inputs = (int)t->dims[1], .outputs = (int)t->dims[0]};
   }
   shapes->count = count;

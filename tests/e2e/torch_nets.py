@@ -81,6 +81,58 @@ LAYERS = {
 }
 
 
+# ---- In a sequence every value is [rows][maps][frames][bins], and a flat one has a single bin. ----
+
+
+def by_frame(x):
+    return x.transpose(1, 2).flatten(2)
+
+
+def as_maps(x, maps):
+    return x.unflatten(2, (maps, -1)).transpose(1, 2)
+
+
+class FrameDense(nn.Linear):
+    def forward(self, x):
+        return as_maps(super().forward(by_frame(x)), self.out_features)
+
+
+class Gru(nn.GRU):
+    def forward(self, x):
+        return as_maps(super().forward(by_frame(x))[0], self.hidden_size)
+
+
+class Unflatten(nn.Module):
+    def __init__(self, maps):
+        super().__init__()
+        self.maps = maps
+
+    def forward(self, x):
+        return as_maps(by_frame(x), self.maps)
+
+
+def sequence_conv(shape, maps, *, causal=None, **options):
+    made = conv(shape, maps, **options)
+    if causal is not None:
+        past = (made.kernel_size[0] - 1) * made.dilation[0]
+        made.padding = (0, made.padding[1])
+        made.register_forward_pre_hook(lambda _, inputs: nn.functional.pad(inputs[0], (0, 0, past, 0)))
+    return made
+
+
+def upconv(shape, maps, *, k, stride="1", pad="0", bias="true"):
+    return nn.ConvTranspose2d(shape[0], int(maps), pair(k), pair(stride), pair(pad), bias=bias == "true")
+
+
+SEQUENCE_LAYERS = LAYERS | {
+    "dense": lambda shape, width, *, bias="true": FrameDense(shape[0] * shape[2], int(width), bias=bias == "true"),
+    "gru": lambda shape, width: Gru(shape[0] * shape[2], int(width), batch_first=True),
+    "unflatten": lambda shape, maps: Unflatten(int(maps)),
+    "conv": sequence_conv,
+    "upconv": upconv,
+}
+
+
 def output_shape(module, shape):
     """Of a row. Found in evaluation mode, which draws nothing and leaves running statistics alone."""
     with torch.no_grad():
@@ -93,27 +145,27 @@ def _take(tokens, mark):
     return bool(tokens) and tokens[0] == mark and tokens.pop(0)
 
 
-def _layer(tokens, shape):
+def _layer(tokens, shape, kinds):
     head, *options = tokens.pop(0).split(",")
     name, *arguments = head.split(":")
     if _take(tokens, "("):
-        arguments.append(_sequence(tokens, shape))
-        arguments.append(_sequence(tokens, shape) if _take(tokens, "|") else nn.Identity())
+        arguments.append(_sequence(tokens, shape, kinds))
+        arguments.append(_sequence(tokens, shape, kinds) if _take(tokens, "|") else nn.Identity())
         assert _take(tokens, ")"), f"{name} is not closed"
-    return LAYERS[name](shape, *arguments, **dict(option.split("=") for option in options))
+    return kinds[name](shape, *arguments, **dict(option.partition("=")[::2] for option in options))
 
 
-def _sequence(tokens, shape):
+def _sequence(tokens, shape, kinds):
     layers = nn.Sequential()
     while tokens and tokens[0] not in ("|", ")"):
-        layers.append(_layer(tokens, shape))
+        layers.append(_layer(tokens, shape, kinds))
         shape = output_shape(layers[-1], shape)
     return layers
 
 
-def build(net, shape):
+def build(net, shape, kinds=LAYERS):
     """In float32 and training mode, with PyTorch's initial weights. `shape` is that of an input row."""
     tokens = re.findall(r"[(|)]|[^\s(|)]+", net)
-    model = _sequence(tokens, torch.Size(shape))
+    model = _sequence(tokens, torch.Size(shape), kinds)
     assert not tokens, f"{tokens} is left over"
     return model
