@@ -200,15 +200,19 @@ static void test_bptrain_has_its_own_rules(void **state) {
 static void test_a_recipe_records_the_audio_keys_that_count(void **state) {
   config *c = *state;
   assert_int_equal(READ(c, COMMAND_TRAIN, "clean=a", "snr=-2.5:7"), DT_OK);
-  char *mixed, *paired;
+  char *mixed, *paired, *recorded;
   assert_int_equal(config_recipe(c, &mixed), DT_OK);
   assert_int_equal(config_set(c, "noisy", "b"), DT_OK);
   assert_int_equal(config_recipe(c, &paired), DT_OK);
+  assert_int_equal(config_set(c, "pair_level", "recorded"), DT_OK);
+  assert_int_equal(config_recipe(c, &recorded), DT_OK);
   assert_true(strstr(mixed, "\nsnr = -2.5:7\n") && strstr(mixed, "\naugment = true\n"));
   assert_true(strstr(paired, "\ntarget = mask\n") && !strstr(paired, "\nsnr") &&
-              !strstr(paired, "\naugment"));
+              strstr(paired, "\naugment = true\n"));
+  assert_true(strstr(recorded, "\npair_level = recorded\n") && !strstr(recorded, "\naugment"));
   free(mixed);
   free(paired);
+  free(recorded);
 }
 
 static void test_a_written_recipe_reads_back(void **state) {

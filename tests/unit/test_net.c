@@ -172,7 +172,9 @@ static void test_limits(void **state) {
 /* `expected` has "operation input>output" for each stage, then +activation, then its inputs unless it reads
  * the stage before, then ~ and its dropout's layer. */
 static void assert_lowered(const char *text, shape input, const char *expected) {
-  static const char *const operations[] = {"dense", "conv", "avg", "max", "stoch", "copy", "add"};
+  static const char *const operations[] = {
+      [STAGE_DENSE] = "dense",     [STAGE_CONV] = "conv", [STAGE_AVGPOOL] = "avg", [STAGE_MAXPOOL] = "max",
+      [STAGE_STOCHPOOL] = "stoch", [STAGE_COPY] = "copy", [STAGE_ADD] = "add"};
   static const char *const activations[] = {"", "+sigmoid", "+tanh", "+relu"};
   net n;
   net_stages lowered;
