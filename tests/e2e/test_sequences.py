@@ -184,8 +184,20 @@ def test_mixed_sequences_resume_exactly_and_are_the_same_on_any_ranks(dtrain, tm
 
 def test_the_recipe_runs_on_brief_recordings(dtrain, tmp_path, device):
     corpus = write_corpus(tmp_path, rate=16000, talks=2)
-    dtrain(ROOT / "examples/speech-realtime.ini", **corpus, epochs=1, mixtures=2, bunch=2, device=device, out="run")
-    assert 0 < read_metrics(tmp_path / "run")[0]["valid_loss"] < 1
+    write_wav(tmp_path / "clean/a.wav", talk(9, 1))
+    write_wav(tmp_path / "noisy/a.wav", talk(9, 1) + hiss(9, 1))
+    keys = {"valid_clean": "clean", "valid_noisy": "noisy", "epochs": 1, "mixtures": 1, "bunch": 2, "device": device}
+    dtrain(ROOT / "examples/speech-realtime.ini", **corpus, **keys, out="run")
+    (line,) = read_metrics(tmp_path / "run")
+    dtrain("enhance", "run/best.safetensors", "noisy", "enhanced", device=device)
+    assert 0 < line["valid_loss"] < 1
+    assert line["valid_si_sdr"] == pytest.approx(dtrain("score", "clean", "enhanced").json()["si_sdr"], abs=0.01)
+
+    # Its own model is a start for pairs, and brings its net and `frames`.
+    dtrain(init="run/best.safetensors", clean="clean", noisy="noisy", loss="compressed", lr=0, **keys, out="pairs")
+    assert read_metadata(tmp_path / "pairs/model.safetensors")["frames"] == "188"
+    x = write_npy(tmp_path / "x.npy", np.ones((3, 257), np.float32))
+    assert "loss=mse" in dtrain.refuses("eval", "run/best.safetensors", x=x, y=x)
 
 
 def test_keys_that_do_not_go_with_sequences_are_refused(dtrain, tmp_path):
