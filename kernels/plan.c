@@ -25,9 +25,6 @@ static dt_status keep_spec(backend_plan *plan, const backend_device *device, con
   plan_spec *spec = &plan->layout.spec;
   *spec = *given;
   DT_TRY(sequence_check(spec));
-  for (int i = 0; i < spec->stage_count && !device->is_host; i++)
-    if (spec->gather.is_sequence || spec->stages[i].kind == STAGE_UPCONV)
-      return DT_FAIL(DT_BAD_INPUT, "a GPU computes neither sequences nor upconv. Use device=cpu.");
   DT_TRY(DT_NEW(plan->stages, (size_t)spec->stage_count * (spec->carries ? 2 : 1)));
   DT_TRY(DT_NEW(plan->parameters, (size_t)spec->parameter_count));
   spec->stages = memcpy(plan->stages, given->stages, (size_t)spec->stage_count * sizeof(stage));

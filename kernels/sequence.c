@@ -21,7 +21,7 @@ dt_status sequence_check(const plan_spec *spec) {
 
 int sequence_add_histories(stage *stages, int count) {
   for (int i = count - 1; i >= 0; i--) {
-    if (stages[i].kind != STAGE_CONV || stages[i].window.pad_y == 0) continue;
+    if (!stage_is_causal(&stages[i])) continue;
     memmove(stages + i + 1, stages + i, (size_t)(count++ - i) * sizeof *stages);
     for (stage *later = stages + i + 2; later < stages + count; later++)
       for (int k = 0; k < later->input_count; k++) later->inputs[k] += later->inputs[k] >= i;

@@ -41,6 +41,13 @@ PORTABLE int sequence_live_frames(row_descriptor row, int frames) {
 
 PORTABLE bool sequence_continues(row_descriptor row) { return row.first != row.low; }
 
+/* Whether it is a convolution with padding before its first frame, and none after its last. */
+static inline bool stage_is_causal(const stage *s) {
+  const window *w = &s->window;
+  return s->kind == STAGE_CONV && w->pad_y > 0 && w->stride_y == 1 &&
+         s->out.height == s->in.height + w->pad_y + 1 - window_reach_y(w);
+}
+
 /* Whether a frame of its output reads later frames of its input. Evaluation first zeroes those of the input
  * that are not live. */
 static inline bool stage_looks_ahead(const stage *s) {

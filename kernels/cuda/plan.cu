@@ -49,8 +49,9 @@ Tensor Context::wgrad_operand(int stage, const Tensor &own) const {
 
 ForwardEpilogue Context::forward_epilogue(int stage) const {
   const ::stage &s = plan.stages[stage];
-  return {pass.y[stage], stage_has_bias(&s) ? plan.weights : Weights{}, plan.places[stage].biases,
-          s.activation,  dropout_for(s.dropout, plan.spec.seed, step),  step ? pass.z[stage] : nullptr};
+  const bool adds_bias = stage_has_bias(&s) && s.kind != STAGE_GRU; /* whose biases are its gates' */
+  return {pass.y[stage], adds_bias ? plan.weights : Weights{},         plan.places[stage].biases,
+          s.activation,  dropout_for(s.dropout, plan.spec.seed, step), step ? pass.z[stage] : nullptr};
 }
 
 BackwardEpilogue Context::backward_epilogue(int stage) const {

@@ -16,11 +16,12 @@ using Plan = backend_executor;
 /* The tensors of training steps, or of evaluation. Each vector has an entry for each stage. */
 struct Pass {
   int rows;
+  int frames;            /* of all rows, each with a loss: `rows`, unless those are sequences */
   int steps_gathered;    /* small bunches are gathered many steps at a time, to save launches */
-  Tensor input, targets; /* the first step's; the others' follow */
+  Tensor input, targets; /* the first step's; the others' follow. A sequence's targets stay in the slab */
   int input_stride;      /* in rows, from one step's input to the next */
-  int32_t *labels;       /* [steps_gathered][rows] */
-  float *row_losses;     /* [LAUNCH_MAX_STEPS][rows] in training, else [rows] */
+  int32_t *labels;       /* [steps_gathered][frames] */
+  float *row_losses;     /* [LAUNCH_MAX_STEPS][frames] in training, else [frames] */
   std::vector<Tensor> y; /* the outputs. The last is DT_F32, and before its activation */
 
   /* Training only, and only for the stages that need their dy. */

@@ -146,7 +146,7 @@ enum { TRIAL_ROUND = 3 };
 
 /* The values of a row of evaluation's outputs. */
 static inline size_t trial_row_outputs(const trial *t) {
-  return (size_t)(plan_frames(&t->spec) * t->net.outputs);
+  return (size_t)plan_frames(&t->spec) * (size_t)t->net.outputs;
 }
 
 trial *trial_create(const subject *of);

@@ -45,7 +45,7 @@ reference *reference_create(const plan_spec *spec, arithmetic how, double exchan
   TEST_NEW(r->operands, r->parameters);
   TEST_NEW(r->patches, patch_floats);
   TEST_NEW(r->inputs, rows * (size_t)shape_units(spec->stages[0].in));
-  TEST_NEW(r->targets, rows * (size_t)(frames_of(r) * targets_of(r)));
+  TEST_NEW(r->targets, rows * (size_t)frames_of(r) * (size_t)targets_of(r));
   TEST_NEW(r->row_losses, rows);
   return r;
 }
@@ -265,7 +265,7 @@ static void stage_forward(reference *r, int i) {
   reference_stage *at = &r->stages[i];
   ptrdiff_t units = shape_units(s->out);
   if (!r->step && r->spec.gather.is_sequence && stage_looks_ahead(s)) {
-    size_t width = (size_t)(s->in.channels * s->in.width);
+    size_t width = (size_t)s->in.channels * (size_t)s->in.width;
     for (int frame = 0; frame < r->rows * frames_of(r); frame++)
       if (!is_live(r, frame)) memset(inputs_of(r, i, 0) + (size_t)frame * width, 0, width * sizeof(double));
   }

@@ -162,7 +162,7 @@ void test_training(void **state) {
 static evaluation evaluate(trial *t, const slab *data, int first_row, int rows) {
   evaluation result = {.loss = -1, .wrong = -1};
   TEST_NEW(result.outputs, (size_t)rows * trial_row_outputs(t));
-  TEST_NEW(result.guesses, (size_t)(rows * plan_frames(&t->spec)));
+  TEST_NEW(result.guesses, (size_t)rows * (size_t)plan_frames(&t->spec));
   CHECK(plan_evaluate(t->plan, data, first_row, rows, &result));
   return result;
 }
@@ -233,7 +233,7 @@ static void check_without_targets(trial *t, const evaluation *whole, int first_r
   evaluation got = evaluate(t, &data, first_row, rows);
   assert_true(got.loss == 0 && got.wrong == 0);
   assert_memory_equal(got.guesses, whole->guesses,
-                      (size_t)(rows * plan_frames(&t->spec)) * sizeof *got.guesses);
+                      (size_t)rows * (size_t)plan_frames(&t->spec) * sizeof *got.guesses);
   for (int i = 0; i < rows * (int)trial_row_outputs(t); i++)
     if (got.outputs[i] != whole->outputs[i])
       fail_msg("output %d is %g, not %g", i, got.outputs[i], whole->outputs[i]);

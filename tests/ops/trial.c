@@ -111,7 +111,7 @@ static void make_frames(trial *t) {
 }
 
 static size_t target_width(const trial *t) {
-  return t->of.net->labels ? 1 : (size_t)(t->net.outputs * loss_target_planes(t->of.net->loss));
+  return t->of.net->labels ? 1 : (size_t)t->net.outputs * (size_t)loss_target_planes(t->of.net->loss);
 }
 
 static void make_targets(trial *t) {

@@ -154,6 +154,11 @@ struct Tensor : Array {
   __host__ __device__ Tensor slice(int first, int count) const {
     return {from(size_t(int64_t(first) * pitch())), count, pixels, channels, channel_pitch};
   }
+
+  /* The same values, with a row for each frame of a sequence. */
+  Tensor by_frame(int frames) const {
+    return {{data, type}, rows * frames, pixels / frames, channels, channel_pitch};
+  }
 };
 
 /* `rows` rows of a shape, without memory. */

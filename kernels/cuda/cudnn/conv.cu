@@ -80,14 +80,14 @@ public:
     if (!takes[CONV_FPROP]) return own->forward(context);
     const ForwardEpilogue epilogue = context.forward_epilogue(index);
     DT_TRY(run_with_weights(context, CONV_FPROP, context.x(index), epilogue.out));
-    return epilogue.is_identity() ? DT_OK : pointwise(context.stream, epilogue.out, {}, epilogue);
+    return finish(context.stream, epilogue);
   }
 
   dt_status dgrad(const Context &context) override {
     if (!takes[CONV_DGRAD]) return own->dgrad(context);
     const BackwardEpilogue epilogue = context.dgrad_epilogue(index);
     DT_TRY(run_with_weights(context, CONV_DGRAD, epilogue.out, context.dy(index)));
-    return epilogue.is_identity() ? DT_OK : pointwise(context.stream, epilogue.out, {}, epilogue);
+    return finish(context.stream, epilogue);
   }
 
   dt_status wgrad(const Context &context) override {
@@ -136,8 +136,9 @@ private:
 } // namespace
 
 std::unique_ptr<Layer> make_cudnn_conv(Plan &plan, int stage, LayerMaker *make_own, bool own_is_implicit) {
-  /* Padding would join the last group, a thin layer's taps lack it, and the last stage's output is fp32. */
   const ::stage &s = plan.stages[stage];
+  if (stage_is_causal(&s)) return nullptr; /* a conv_problem pads both sides alike */
+  /* Padding would join the last group, a thin layer's taps lack it, and the last stage's output is fp32. */
   const WeightLayout &place = plan.places[stage];
   if (place.channel_pitch * s.groups != padded_channels(s.in) ||
       (s.groups > 1 && place.rows != s.out.channels) || stage == plan.spec.stage_count - 1)

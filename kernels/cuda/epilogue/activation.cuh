@@ -93,6 +93,10 @@ struct ForwardEpilogue {
   bool is_identity() const {
     return !weights.operand.data && activation.kind == ACTIVATION_NONE && dropout.is_identity();
   }
+  /* One that is. */
+  static ForwardEpilogue storing(const Tensor &out) {
+    return {out, {}, 0, {ACTIVATION_NONE}, {{}, 0, 1.f}, nullptr};
+  }
 
   __device__ RawVec8 fetch(Coord coord) const {
     return weights.operand.data ? weights.fetch(biases + coord.channel) : RawVec8{};
@@ -165,3 +169,9 @@ struct BackwardEpilogue {
  * like the epilogue's output, and may be the same memory. */
 dt_status pointwise(const Stream &stream, Array values, Array addend, const ForwardEpilogue &epilogue);
 dt_status pointwise(const Stream &stream, Array values, Array addend, const BackwardEpilogue &epilogue);
+
+/* Runs it in place, after a kernel that stored its plain result. */
+template <class Epilogue>
+dt_status finish(const Stream &stream, const Epilogue &epilogue) {
+  return epilogue.is_identity() ? DT_OK : pointwise(stream, epilogue.out, {}, epilogue);
+}

@@ -12,3 +12,6 @@ dt_status head_forward_and_dgrad(const Context &context);
 
 /* A small convolutional net, whole. NULL unless it takes this one, and would win. */
 std::unique_ptr<WholeStep> make_small_net(Plan &plan);
+
+/* narrow_conv.cu: a sequence's convolutions of few channels, and transposed ones. */
+extern const FastPath narrow_conv_path;

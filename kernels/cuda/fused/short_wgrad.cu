@@ -179,7 +179,7 @@ dt_status ShortWgradDense::wgrad(const Context &context) {
 /* The rows are the whole bunch's, so that the number of ranks does not choose the arithmetic. */
 bool supports(const Plan &plan, int stage) {
   const int MAX_ROWS = 256;
-  return plan.stages[stage].kind == STAGE_DENSE && plan.trains(stage) &&
+  return plan.stages[stage].kind == STAGE_DENSE && !plan.spec.gather.is_sequence && plan.trains(stage) &&
          plan.spec.precision != PRECISION_FP32 && plan.spec.bunch <= MAX_ROWS;
 }
 

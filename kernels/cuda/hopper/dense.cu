@@ -11,7 +11,7 @@ struct HopperDense : Dense {
   SplitK split_k = {};
 
   HopperDense(Plan &plan, int index) : Dense(plan, index) {
-    const int rows = plan.training.rows, in = place.pitch, out = place.rows;
+    const int rows = plan.training.frames, in = place.pitch, out = place.rows;
     auto choose = [&](int m, int n, int k, EpilogueKind epilogue) {
       return choose_tiles(*plan.device, plan.type, m, n, k, epilogue);
     };
@@ -23,9 +23,9 @@ struct HopperDense : Dense {
     }
     if (!plan.trains(stage)) return;
 
-    const TileChoice wgrad = choose(out, in, plan.wgrad_rows(stage), EPILOGUE_WGRAD);
+    const TileChoice wgrad = choose(out, in, plan.wgrad_rows(stage) * frames, EPILOGUE_WGRAD);
     plan.note("gradient-" + wgrad.name());
-    if (plan.type == DT_F32) plan.reserve_workspace(transposed_bytes(plan.wgrad_rows(stage), out));
+    if (plan.type == DT_F32) plan.reserve_workspace(transposed_bytes(plan.wgrad_rows(stage) * frames, out));
     split_k = {nullptr, wgrad.global_splits, 0, place.weights};
     if (split_k.count == 1) return;
     split_k.size = place.size();
@@ -33,10 +33,14 @@ struct HopperDense : Dense {
   }
 
   dt_status forward(const Context &context) override {
-    return hopper_forward(context.stream, forward_gemm(context), context.forward_epilogue(stage));
+    return by_frame(context, context.forward_epilogue(stage), [&](const ForwardEpilogue &epilogue) {
+      return hopper_forward(context.stream, forward_gemm(context), epilogue);
+    });
   }
   dt_status dgrad(const Context &context) override {
-    return hopper_dgrad(context.stream, dgrad_gemm(context), context.dgrad_epilogue(stage));
+    return by_frame(context, context.dgrad_epilogue(stage), [&](const BackwardEpilogue &epilogue) {
+      return hopper_dgrad(context.stream, dgrad_gemm(context), epilogue);
+    });
   }
   dt_status wgrad(const Context &context) override {
     Gemm gemm = wgrad_gemm(context);
@@ -46,7 +50,8 @@ struct HopperDense : Dense {
 };
 
 bool supports(const Plan &plan, int stage) {
-  const bool grid_holds_rows = plan.max_rows() <= 65534 * MediumTiles::TILE_M;
+  const bool grid_holds_rows =
+      int64_t(plan.max_rows()) * plan_frames(&plan.spec) <= 65534 * MediumTiles::TILE_M;
   return plan.stages[stage].kind == STAGE_DENSE && plan.device->has_warpgroup_mma &&
          plan.spec.precision != PRECISION_FP32 && grid_holds_rows;
 }

@@ -106,6 +106,17 @@ __device__ inline void dsmem_send(unsigned block, unsigned *to, unsigned value, 
       : "memory");
 }
 
+/* Writes 16 bytes to the shared memory of cluster rank `block`, and counts them on its `full`. */
+__device__ inline void dsmem_store(unsigned block, uint4 *to, uint4 value, Mbarrier &full) {
+  asm volatile(
+      "{ .reg .b32 to, full; mapa.shared::cluster.u32 to, %1, %0; mapa.shared::cluster.u32 full, %2, %0; "
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [to], {%3, %4, %5, %6}, [full]; }" ::
+          "r"(block),
+      "r"(shared_address(to)), "r"(shared_address(&full)), "r"(value.x), "r"(value.y), "r"(value.z),
+      "r"(value.w)
+      : "memory");
+}
+
 /* ---- TMA boxes: 64 lines of 128 bytes. The 128-byte swizzle permutes 16-byte chunks over 8 lines ---- */
 
 enum { BOX = 64, LINE_BYTES = 128, BOX_BYTES = BOX * LINE_BYTES, SWIZZLE_BYTES = 1024 };

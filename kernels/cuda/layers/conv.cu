@@ -1,6 +1,8 @@
 /* A convolution as explicit im2col and a cuBLASLt GEMM, in batches of rows that bound the im2col matrix:
  *
- *   forward  z = im2col(x) w'      dgrad  dx = col2im(dy w)      wgrad  dw = dy' im2col(x) */
+ *   forward  z = im2col(x) w'      dgrad  dx = col2im(dy w)      wgrad  dw = dy' im2col(x)
+ *
+ * A transposed convolution swaps the first two, and x and dy in the third. */
 #include "kernels/cuda/core/cublas.cuh"
 #include "kernels/cuda/epilogue/split_k.cuh"
 #include "kernels/cuda/layers/layers.cuh"
@@ -13,8 +15,10 @@ namespace {
 
 class Im2colConv : public Layer {
 public:
-  Im2colConv(Plan &plan, int index) : index(index), geometry(plan.stages[index]), place(plan.places[index]) {
-    columns = columns_of(plan.stages[index], place, plan.type, 1);
+  Im2colConv(Plan &plan, int index)
+      : index(index), is_transposed(plan.stages[index].kind == STAGE_UPCONV),
+        geometry(stage_of_matrix(&plan.stages[index])), place(plan.places[index]) {
+    columns = columns_of(stage_of_matrix(&plan.stages[index]), place, plan.type, 1);
     const size_t row_bytes = size_t(columns.pixels) * place.pitch * type_bytes(plan.type);
     columns.rows = int(std::clamp<size_t>(BATCH_BYTES / row_bytes, 1, plan.max_rows()));
     columns.data = plan.allocate_bytes(columns.rows * row_bytes);
@@ -27,38 +31,29 @@ public:
 
   dt_status forward(const Context &context) override {
     const ForwardEpilogue epilogue = context.forward_epilogue(index);
-    for (int first = 0; first < epilogue.out.rows; first += columns.rows) {
-      const Tensor z = batch_of(epilogue.out, first);
-      DT_TRY(im2col_batch(context, first, columns));
-      const Gemm gemm = {
-          z.rows * z.pixels, place.rows, place.pitch, {columns, place.pitch}, weights(context, true)};
-      DT_TRY(cublas_gemm(context.stream, context.plan.spec.precision, gemm, {z, place.rows}));
-    }
-    return pointwise(context.stream, epilogue.out, {}, epilogue);
+    DT_TRY(is_transposed ? spread(context, context.x(index), BackwardEpilogue::storing(epilogue.out))
+                         : convolve(context, context.x(index), epilogue.out));
+    return finish(context.stream, epilogue);
   }
 
   dt_status dgrad(const Context &context) override {
     const BackwardEpilogue epilogue = context.dgrad_epilogue(index);
-    for (int first = 0; first < epilogue.out.rows; first += columns.rows) {
-      const Tensor dy = batch_of(context.dy(index), first);
-      const Gemm gemm = {
-          dy.rows * dy.pixels, place.pitch, place.rows, {dy, place.rows}, weights(context, false)};
-      DT_TRY(cublas_gemm(context.stream, context.plan.spec.precision, gemm, {columns, place.pitch}));
-      DT_TRY(col2im(context.stream, geometry, columns.slice(0, dy.rows), first, epilogue));
-    }
-    return DT_OK;
+    if (!is_transposed) return spread(context, context.dy(index), epilogue);
+    DT_TRY(convolve(context, context.dy(index), epilogue.out));
+    return finish(context.stream, epilogue);
   }
 
   /* Serial split-K over the batches: the first partial holds the sum so far, and the second takes each later
    * batch. */
   dt_status wgrad(const Context &context) override {
-    const Tensor &all_dy = context.dy(index);
+    const Tensor &images = is_transposed ? context.dy(index) : context.x(index);
+    const Tensor &all_dy = is_transposed ? context.x(index) : context.dy(index);
     const UpdateEpilogue epilogue = context.wgrad_epilogue(index), into_first_partial = {{partials, DT_F32}};
     const int size = place.rows * place.pitch;
     for (int first = 0; first < all_dy.rows; first += columns.rows) {
       const Tensor dy = batch_of(all_dy, first);
       const int count = first == 0 ? 1 : 2;
-      DT_TRY(im2col_batch(context, first, wgrad_columns));
+      DT_TRY(im2col_batch(context, images, first, wgrad_columns));
       const Gemm gemm = {
           place.rows, place.pitch, dy.rows * dy.pixels, {dy, place.rows, true}, {wgrad_columns, place.pitch}};
       DT_TRY(cublas_gemm(context.stream, context.plan.spec.precision, gemm,
@@ -69,7 +64,7 @@ public:
         DT_TRY(split_k_reduce(context.stream, {partials, count, size, 0}, into_first_partial));
     }
     return stage_has_bias(&context.plan.stages[index])
-               ? bias_gradient(context.stream, all_dy, bias_scratch, epilogue)
+               ? bias_gradient(context.stream, context.dy(index), bias_scratch, epilogue)
                : DT_OK;
   }
 
@@ -84,12 +79,37 @@ private:
     return {context.plan.weights.operand.from(place.weights), place.pitch, transposed};
   }
 
-  dt_status im2col_batch(const Context &context, int first, const Tensor &into) const {
-    const Tensor images = batch_of(context.x(index), first);
+  dt_status im2col_batch(const Context &context, const Tensor &all, int first, const Tensor &into) const {
+    const Tensor images = batch_of(all, first);
     return im2col(context.stream, geometry, place.channel_pitch, images, into.slice(0, images.rows));
   }
 
+  /* out = im2col(images) w' */
+  dt_status convolve(const Context &context, const Tensor &images, const Tensor &out) const {
+    for (int first = 0; first < out.rows; first += columns.rows) {
+      const Tensor z = batch_of(out, first);
+      DT_TRY(im2col_batch(context, images, first, columns));
+      const Gemm gemm = {
+          z.rows * z.pixels, place.rows, place.pitch, {columns, place.pitch}, weights(context, true)};
+      DT_TRY(cublas_gemm(context.stream, context.plan.spec.precision, gemm, {z, place.rows}));
+    }
+    return DT_OK;
+  }
+
+  /* epilogue(col2im(maps w)) */
+  dt_status spread(const Context &context, const Tensor &maps, const BackwardEpilogue &epilogue) const {
+    for (int first = 0; first < maps.rows; first += columns.rows) {
+      const Tensor batch = batch_of(maps, first);
+      const Gemm gemm = {
+          batch.rows * batch.pixels, place.pitch, place.rows, {batch, place.rows}, weights(context, false)};
+      DT_TRY(cublas_gemm(context.stream, context.plan.spec.precision, gemm, {columns, place.pitch}));
+      DT_TRY(col2im(context.stream, geometry, columns.slice(0, batch.rows), first, epilogue));
+    }
+    return DT_OK;
+  }
+
   int index;
+  bool is_transposed;
   WindowGeometry geometry;
   WeightLayout place;
   Tensor columns, wgrad_columns = {};

@@ -16,13 +16,13 @@ CublasDense::CublasDense(Plan &plan, int index, const char *wgrad_name) : Dense(
   if (plan.type == DT_F32) return;
   const size_t forward = size_t(plan.max_rows()) * place.rows;
   accumulators = plan.allocate<float>(
-      std::max(forward, plan.needs_dgrad(stage) ? size_t(plan.training.rows) * place.pitch : 0));
+      frames * std::max(forward, plan.needs_dgrad(stage) ? size_t(plan.training.rows) * place.pitch : 0));
 }
 
 template <class Epilogue>
 dt_status CublasDense::multiply(const Context &context, const Gemm &gemm, const Epilogue &epilogue) const {
   const Array result = {accumulators ? accumulators : epilogue.out.data, DT_F32};
-  DT_TRY(cublas_gemm(context.stream, context.plan.spec.precision, gemm, {result, epilogue.out.pitch()}));
+  DT_TRY(cublas_gemm(context.stream, context.plan.spec.precision, gemm, {result, gemm.n}));
   return pointwise(context.stream, result, {}, epilogue);
 }
 

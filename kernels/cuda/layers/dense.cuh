@@ -1,32 +1,47 @@
 /* A dense layer is three GEMMs over x [rows][in], w [out][in] and dy [rows][out]:
  *
- *   forward  z = x w'      dgrad  dx = dy w      wgrad  dw = dy' x */
+ *   forward  z = x w'      dgrad  dx = dy w      wgrad  dw = dy' x
+ *
+ * In a sequence, each frame is a row of those. */
 #pragma once
 
 #include "kernels/cuda/core/cublas.cuh"
 #include "kernels/cuda/plan.cuh"
 
 struct Dense : Layer {
-  int stage;
+  int stage, frames;
   WeightLayout place;
 
-  Dense(const Plan &plan, int index) : stage(index), place(plan.places[index]) {}
+  Dense(const Plan &plan, int index)
+      : stage(index), frames(plan.stages[index].out.height), place(plan.places[index]) {}
 
   Matrix weights(const Context &context, bool transposed) const {
     return {context.plan.weights.operand.from(place.weights), place.pitch, transposed};
   }
   Gemm forward_gemm(const Context &context) const {
-    const Tensor &x = context.x(stage);
+    const Tensor x = context.x(stage).by_frame(frames);
     return {x.rows, place.rows, x.pitch(), {x, x.pitch()}, weights(context, true)};
   }
   Gemm dgrad_gemm(const Context &context) const {
-    const Tensor &dy = context.dy(stage);
+    const Tensor dy = context.dy(stage).by_frame(frames);
     return {dy.rows, place.pitch, dy.pitch(), {dy, dy.pitch()}, weights(context, false)};
   }
   Gemm wgrad_gemm(const Context &context) const {
-    const Tensor x = context.wgrad_operand(stage, context.x(stage)),
-                 dy = context.wgrad_operand(stage, context.dy(stage));
+    const Tensor x = context.wgrad_operand(stage, context.x(stage)).by_frame(frames),
+                 dy = context.wgrad_operand(stage, context.dy(stage)).by_frame(frames);
     return {dy.pitch(), x.pitch(), x.rows, {dy, dy.pitch(), true}, {x, x.pitch()}};
+  }
+
+  /* Calls multiply(epilogue), with the GEMM's rows as its own. Dropout draws by a sequence's whole row, so
+   * there it runs afterwards. */
+  template <class Epilogue, class Multiply>
+  dt_status by_frame(const Context &context, Epilogue epilogue, Multiply multiply) const {
+    if (frames > 1 && epilogue.dropout.threshold) {
+      DT_TRY(multiply(Epilogue::storing(epilogue.out.by_frame(frames))));
+      return finish(context.stream, epilogue);
+    }
+    epilogue.out = epilogue.out.by_frame(frames);
+    return multiply(epilogue);
   }
 };
 

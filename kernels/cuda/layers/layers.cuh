@@ -4,7 +4,9 @@
 #include "kernels/cuda/plan.cuh"
 
 std::unique_ptr<Layer> make_dense(Plan &plan, int stage);
-std::unique_ptr<Layer> make_conv(Plan &plan, int stage);
+std::unique_ptr<Layer> make_conv(Plan &plan, int stage); /* transposed ones too */
+std::unique_ptr<Layer> make_gru(Plan &plan, int stage);
+std::unique_ptr<Layer> make_history(Plan &plan, int stage);
 std::unique_ptr<Layer> make_grouped_conv(Plan &plan, int stage);
 std::unique_ptr<Layer> make_layernorm(Plan &plan, int stage);
 std::unique_ptr<Layer> make_lrn(Plan &plan, int stage);

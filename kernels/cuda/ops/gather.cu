@@ -32,7 +32,7 @@ dt_status gather_prepare(Device &device, const gather_spec &spec, const Tensor &
     mean[at] = spec.mean ? spec.mean[column[at]] : 0.f;
     scale[at] = spec.scale ? spec.scale[column[at]] : 1.f;
   }
-  std::vector<float> target_mean(targets.pitch()), target_scale(targets.pitch());
+  std::vector<float> target_mean(targets.channel_pitch), target_scale(targets.channel_pitch);
   for (int j = 0; j < targets.channels; j++) {
     target_mean[j] = spec.target_mean ? spec.target_mean[j] : 0.f;
     target_scale[j] = spec.target_scale ? spec.target_scale[j] : 1.f;
@@ -40,6 +40,7 @@ dt_status gather_prepare(Device &device, const gather_spec &spec, const Tensor &
 
   char *next = static_cast<char *>(memory);
   tables->frame_width = spec.frame_width;
+  tables->is_sequence = spec.is_sequence;
   tables->augment = spec.augment;
   DT_TRY(append_table(device, frame, &next, &tables->frame));
   DT_TRY(append_table(device, column, &next, &tables->column));
@@ -107,10 +108,12 @@ static __device__ void gather_inputs(const GatherTables &tables, const Value *fr
     if (coord.row + 1 < rows.end) {
       const Value *sentence = frames + size_t(next.low) * width,
                   *window = frames + int64_t(next.first) * width;
+      const int lowest = tables.is_sequence ? 0 : next.low - next.first, highest = next.high - next.first;
 #pragma unroll
       for (int i = 0; i < VEC; i++)
-        prefetched[i] = float(
-            window[min(max(frame[i], next.low - next.first), next.high - next.first) * width + column[i]]);
+        prefetched[i] = tables.is_sequence && frame[i] > highest
+                            ? mean[i] /* which becomes zero */
+                            : float(window[min(max(frame[i], lowest), highest) * width + column[i]]);
 #pragma unroll 1
       for (int i = 0; has_estimate && i < VEC; i++) {
         const int c = lane_column(strip, i, input.pitch());

@@ -7,6 +7,11 @@
 struct LaunchArgs {
   slab data;
   step_args steps[LAUNCH_MAX_STEPS];
+
+  /* In evaluation, whose batch is step 0: whether a row takes up the state that the last batch left. */
+  __device__ bool continues(int row) const {
+    return row < steps[0].rows && sequence_continues(data.rows[steps[0].first_row + row]);
+  }
 };
 
 /* An image whose statistics go by channel, so that it needs no tables. Channel c of pixel p is the frame's
@@ -26,6 +31,7 @@ struct GatherTables {
   const float *mean, *scale;
   const float *target_mean, *target_scale;
   int frame_width;
+  bool is_sequence;
   ImageChannels by_channel;
   augmentation augment;
 
@@ -38,7 +44,7 @@ struct GatherTables {
 
 /* The 4-byte words that the tables take. */
 inline size_t gather_table_words(const Tensor &input, const Tensor &targets) {
-  return 4 * size_t(input.pitch()) + 2 * size_t(targets.pitch());
+  return 4 * size_t(input.pitch()) + 2 * size_t(targets.channel_pitch);
 }
 
 /* Works the tables out and copies them to `memory`. */

@@ -97,7 +97,7 @@ static __global__ void loss_evaluate_kernel(Loss loss, Tensor z, Tensor targets,
     if (other > largest || (other == largest && other_guess < guess)) largest = other, guess = other_guess;
   }
   if (lane != 0) return;
-  row_losses[row] = value;
+  if (row_losses) row_losses[row] = value;
   guesses[row] = loss.outputs == 1 ? largest > 0.5f : guess;
 }
 
@@ -109,7 +109,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
   int wrong = 0;
   for (int row = threadIdx.x; row < rows; row += BLOCK_THREADS) {
     loss += row_losses[row];
-    wrong += labels && labels[row] != guesses[row];
+    wrong += labels && labels[row] >= 0 && labels[row] != guesses[row];
   }
   loss = block_sum(loss);
   wrong = block_sum(wrong);
@@ -117,7 +117,11 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
 }
 
 dt_status loss_evaluate(const Stream &stream, const Loss &loss, const Tensor &z, const Tensor &targets,
-                        const int32_t *labels, float *row_losses, int32_t *guesses, Tally *tally) {
-  DT_TRY(launch(stream, warp_per_row(z.rows), loss_evaluate_kernel, loss, z, targets, row_losses, guesses));
-  return launch(stream, {1, BLOCK_THREADS}, add_to_tally, z.rows, row_losses, guesses, labels, tally);
+                        float *row_losses, int32_t *guesses) {
+  return launch(stream, warp_per_row(z.rows), loss_evaluate_kernel, loss, z, targets, row_losses, guesses);
+}
+
+dt_status loss_tally(const Stream &stream, int rows, const float *row_losses, const int32_t *guesses,
+                     const int32_t *labels, Tally *tally) {
+  return launch(stream, {1, BLOCK_THREADS}, add_to_tally, rows, row_losses, guesses, labels, tally);
 }

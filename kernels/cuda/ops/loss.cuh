@@ -17,17 +17,19 @@ struct Loss {
   /* All of a loss_row but the softmax's part. */
   __device__ loss_row common() const { return {1.f / float(outputs), exponent, weight_of_0, weight_of_1}; }
 
-  __device__ loss_term of_output(const loss_row &row, float z, float target) const {
+  __device__ loss_term of_output(const loss_row &row, float z, float target, float noisy = 0.f,
+                                 float cosine = 0.f) const {
     const float y = activation_value(last, z);
-    return loss_of_output(kind, row,
-                          {z, y, activation_slope(last, activation_keeps_input(last) ? z : y), target, 0, 0});
+    return loss_of_output(
+        kind, row,
+        {z, y, activation_slope(last, activation_keeps_input(last) ? z : y), target, noisy, cosine});
   }
 
   /* z is a row before the last activation, t its targets. Calls emit(j, d loss / d z[j]) for each output, on
    * lane j % 32, and gives every lane the row's loss. Where `warps` share the row, each gets a partial sum of
    * the loss. */
-  template <class Emit>
-  __device__ float of_row(const float *z, const float *t, Emit emit, int warp = 0, int warps = 1) const {
+  template <class Targets, class Emit>
+  __device__ float of_row(const float *z, const Targets &t, Emit emit, int warp = 0, int warps = 1) const {
     loss_row row = common();
     if (kind == LOSS_XENT) add_softmax(z, t, row);
     float sum = 0.f;
@@ -41,7 +43,8 @@ struct Loss {
   }
 
 private:
-  __device__ void add_softmax(const float *z, const float *t, loss_row &row) const {
+  template <class Targets>
+  __device__ void add_softmax(const float *z, const Targets &t, loss_row &row) const {
     float largest = -CUDART_INF_F, sum = 0.f, target_sum = 0.f;
 #pragma unroll 1
     for (int j = threadIdx.x % 32; j < outputs; j += 32)
@@ -73,8 +76,12 @@ struct Tally {
   long long wrong;
 };
 
-/* For each row of z: adds its loss and whether its guess misses its label to the tally, writes its guess, and
- * replaces z by the net's outputs. Without targets, `targets` has no data; without class labels, `labels` is
- * NULL. */
+/* For each row of z: writes its guess and, unless `row_losses` is NULL, its loss, and replaces z by the net's
+ * outputs. Without targets, `targets` has no data. */
 dt_status loss_evaluate(const Stream &stream, const Loss &loss, const Tensor &z, const Tensor &targets,
-                        const int32_t *labels, float *row_losses, int32_t *guesses, Tally *tally);
+                        float *row_losses, int32_t *guesses);
+
+/* Adds the rows' losses, and the guesses that miss a label, to the tally. `labels` may be NULL, and a
+ * negative one is none. */
+dt_status loss_tally(const Stream &stream, int rows, const float *row_losses, const int32_t *guesses,
+                     const int32_t *labels, Tally *tally);

@@ -11,10 +11,11 @@
  * one has zeros in its place.
  */
 placement cuda_place(const plan_spec *spec, int index, const parameter *p) {
-  const stage &s = spec->stages[index];
+  const stage &own = spec->stages[index], s = stage_of_matrix(&own);
   const int rows = padded_channels(s.out);
-  if (p->role != PARAMETER_MATRIX) return {0, size_t(rows)};
-  const bool thin = s.first_parameter == 0 && s.kind == STAGE_CONV && s.in.channels < VEC &&
+  if (p->role != PARAMETER_MATRIX)
+    return {0, size_t(own.kind == STAGE_UPCONV ? padded_channels(own.out) : rows)};
+  const bool thin = s.first_parameter == 0 && own.kind == STAGE_CONV && s.in.channels < VEC &&
                     spec->cudnn != CUDNN_USE_ALWAYS;
   const int channel_pitch = thin || s.groups > 1 ? stage_group_inputs(&s) : padded_channels(s.in);
   const int pitch = round_up<int>(stage_fan_in(&s) / stage_group_inputs(&s) * channel_pitch, VEC);
@@ -32,7 +33,7 @@ static WeightLayout weight_layout(const Plan &plan, const stage &s) {
   const placement &matrix = plan.layout.places[s.first_parameter];
   const size_t matrix_end = matrix.offset + size_t(matrix.rows) * matrix.pitch;
   const size_t biases = stage_has_bias(&s) ? (&matrix)[1].offset : matrix_end;
-  return {matrix.offset, biases,       stage_has_bias(&s) ? biases + matrix.rows : matrix_end,
+  return {matrix.offset, biases,       stage_has_bias(&s) ? biases + (&matrix)[1].size : matrix_end,
           matrix.rows,   matrix.pitch, matrix.channel_pitch};
 }
 
@@ -71,17 +72,19 @@ static void allocate_forward(Plan &plan, Pass &pass, int rows, bool trains) {
   const size_t GATHERED_BYTES = 16 << 20; /* stays in L2 until its steps come */
   const int count = plan.spec.stage_count, max_steps = trains ? LAUNCH_MAX_STEPS : 1;
   auto is_factor = [&](int stage) { return trains && output_is_factor(&plan.spec, &plan.schedule, stage); };
-  const Tensor input = shaped(plan.stages[0].in, rows, plan.type),
-               targets = shaped(plan.stages[count - 1].out, rows, DT_F32);
+  const Tensor input = shaped(plan.stages[0].in, rows, plan.type);
+  Tensor targets = shaped(plan.stages[count - 1].out, rows, DT_F32);
+  if (plan.spec.gather.is_sequence) targets.pixels = 0;
   const size_t step_bytes = input.size() * type_bytes(plan.type) + targets.size() * sizeof(float);
   pass.rows = rows;
+  pass.frames = rows * plan_frames(&plan.spec);
   if (rows == 0) return;
   pass.steps_gathered = int(std::clamp<size_t>(GATHERED_BYTES / step_bytes, 1, max_steps));
   pass.input = allocated(plan, input, is_factor(NET_INPUT), pass.steps_gathered);
   pass.input_stride = is_factor(NET_INPUT) ? rows * plan.spec.ranks->size : rows;
   pass.targets = allocated(plan, targets, false, pass.steps_gathered);
-  pass.labels = plan.allocate<int32_t>(size_t(rows) * pass.steps_gathered);
-  pass.row_losses = plan.allocate<float>(size_t(rows) * max_steps);
+  pass.labels = plan.allocate<int32_t>(size_t(pass.frames) * pass.steps_gathered);
+  pass.row_losses = plan.allocate<float>(size_t(pass.frames) * max_steps);
   for (int i = 0; i < count; i++) {
     const int reuses = trains ? -1 : plan.layout.links[i].reuses;
     const Tensor y = shaped(plan.stages[i].out, rows, i == count - 1 ? DT_F32 : plan.type);
@@ -127,9 +130,9 @@ static void prepare_loss(Plan &plan) {
   if (spec.loss == LOSS_LIKELIHOOD) plan.output_sums = plan.allocate<float>(outputs + 1);
   if (spec.loss == LOSS_BCE && weights)
     plan.loss.weight_of_0 = weights[0], plan.loss.weight_of_1 = weights[1];
-  if (spec.loss != LOSS_XENT || !weights) return;
-  plan.class_weights = plan.upload(std::vector<float>(weights, weights + outputs));
-  plan.bunch_weights = plan.allocate<BunchWeight>(LAUNCH_MAX_STEPS);
+  if (spec.loss == LOSS_XENT && weights)
+    plan.class_weights = plan.upload(std::vector<float>(weights, weights + outputs));
+  if (plan_weighs_frames(&spec)) plan.bunch_weights = plan.allocate<BunchWeight>(LAUNCH_MAX_STEPS);
 }
 
 static dt_status create_streams(Plan &plan) {
@@ -184,14 +187,15 @@ static dt_status lay_out(Plan &plan) {
   plan.timestamps = plan.allocate<Timestamps>(LAUNCH_MAX_STEPS);
   plan.record = plan.allocate<launch_record>(1);
   plan.tally = plan.allocate<Tally>(1);
-  plan.guesses = plan.allocate<int32_t>(spec.eval_rows);
+  plan.guesses = plan.allocate<int32_t>(plan.evaluation.frames);
   if (plan.allocation_error != cudaSuccess) return report_out_of_memory(plan, available);
 
   CUDA_TRY(
       cudaStreamSynchronize(plan.device->steps)); /* the memory is ready from here on, for every stream */
   DT_TRY(
       gather_prepare(*plan.device, spec.gather, either.input, either.targets, tables, &plan.gather_tables));
-  if (!spec.general_path) gather_find_channels(spec.gather, either.input, &plan.gather_tables);
+  if (!spec.general_path && !spec.gather.is_sequence)
+    gather_find_channels(spec.gather, either.input, &plan.gather_tables);
   if (plan.gather_tables.by_channel.count) plan.note("gather-channels");
   return create_streams(plan);
 }

@@ -7,8 +7,8 @@
 #include "kernels/cuda/layers/layers.cuh"
 #include "kernels/cuda/runtime/runtime.cuh"
 
-static const FastPath *const fast_paths[] = {&hopper_dense_path, &short_wgrad_path, &hopper_conv_path,
-                                             &narrow_pool_path};
+static const FastPath *const fast_paths[] = {&hopper_dense_path, &short_wgrad_path, &narrow_conv_path,
+                                             &hopper_conv_path,  &hopper_gru_path,  &narrow_pool_path};
 
 static std::unique_ptr<Layer> make_own_layer(Plan &plan, int stage) {
   for (const FastPath *path : fast_paths)
@@ -17,6 +17,7 @@ static std::unique_ptr<Layer> make_own_layer(Plan &plan, int stage) {
   switch (plan.stages[stage].kind) {
   case STAGE_DENSE: return make_dense(plan, stage);
   case STAGE_CONV:
+  case STAGE_UPCONV:
     return plan.stages[stage].groups > 1 ? make_grouped_conv(plan, stage) : make_conv(plan, stage);
   case STAGE_AVGPOOL:
   case STAGE_MAXPOOL:
@@ -26,26 +27,25 @@ static std::unique_ptr<Layer> make_own_layer(Plan &plan, int stage) {
   case STAGE_BATCHNORM: return make_batchnorm(plan, stage);
   case STAGE_LAYERNORM: return make_layernorm(plan, stage);
   case STAGE_LRN: return make_lrn(plan, stage);
-  case STAGE_UPCONV:
-  case STAGE_GRU:
-  case STAGE_HISTORY: break;
+  case STAGE_GRU: return make_gru(plan, stage);
+  case STAGE_HISTORY: return make_history(plan, stage);
   }
   __builtin_unreachable();
 }
 
 static std::unique_ptr<Layer> make_layer(Plan &plan, int stage) {
   std::unique_ptr<Layer> layer;
-  if (plan.stages[stage].kind == STAGE_CONV)
+  if (plan.stages[stage].kind == STAGE_CONV && !narrow_conv_path.supports(plan, stage))
     layer = make_cudnn_conv(plan, stage, make_own_layer, hopper_conv_path.supports(plan, stage));
   return layer ? std::move(layer) : make_own_layer(plan, stage);
 }
 
 dt_status choose_kernels(Plan &plan) {
-  const bool fuses = plan_trains(&plan.spec) && !plan.spec.general_path;
+  const bool fuses = plan_trains(&plan.spec) && !plan.spec.general_path && !plan.spec.gather.is_sequence;
   plan.fuses_head = fuses && head_supports(plan);
   if (plan.fuses_head) plan.note("head");
   for (int i = 0; i < plan.spec.stage_count; i++) {
-    if (plan.stages[i].kind == STAGE_CONV) DT_TRY(conv_check_size(plan.stages[i]));
+    if (const stage s = stage_of_matrix(&plan.stages[i]); s.kind == STAGE_CONV) DT_TRY(conv_check_size(s));
     plan.layers.push_back(make_layer(plan, i));
   }
   if (fuses) plan.whole_step = make_small_net(plan);

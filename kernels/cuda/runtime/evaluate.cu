@@ -1,6 +1,7 @@
 /* Evaluation. Every batch has the same shape, short or not, so a row's result does not depend on its
  * neighbours. */
 #include "kernels/cuda/runtime/runtime.cuh"
+#include "kernels/cuda/runtime/sequence.cuh"
 
 #include <algorithm>
 
@@ -16,28 +17,35 @@ static dt_status evaluate_batch(Plan &plan, const slab &data, int64_t first_row,
                 pass.targets, pass.labels));
   const Context context = {plan,         pass,    plan.main,       pass.input,
                            pass.targets, nullptr, pass.row_losses, nullptr};
-  for (const auto &layer : plan.layers) DT_TRY(layer->forward(context));
+  const bool is_sequence = plan.spec.gather.is_sequence;
+  for (int i = 0; i < plan.spec.stage_count; i++) {
+    if (is_sequence && stage_looks_ahead(&plan.stages[i])) DT_TRY(sequence_clear_dead_frames(context, i));
+    DT_TRY(plan.layers[i]->forward(context));
+  }
+  const Tensor z = pass.y.back().slice(0, rows).by_frame(plan_frames(&plan.spec));
+  if (is_sequence) DT_TRY(sequence_loss(context));
+  DT_TRY(loss_evaluate(plan.main, plan.loss, z, data.targets && !is_sequence ? pass.targets : Tensor{},
+                       is_sequence ? nullptr : pass.row_losses, plan.guesses));
   const bool has_labels = data.targets && data.target_type == DT_I32;
-  return loss_evaluate(plan.main, plan.loss, pass.y.back().slice(0, rows),
-                       data.targets ? pass.targets : Tensor{}, has_labels ? pass.labels : nullptr,
-                       pass.row_losses, plan.guesses, plan.tally);
+  return loss_tally(plan.main, z.rows, pass.row_losses, plan.guesses, has_labels ? pass.labels : nullptr,
+                    plan.tally);
 }
 
 dt_status cuda_evaluate(Plan *plan, const slab *data, int64_t first_row, int64_t rows, evaluation *result) {
   const cudaStream_t stream = plan->main.handle;
   const Tensor &outputs = plan->evaluation.y.back();
-  const size_t row_bytes = outputs.channels * sizeof(float);
+  const size_t frames = outputs.pixels, frame_bytes = outputs.channels * sizeof(float);
   CUDA_TRY(cudaMemsetAsync(plan->tally, 0, sizeof(Tally), stream));
   for (int64_t done = 0; done < rows; done += outputs.rows) {
     const int count = int(std::min<int64_t>(outputs.rows, rows - done));
     DT_TRY(evaluate_batch(*plan, *data, first_row + done, count));
     if (result->outputs)
-      CUDA_TRY(cudaMemcpy2DAsync(result->outputs + done * outputs.channels, row_bytes, outputs.data,
-                                 outputs.pitch() * sizeof(float), row_bytes, count, cudaMemcpyDeviceToHost,
-                                 stream));
+      CUDA_TRY(cudaMemcpy2DAsync(result->outputs + done * frames * outputs.channels, frame_bytes,
+                                 outputs.data, outputs.channel_pitch * sizeof(float), frame_bytes,
+                                 count * frames, cudaMemcpyDeviceToHost, stream));
     if (result->guesses)
-      CUDA_TRY(cudaMemcpyAsync(result->guesses + done, plan->guesses, count * sizeof(int32_t),
-                               cudaMemcpyDeviceToHost, stream));
+      CUDA_TRY(cudaMemcpyAsync(result->guesses + done * frames, plan->guesses,
+                               count * frames * sizeof(int32_t), cudaMemcpyDeviceToHost, stream));
   }
 
   Tally tally;

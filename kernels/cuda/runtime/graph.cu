@@ -56,7 +56,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
 static dt_status enqueue_launch(Plan &plan, const Stream &stream, int count) {
   DT_TRY(enqueue_steps(plan, stream, count));
   return launch(plan.exchanges() ? stream.without_overlap() : stream, {unsigned(count), BLOCK_THREADS},
-                fill_record_kernel, plan.training.row_losses, plan.training.rows,
+                fill_record_kernel, plan.training.row_losses, plan.training.frames,
                 plan.exchanges() ? plan.timestamps : nullptr, plan.record);
 }
 

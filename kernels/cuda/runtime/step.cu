@@ -3,6 +3,7 @@
 #include "kernels/cuda/fused/fused.cuh"
 #include "kernels/cuda/runtime/exchange.cuh"
 #include "kernels/cuda/runtime/runtime.cuh"
+#include "kernels/cuda/runtime/sequence.cuh"
 
 #include <algorithm>
 
@@ -29,6 +30,7 @@ static dt_status gather_steps(const Plan &plan, Stream stream, int first, int co
   DT_TRY(gather(stream, plan.gather_tables, plan.args, first, count,
                 dropout_for(plan.spec.gather.dropout, plan.spec.seed, steps), pass.input, pass.input_stride,
                 pass.targets, pass.labels));
+  if (plan.spec.gather.is_sequence) return sequence_weigh_frames(plan, stream, first, count);
   if (!plan_weighs_targets(&plan.spec)) return DT_OK;
   if (plan.class_weights) {
     DT_TRY(targets_sum_weights(stream, &plan.args->data, steps, count, pass.rows, pass.labels,
@@ -50,6 +52,7 @@ static dt_status forward_and_loss(const Context &context, Exchange &exchange) {
     if (i == last && plan.fuses_head) return head_forward_and_dgrad(exchange.next());
     DT_TRY(plan.layers[i]->forward(exchange.next()));
   }
+  if (plan.spec.gather.is_sequence) return sequence_loss(context);
   const Tensor &z = context.pass.y[last];
   Stream stream = context.stream;
   if (plan.output_sums) {
@@ -142,7 +145,7 @@ dt_status enqueue_steps(Plan &plan, const Stream &stream, int count) {
                              pass.input.slice(gathered * pass.input_stride, pass.rows),
                              pass.targets.slice(gathered * pass.rows, pass.rows),
                              step,
-                             pass.row_losses + size_t(k) * pass.rows,
+                             pass.row_losses + size_t(k) * pass.frames,
                              &plan.record->faults[k]};
     DT_TRY(enqueue_step(context, &plan.timestamps[k], k == 0));
     if (k == count - 1) DT_TRY(Exchange(context, nullptr, false).share_weights());
