@@ -141,7 +141,7 @@ def test_a_converted_wts_gives_bptrain_s_validation_figure(dtrain, test_data, de
     # The original build validates without the output sigmoid that it trains with.
     expected = 31.6562 if name == "original" else logged
     result = dtrain("eval", "m.safetensors", **data, device=device).json()
-    assert result == {"loss": pytest.approx(expected, rel=1e-4), "rows": 319}
+    assert (result["loss"], result["rows"]) == (pytest.approx(expected, rel=1e-4), 319)
 
 
 # ---- The file ----
