@@ -35,7 +35,7 @@ static void spread(reference *r, int i, const double *x, const double *dy, doubl
           int in = pixel * channels + c, k = (c * maps + map) * taps + tap;
           if (!dy) r->stages[i].sums[out + map] += x[in] * weights[k];
           if (dy) dw[k] += x[in] * dy[out + map];
-          if (dx) dx[in] += weights[k] * dy[out + map];
+          if (dy && dx) dx[in] += weights[k] * dy[out + map];
         }
     }
 }

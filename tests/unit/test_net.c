@@ -154,6 +154,52 @@ static void test_folding(void **state) {
   free(folded_values);
 }
 
+/* An upconv's maps are its weights' second dimension. */
+static void test_folding_an_upconv(void **state) {
+  (void)state;
+  static net n, folded;
+  /* The weights [2][2][1][2], and the batchnorm's four tensors, which make gains of 2 and 3. */
+  const float values[] = {1, 2, 3, 4, 5, 6, 7, 8, 4, 3, 10, 20, 1, 2, 4, 1};
+  const float want[] = {2, 4, 9, 12, 10, 12, 21, 24, 8, 14};
+  float *got;
+  assert_int_equal(make("upconv:2,k=1x2,bias=false batchnorm", (shape){2, 3, 3}, &n), DT_OK);
+  assert_int_equal(net_fold(&n, values, &folded, &got), DT_OK);
+  assert_int_equal(folded.parameters, 10);
+  for (int i = 0; i < 10; i++) assert_float_equal(got[i], want[i], 1e-3);
+  free(got);
+}
+
+static void test_sequences(void **state) {
+  (void)state;
+  static net n;
+  static char text[NET_TEXT_BYTES];
+  const char *unet =
+      "conv:4,k=2x3,stride=1x2,pad=1,causal gru:10 unflatten:2 upconv:1,k=1x3,stride=1x2,pad=0x1";
+  assert_int_equal(net_parse(unet, &n), DT_OK);
+  assert_int_equal(net_infer_sequence(&n, 7, 9), DT_OK);
+  net_format(&n, text);
+  assert_string_equal(text, unet);
+  assert_string_equal(shape_format(n.layers[0].out, text), "4x7x5");
+  assert_string_equal(shape_format(n.layers[2].out, text), "2x7x5");
+  assert_true(n.outputs == 9 && n.parameters == 28 + 30 * (20 + 10 + 2) + 7 && net_is_causal(&n));
+
+  const char *refused[][2] = {{"conv:4,k=3", "every frame needs an output"},
+                              {"conv:4,k=2,stride=2,causal", "every frame needs an output"},
+                              {"upconv:4,k=2", "every frame needs an output"},
+                              {"upconv:4,k=1,pad=0x5", "leaves nothing"},
+                              {"maxpool:global dense:1", "one frame at a time"},
+                              {"dense:7 unflatten:2", "7 values do not divide into 2 maps"}};
+  for (size_t i = 0; i < sizeof refused / sizeof *refused; i++) {
+    assert_int_equal(net_parse(refused[i][0], &n), DT_OK);
+    assert_int_equal(net_infer_sequence(&n, 7, 9), DT_BAD_INPUT);
+    assert_non_null(strstr(error_message(), refused[i][1]));
+  }
+  assert_refused("gru:4", flat, "set frames");
+  assert_refused("dense:4 unflatten:2", flat, "set frames");
+  assert_refused("conv:4,k=3,causal", digit, "set frames");
+  assert_refused("conv:4,k=3,causal=true", digit, "[,causal]");
+}
+
 static void test_limits(void **state) {
   (void)state;
   assert_refused("dense:99999999999999999999", flat, "limit of 1048576");
@@ -299,6 +345,8 @@ int main(void) {
       cmocka_unit_test(test_bad_nets_name_their_cause),
       cmocka_unit_test(test_resnet152_and_resnext101),
       cmocka_unit_test(test_folding),
+      cmocka_unit_test(test_folding_an_upconv),
+      cmocka_unit_test(test_sequences),
       cmocka_unit_test(test_limits),
       cmocka_unit_test(test_lowering),
       cmocka_unit_test(test_residuals),
