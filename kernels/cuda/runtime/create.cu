@@ -184,7 +184,7 @@ static dt_status lay_out(Plan &plan) {
   plan.main = stream(plan.device->steps);
   if (trains) plan.side = stream(nullptr);
   plan.args = plan.allocate<LaunchArgs>(1);
-  plan.timestamps = plan.allocate<Timestamps>(LAUNCH_MAX_STEPS);
+  plan.timestamps = plan.allocate<Timestamps>(1);
   plan.record = plan.allocate<launch_record>(1);
   plan.tally = plan.allocate<Tally>(1);
   plan.guesses = plan.allocate<int32_t>(plan.evaluation.frames);

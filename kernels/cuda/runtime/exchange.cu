@@ -135,7 +135,7 @@ dt_status Exchange::send(int index) {
   if (t.what == PAYLOAD_GRADIENT && plan.side_is_busy)
     DT_TRY(stream_after(plan, stream.handle, plan.side.handle));
   transfers_in_flight++;
-  if (transfer_is_gradient(&t) && !std::exchange(has_sent_gradient, true))
+  if (timestamps && transfer_is_gradient(&t) && !std::exchange(has_sent_gradient, true))
     DT_TRY(record_timestamp(stream, &timestamps->first_bucket));
   if (t.what == PAYLOAD_LOW_HALVES) DT_TRY(over_low_halves(plan, stream, pack_low_halves));
 

@@ -43,14 +43,12 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
     loss += row_losses[size_t(blockIdx.x) * rows + row];
   loss = block_sum(loss);
   if (threadIdx.x == 0) record->loss[blockIdx.x] = loss;
-  if (blockIdx.x > 0 || !timestamps) return;
+  if (item_index() > 0 || !timestamps) return;
 
-  const Timestamps at = threadIdx.x < gridDim.x ? timestamps[threadIdx.x] : Timestamps{};
-  const float compute = block_sum(seconds_between(at.start, at.backward_end));
-  const float exposed = block_sum(seconds_between(at.backward_end, at.end));
-  const float overlap = block_sum(seconds_between(at.first_bucket, at.backward_end));
-  if (threadIdx.x == 0)
-    record->compute_seconds = compute, record->exposed_seconds = exposed, record->overlap_seconds = overlap;
+  const Timestamps at = *timestamps;
+  record->compute_seconds = gridDim.x * seconds_between(at.start, at.backward_end);
+  record->exposed_seconds = gridDim.x * seconds_between(at.backward_end, at.end);
+  record->overlap_seconds = gridDim.x * seconds_between(at.first_bucket, at.backward_end);
 }
 
 static dt_status enqueue_launch(Plan &plan, const Stream &stream, int count) {

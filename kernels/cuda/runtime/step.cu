@@ -114,7 +114,7 @@ static dt_status enqueue_step(const Context &context, Timestamps *timestamps, bo
   Plan &plan = context.plan;
   Exchange exchange(context, timestamps, is_first);
   DT_TRY(join_side_stream(plan, context.stream));
-  if (plan.exchanges()) DT_TRY(record_timestamp(context.stream, &timestamps->start));
+  if (timestamps) DT_TRY(record_timestamp(context.stream, &timestamps->start));
 
   if (plan.whole_step) {
     DT_TRY(exchange.run_until(time_before_forward(plan.spec.stage_count - 1)));
@@ -124,13 +124,13 @@ static dt_status enqueue_step(const Context &context, Timestamps *timestamps, bo
     DT_TRY(forward_and_loss(context, exchange));
     DT_TRY(backward(context, exchange));
   }
-  if (plan.exchanges()) DT_TRY(record_timestamp(context.stream, &timestamps->backward_end));
+  if (timestamps) DT_TRY(record_timestamp(context.stream, &timestamps->backward_end));
 
   NvtxRange range("update");
   DT_TRY(exchange.run_until(time_of_step_end(&plan.spec)));
   if (!plan.exchanges()) return DT_OK;
   DT_TRY(join_side_stream(plan, context.stream));
-  return record_timestamp(context.stream.without_overlap(), &timestamps->end);
+  return timestamps ? record_timestamp(context.stream.without_overlap(), &timestamps->end) : DT_OK;
 }
 
 dt_status enqueue_steps(Plan &plan, const Stream &stream, int count) {
@@ -147,7 +147,8 @@ dt_status enqueue_steps(Plan &plan, const Stream &stream, int count) {
                              step,
                              pass.row_losses + size_t(k) * pass.frames,
                              &plan.record->faults[k]};
-    DT_TRY(enqueue_step(context, &plan.timestamps[k], k == 0));
+    /* Timestamps cost a step several microseconds, so the last stands for them all. */
+    DT_TRY(enqueue_step(context, plan.exchanges() && k == count - 1 ? plan.timestamps : nullptr, k == 0));
     if (k == count - 1) DT_TRY(Exchange(context, nullptr, false).share_weights());
   }
   return join_side_stream(plan, stream);
