@@ -13,6 +13,7 @@
 #define BY_LAYERS "avgpool:1 "
 #define PATHS(in_fp32, in_tf32, in_bf16) .words = {in_fp32, in_tf32, in_bf16}, .gpu_only = true
 #define CONV_PATH(word) PATHS("conv-unfolded", word, word)
+#define STEM_PATH PATHS("conv-unfolded", "conv-thin", "conv-stem")
 #define ONE_PATH(word) PATHS(word, word, word)
 #define DENSE_PATHS(in_tf32, in_bf16) PATHS("dense-cublas", in_tf32, in_bf16)
 #define DENSE_PATH(word) DENSE_PATHS(word, word)
@@ -193,6 +194,9 @@ const net_case net_cases[] = {
     /* A GPU's convolution and pooling layers. */
     {"conv-layer-thin", BY_LAYERS "conv:70,k=5x4,stride=2x1,pad=2x1 tanh dropout:0.2 dense:4", {3, 13, 11}, .rows = 9,
      CONV_PATH("conv-thin")},
+    {"conv-stem", "conv:72,k=7,stride=2,pad=3 tanh dropout:0.2 avgpool:8 dense:3", {3, 67, 63}, .rows = 5, STEM_PATH},
+    {"conv-stem-tiles", "conv:24,k=3,pad=1,bias=false avgpool:8 tanh dense:3", {4, 33, 35}, .rows = 75, STEM_PATH},
+    {"conv-stem-grey", "conv:64,k=5x4,stride=1x2,pad=0x3 gelu avgpool:8 dense:3", {1, 40, 57}, .rows = 3, STEM_PATH},
     {"conv-layer-strided", BY_LAYERS "conv:5,k=2 tanh dropout:0.2 conv:9,k=3x2,stride=2x3,pad=1x0 sigmoid dense:4",
      {9, 9, 12}, .rows = 7, .every_mode = true, CONV_PATH("conv-implicit")},
     {"conv-layer-gaps", BY_LAYERS "conv:4,k=1 conv:6,k=2,stride=3 conv:3,k=2x3,pad=3x4 tanh dense:3", {1, 10, 9},

@@ -4,4 +4,4 @@
 
 #include "kernels/cuda/plan.cuh"
 
-extern const FastPath hopper_dense_path, hopper_conv_path, hopper_gru_path;
+extern const FastPath hopper_dense_path, hopper_stem_path, hopper_conv_path, hopper_gru_path;

@@ -29,17 +29,20 @@ struct Tile {
   template <class Fetch, class Use>
   __device__ void for_pixels(unsigned band, Fetch fetch, Use use) const {
     const int step = BLOCK_THREADS / strip_vecs, end = int(size_t(all_pixels) * (band + 1) / gridDim.y);
+    int next = int(size_t(all_pixels) * band / gridDim.y) + threadIdx.x / strip_vecs;
+    auto fetch_ahead = [&](int steps) {
+      return fetch(size_t(min(next + steps * step, end - 1)) * pitch + channel());
+    };
+    decltype(fetch(0)) fetched[IN_FLIGHT];
+#pragma unroll
+    for (int i = 0; i < IN_FLIGHT; i++) fetched[i] = fetch_ahead(i);
 #pragma unroll 1
-    for (int first = int(size_t(all_pixels) * band / gridDim.y) + threadIdx.x / strip_vecs; first < end;
-         first += IN_FLIGHT * step) {
-      decltype(fetch(0)) fetched[IN_FLIGHT];
+    while (next < end) {
 #pragma unroll
-      for (int i = 0; i < IN_FLIGHT; i++)
-        fetched[i] = fetch(size_t(min(first + i * step, end - 1)) * pitch + channel());
-#pragma unroll
-      for (int i = 0; i < IN_FLIGHT; i++) {
-        const auto [row, pixel] = pixels.divmod(first + i * step);
-        if (first + i * step < end) use(Coord{row, pixel, channel()}, fetched[i]);
+      for (int i = 0; i < IN_FLIGHT; i++, next += step) {
+        const auto [row, pixel] = pixels.divmod(next);
+        if (next < end) use(Coord{row, pixel, channel()}, fetched[i]);
+        if (next + IN_FLIGHT * step < end) fetched[i] = fetch_ahead(IN_FLIGHT);
       }
     }
   }
