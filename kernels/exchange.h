@@ -34,7 +34,7 @@ typedef struct {
 
 typedef enum {
   PAYLOAD_GRADIENT, /* a bucket's, in the wire's type */
-  PAYLOAD_X, /* a stage's input and dy, as [ranks][rows][pitch], with zeros in the rows that are not live */
+  PAYLOAD_X, /* a stage's input and dy, as [ranks][rows][pitch]. In rows that are not live, dy is zero */
   PAYLOAD_DY,
   PAYLOAD_WEIGHTS, /* a bucket's, in the type that GEMMs read */
   /* In bf16 that leaves out the low halves of the master weights, and forward reads some parameters

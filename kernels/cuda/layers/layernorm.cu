@@ -1,5 +1,4 @@
-/* Layernorm over each *line*, which is one pixel's channels. With x^ = (x - mean) * scale and g = weight *
- * dy,
+/* Layernorm over each *line*: one pixel's channels. With x^ = (x - mean) * scale and g = weight * dy,
  *
  *   forward  z = weight * x^ + bias      dgrad  dx = scale * (g - mean(g) - x^ mean(g x^))
  *   wgrad    dweight = sum(dy x^) and dbias = sum(dy), over the lines
