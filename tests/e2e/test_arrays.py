@@ -51,6 +51,15 @@ def test_hdf5_gives_the_weights_of_npy(dtrain, ranks, cache):
 
 
 @needs_hdf5
+def test_shuffled_extents_that_cross_bands_of_chunks(dtrain):
+    x, y = RNG.normal(size=(3001, 50)).astype("f4"), RNG.integers(0, 3, 3001)
+    save_hdf5("a.h5", {"x": x}, chunks=(170, 7), compression="gzip")
+    np.save("y.npy", y)
+    keys = {**KEYS, "cache": "100K", "bunch": 64}
+    assert weights(dtrain, train_x="a.h5", train_y="y.npy", **keys) == weights_from_npy(dtrain, x, y, **keys)
+
+
+@needs_hdf5
 def test_a_glob_takes_one_name_in_more_files_than_stay_open_and_resumes(dtrain):
     for part in range(10):
         save_hdf5(f"part{part + 5}.h5", {"x": X[20 * part :][:20], "y": Y[20 * part :][:20]})
@@ -69,14 +78,15 @@ def test_hdf5_elements(dtrain, dtype):
 
 
 @needs_hdf5
-def test_matlab_keeps_its_own_dimensions(dtrain, tmp_path):
-    values = X.reshape(200, 2, 3)
+@pytest.mark.parametrize("chunks", [None, (2, 1, 900)])
+def test_matlab_keeps_its_own_dimensions(dtrain, tmp_path, chunks):
+    values = RNG.normal(size=(3000, 2, 3)).astype("f4")
     with h5py.File("a.mat", "w", userblock_size=512) as file:
         file["#refs#/a"] = Y
-        file.create_dataset("X", data=values.T).attrs["MATLAB_class"] = np.bytes_("single")
+        file.create_dataset("X", data=values.T, chunks=chunks).attrs["MATLAB_class"] = np.bytes_("single")
     with (tmp_path / "a.mat").open("r+b") as file:
         file.write(b"MATLAB 7.3 MAT-file, Platform: GLNXA64".ljust(128))
-    np.testing.assert_array_equal(rows_of(dtrain, "a.mat", range="5-100"), values[5:101])
+    np.testing.assert_array_equal(rows_of(dtrain, "a.mat", range="5-2900"), values[5:2901])
 
 
 def test_npz_in_fortran_order(dtrain):
@@ -131,10 +141,11 @@ def test_a_build_without_hdf5_says_so(dtrain, tmp_path):
 
 @needs_hdf5
 @pytest.mark.footprint
-@pytest.mark.parametrize("chunks", [None, (30, 129)])
+@pytest.mark.parametrize("chunks", [None, (200, 129), True])
 def test_hdf5_streams_within_its_cache(dtrain, chunks):
     cache = 30_000_000
     keys = {**QUICK, "train_x": "a.h5:x", "train_y": "a.h5:y", "net": "dense:1", "bunch": 256}
+    keys["valid_split"] = 0.1
 
     def memory(rows):
         with h5py.File("a.h5", "w") as file:

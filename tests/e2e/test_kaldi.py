@@ -118,6 +118,7 @@ def test_bad_pairs_are_refused(dtrain):
 def test_it_streams_within_its_cache(dtrain):
     cache, frames = 30_000_000, 250
     keys = {**QUICK, "train_x": "a.scp", "train_y": "ali.ark", "net": "dense:2", "bunch": 256}
+    keys["valid_split"] = 0.1
 
     def memory(count):
         matrices = dict.fromkeys(map(str, range(count)), np.zeros((frames, 257), "f4"))

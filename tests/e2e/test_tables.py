@@ -128,6 +128,19 @@ def test_a_table_trains_as_its_arrays_do(dtrain, ranks):
     assert names == {"input": HEADER[:3], "target": ["kind"], "class": CLASSES}
 
 
+@pytest.mark.usefixtures("brisk_mpirun")
+def test_a_table_resumes_on_several_ranks(dtrain):
+    """Only the checkpoint then tells the order of the columns, the targets and that gaps are filled."""
+    train(dtrain, text(), missing="mean", out="base")
+    write("back.csv", text([row[::-1] for row in changed(3, 1, "NA")], HEADER[::-1]))
+    keys = {"init": "base/model.safetensors", "train": "back.csv", "bunch": 8, "ranks": 3, **CPU}
+    keys |= {"valid_split": 0.25, "stratify": True, "class_weights": "balanced", "patience": 5}
+    dtrain(**keys, epochs=2, out="unbroken")
+    dtrain(**keys, epochs=1, out="run")
+    assert "resuming" in dtrain(**keys, epochs=2, out="run").stderr
+    assert Path(MODEL).read_bytes() == Path("unbroken/model.safetensors").read_bytes()
+
+
 def test_numbers_get_the_bits_that_python_gives(dtrain):
     """The model keeps each column's mean in float64, and that of one row is the row."""
     scales = 10.0 ** RNG.integers(-35, 35, 3000)
@@ -170,6 +183,7 @@ SAVED = {
     "padded.csv": text(header=[name.upper() for name in HEADER], separator=" , ", end=",\n\n"),
     "instrument.csv": "Date,2024-01-05\nRows,24\n\nsizes,,other,\n" + text(),
     "pandas.csv": text(NUMBERED, ["", *HEADER]),
+    "multi-index.csv": text([[str(k), *row] for k, row in zip(LABELS, NUMBERED, strict=True)], ["", "", *HEADER]),
     "pandas-twice.csv.gz": text([[row[0], *row] for row in NUMBERED], ["", "Unnamed: 0", *HEADER]),
     "write.csv": text(QUOTED, ['""', *QUOTED_HEADER]),
     "write.table.txt": text(QUOTED, QUOTED_HEADER, " "),
@@ -189,6 +203,7 @@ def test_saved_forms_give_the_clean_file_s_model(dtrain):
         dtrain(train=write(name, content), y_columns="kind", **QUICK)
         assert weights() == wanted, name
     write("x.txt", text([row[:3] for row in ROWS], None, "   "))
+    write("back.csv", text([row[::-1] for row in ROWS], HEADER[::-1]))
     write("part1.csv", text(ROWS[:2]))
     write("part2.csv", text([row[::-1] for row in ROWS[2:]], HEADER[::-1]))
     for keys in (
@@ -198,7 +213,12 @@ def test_saved_forms_give_the_clean_file_s_model(dtrain):
         {"train": write("nm.csv", text(header=["400", "410.5", "420", "kind"])), "y_columns": "kind"},
         {"train": "part*.csv", "y_columns": 4},
         {"train_x": "x.txt", "train_y": write("y.csv", text([row[3:] for row in ROWS], ["kind"]))},
+        {
+            "train_x": "x.txt",
+            "train_y": write("series.csv", text([[str(i), str(k)] for i, k in enumerate(LABELS)], ["", "0"])),
+        },
         {"train_x": "t.csv", "train_y": "t.csv", "y_columns": 4},
+        {"train": "back.csv", "y_columns": "kind", "x_columns": ",".join(HEADER[:3])},
     ):
         dtrain(**keys, **QUICK)
         assert weights() == wanted, keys
@@ -251,6 +271,33 @@ def test_what_could_be_misread_is_refused_with_its_cause(dtrain):
     )
 
 
+@pytest.mark.parametrize(
+    ("header", "scale"),
+    [([2019, 2020, 2021], 1), ([0.9, 0.7, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 0], 1), ([4, 5, 6, 7, 8, 0], 0.1)],
+)
+def test_a_header_of_numbers_alone_is_not_taken_for_a_row(dtrain, header, scale):
+    values = (np.random.default_rng(2).normal(size=(30, len(header))) * scale).astype("f4")
+    rows = [list(map(repr, row)) for row in values.tolist()]
+    write("t.csv", text(rows, list(map(str, header))))
+    assert re.search("line 1.*header=true", dtrain.refuses("convert", "t.csv", "x.npy"))
+    dtrain("convert", "t.csv", "x.npy", header="true")
+    assert "line 1 is the first row" in dtrain("convert", write("bare.csv", text(rows, None)), "bare.npy").stderr
+    assert_array_equal(np.load("x.npy"), values)
+    assert_array_equal(np.load("bare.npy"), values)
+
+
+def test_classes_that_are_numbers_until_far_down(dtrain):
+    content = text([[*row[:3], name] for name in ("1", "2", "3+") for row in ROWS * 6])
+    message = dtrain.refuses(train=write("t.csv", content), y_columns="kind", **QUICK)
+    assert re.search("line 290.*labels=classes", message)
+    train(dtrain, content, labels="classes")
+    score = dtrain("eval", MODEL, x="t.csv", **CPU).json()
+    assert score["classes"] == ["1", "2", "3+"] and np.sum(score["confusion"], axis=1).tolist() == [144] * 3
+    assert "values, end it with dense:1" in dtrain.refuses(
+        train="t.csv", y_columns="count", ignore_columns="kind", **QUICK
+    )
+
+
 def test_a_table_past_the_limits_is_refused_at_its_start(dtrain):
     write("wide.csv", "1," * 2**20 + "1\n")
     assert "limit of 1048576" in dtrain.refuses("inspect", "wide.csv")
@@ -292,7 +339,9 @@ def test_validation_keeps_the_columns_and_classes_of_training(dtrain, names):
     assert json.loads(read_metadata(MODEL)["class_names"]) == names
     np.save("x.npy", X[LABELS > 0])
     np.save("y.npy", LABELS[LABELS > 0])
-    wanted = dtrain("eval", MODEL, x="x.npy", y="y.npy", **CPU).json()
+    by_place = dtrain("eval", MODEL, x="x.npy", y="y.npy", **CPU)
+    assert f"are taken for '{names[0]}', " in by_place.stderr
+    wanted = by_place.json()
     assert dtrain("eval", MODEL, x="v.csv", **CPU).json() == wanted
     assert read_metrics("run")[0]["valid_loss"] == pytest.approx(wanted["loss"], rel=1e-5)
     assert {label for (label,) in predict(dtrain, text(rows), output="label")[1:]} <= set(names)

@@ -114,9 +114,22 @@ static dt_status complete_from_zero(name_list *classes, int count) {
   return DT_OK;
 }
 
+/* Labels in an array are places among the known classes, which need not be how their owner numbered them. */
+static void warn_of_places(const file_list *targets, const name_list *known) {
+  char number[NUMBER_TEXT_BYTES], listed[NAMES_TEXT_BYTES];
+  for (int c = 0; c < known->count; c++) {
+    if (strcmp(known->items[c], text_from_number(c, number)) == 0) continue;
+    log_warning("%s has no class names, so its labels 0, 1, ... are taken for %s, in that order.",
+                targets->name, names_format(known, listed));
+    return;
+  }
+}
+
 dt_status classes_from_numbers(file_list *targets, const known_classes *known, int count,
                                name_list *classes) {
-  if (targets->tables[0]->columns.count == 0 || (!known->may_differ && known->names.count == 0)) return DT_OK;
+  bool is_array = targets->tables[0]->columns.count == 0;
+  if (is_array && !known->may_differ) warn_of_places(targets, &known->names);
+  if (is_array || (!known->may_differ && known->names.count == 0)) return DT_OK;
   for (int i = 0; i < targets->count; i++) DT_TRY(name_numbers(targets->tables[i]));
   DT_TRY(gather_sorted(targets, classes));
   qsort((void *)classes->items, (size_t)classes->count, sizeof *classes->items, compare_as_numbers);

@@ -1,6 +1,7 @@
 #include "src/data/files/dataset.h"
 
 #include "base/memory.h"
+#include "base/text.h"
 #include "src/data/files/pairing.h"
 #include "src/data/files/sentences.h"
 
@@ -127,12 +128,14 @@ static dt_status match_named_classes(dataset *data, label_mode mode, int outputs
                    data->targets->name, listed, data->targets->key);
   if (classes->count == 1)
     return DT_FAIL(DT_BAD_INPUT, "%s has only the class %s. Give two or more.", data->targets->name, listed);
+  double number;
+  bool may_be_values = mode == LABELS_AUTO && text_to_number(classes->items[classes->count - 1], &number);
   if (classes->count != (outputs == 1 ? 2 : outputs))
     return DT_FAIL(DT_BAD_INPUT,
                    "%s has %d classes (%s), but the net's last layer has %d output%s. End it with dense:%d, "
-                   "or mend the labels.",
+                   "or mend the labels.%s",
                    data->targets->name, classes->count, listed, outputs, outputs == 1 ? "" : "s",
-                   classes->count);
+                   classes->count, may_be_values ? " If they are values, end it with dense:1." : "");
   data->target_type = DT_I32;
   data->classes = classes->count;
   return DT_OK;

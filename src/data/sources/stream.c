@@ -161,9 +161,16 @@ static dt_status add_sequence(stream *self, int64_t first, int64_t end) {
   return DT_OK;
 }
 
+static int compare_pieces(const void *left, const void *right) {
+  const piece *a = left, *b = right;
+  return (a->row > b->row) - (a->row < b->row);
+}
+
+/* In the files' order, so that a compressed chunk is unpacked once for all the extents that lie in it. */
 static dt_status read_slab(stream *self, slab_job *job, row_descriptor *rows) {
   int threads = reading_threads(self->set, self->options.device, self->options.threads);
   job->upload = reading_bytes(self->set, self->list.frames, self->list.rows);
+  if (self->list.count > 0) qsort(self->list.pieces, (size_t)self->list.count, sizeof(piece), compare_pieces);
   return reading_read(&self->list, threads, (slab_memory){job->host.frames, job->host.targets, rows});
 }
 

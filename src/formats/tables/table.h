@@ -41,6 +41,7 @@ typedef struct {
   header_choice header;
   decimal_choice decimal;
   bool wants_classes, wants_values; /* the key `labels` */
+  bool classes_are_text;            /* whatever the first rows hold */
   bool keys_are_settled;            /* they have chosen the known columns, in another file */
   bool is_paired;                   /* with another file, row by row */
   bool surveys;                     /* columns of text are passed over, not refused */

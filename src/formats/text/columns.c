@@ -264,6 +264,7 @@ static dt_status choose_inputs(chooser *c) {
 
 static bool names_classes(const chooser *c) {
   if (c->targets.count != 1) return false;
+  if (c->request.classes_are_text) return true;
   column_profile p = c->layout->profiles[c->targets.columns[0]];
   const name_list *known = &c->request.known.classes;
   for (int i = 0; !c->request.may_differ && i < known->count; i++)
@@ -292,11 +293,12 @@ static dt_status record(const chooser *c, const column_list *list, column_role r
  */
 static dt_status name_the_unnamed(const char *path, text_layout *layout, bool *is_spare,
                                   column_choice *choice) {
+  int unnamed = 0; /* an index of several levels takes as many columns */
   for (int column = 0; column < layout->names.count; column++) {
     char **name = &layout->names.items[column];
     if (**name && strncmp(*name, "Unnamed: ", 9) != 0) continue;
     bool is_empty = column_is_empty(layout->profiles[column]),
-         is_index = layout->has_header && (column == 0 || strncmp(*name, "Unnamed: 0", 10) == 0);
+         is_index = layout->has_header && (column == unnamed++ || strncmp(*name, "Unnamed: 0", 10) == 0);
     if (is_empty && !is_index) choice->uses[column].role = COLUMN_EMPTY;
     is_spare[column] = is_empty || is_index;
     if (is_index && !is_empty)

@@ -67,22 +67,31 @@ static dt_status take_rows(parsed_rows *rows, column_choice *choice, table *t) {
   return take_targets(rows, choice, t->targets);
 }
 
-static dt_status open_table(table *t) {
+static dt_status read_table(table *t, const table_request *request, bool *has_late_text) {
   scanner input;
   text_layout layout = {0};
   column_choice choice = {0};
   parsed_rows rows = {0};
   dt_status status;
   DT_TRY_GOTO(scanner_open(t->path, &input));
-  DT_TRY_GOTO(layout_find(&input, t->request, &layout));
-  DT_TRY_GOTO(columns_choose(t->path, &layout, t->request, &choice));
-  DT_TRY_GOTO(parser_read_rows(&input, &layout, &choice, t->request, &rows));
+  DT_TRY_GOTO(layout_find(&input, request, &layout));
+  DT_TRY_GOTO(columns_choose(t->path, &layout, request, &choice));
+  DT_TRY_GOTO(parser_read_rows(&input, &layout, &choice, request, &rows));
   status = take_rows(&rows, &choice, t);
 done:
+  *has_late_text = rows.has_late_text;
   parsed_rows_free(&rows);
   columns_free(&choice);
   layout_free(&layout);
   scanner_close(&input);
+  return status;
+}
+
+/* Classes may be numbers for more rows than the layout is judged by, as in a sorted table of 1, 2 and 3+. */
+static dt_status open_table(table *t) {
+  table_request request = *t->request;
+  dt_status status = read_table(t, &request, &request.classes_are_text);
+  if (request.classes_are_text && request.wants_classes) status = read_table(t, &request, &(bool){0});
   return status;
 }
 

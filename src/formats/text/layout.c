@@ -123,7 +123,7 @@ static bool counts_from_zero(const sample_row *row) {
     snprintf(number, sizeof number, "%d", c);
     if (strcmp(sample_cell(row, first + c), number) != 0) return false;
   }
-  return count >= 2;
+  return count >= 2 || (first && count == 1); /* the latter is a Series with its index */
 }
 
 /* Whether every row after `index` has a decimal mark in its second cell. */
@@ -141,6 +141,45 @@ static bool recurs(const text_sample *sample, int index) {
   return false;
 }
 
+static double value_at(const text_sample *sample, int index, int column) {
+  return cell_interpret(sample_cell(&sample->rows[index], column)).value;
+}
+
+/* Whether a row's numbers all rise or all fall, in all but `exceptions` places. */
+static bool is_ordered(const text_sample *sample, int index, int exceptions) {
+  int rises = 0, falls = 0;
+  for (int c = 1; c < sample->width; c++) {
+    double step = value_at(sample, index, c) - value_at(sample, index, c - 1);
+    rises += step > 0;
+    falls += step < 0;
+  }
+  return (rises > falls ? rises : falls) + exceptions >= sample->width - 1;
+}
+
+static bool lies_outside_rows_below(const text_sample *sample, int index, int column) {
+  double value = value_at(sample, index, column);
+  bool is_least = true, is_greatest = true;
+  for (int i = index + 1; i < sample->count && (is_least || is_greatest); i++) {
+    is_least &= value < value_at(sample, i, column);
+    is_greatest &= value > value_at(sample, i, column);
+  }
+  return is_least || is_greatest;
+}
+
+/* Wavelengths, years and times head their columns in order, and are unlike the rows below: outside their
+ * range, or alone in being ordered. In a wider table, one column may be the targets or an id. */
+static bool looks_like_an_axis(const text_sample *sample, int index) {
+  enum { LEAST_COLUMNS = 3, WIDE_COLUMNS = 6, UNLIKELY_ORDER_COLUMNS = 10, LEAST_ROWS = 8 };
+  int width = sample->width, exceptions = width >= WIDE_COLUMNS, outside = 0;
+  if (width < LEAST_COLUMNS || sample->count - index < LEAST_ROWS || !is_ordered(sample, index, exceptions))
+    return false;
+  for (int c = 0; c < width; c++) outside += lies_outside_rows_below(sample, index, c);
+  if (outside + exceptions >= width) return true;
+  for (int i = index + 1; i < sample->count; i++)
+    if (is_ordered(sample, i, exceptions)) return false;
+  return width >= UNLIKELY_ORDER_COLUMNS;
+}
+
 /* Whether the first row that could be data is a header all the same, as one of wavelengths is. */
 static dt_status judge_first_row(const search *s, int index, bool *is_header) {
   const sample_row *row = &s->sample.rows[index];
@@ -148,7 +187,10 @@ static dt_status judge_first_row(const search *s, int index, bool *is_header) {
   *is_header = s->request->header == HEADER_TRUE || holds_wanted_names(s->request, &row->cells) ||
                (n.numeric == 0 && !recurs(&s->sample, index)) ||
                (counts_from_zero(row) && (!*sample_cell(row, 0) || has_fractions_below(&s->sample, index)));
-  if (*is_header || (n.texts == 0 && (!counts_from_zero(row) || row->cells.count < 3))) return DT_OK;
+  if (*is_header) return DT_OK;
+  if (n.texts == 0 && (!counts_from_zero(row) || row->cells.count < 3) &&
+      !looks_like_an_axis(&s->sample, index))
+    return DT_OK;
   char listed[NAMES_TEXT_BYTES];
   return DT_FAIL(
       DT_BAD_INPUT,
@@ -212,6 +254,9 @@ static dt_status lay_out(search *s, scanner *input) {
   for (int c = 0; header >= 0 && c < sample->rows[header].cells.count; c++)
     DT_TRY(names_add(&layout->names, sample->rows[header].cells.items[c]));
   layout->has_header = layout->names.count > 0;
+  if (!layout->has_header && s->request->header == HEADER_AUTO)
+    log_info("%s: no header is found, so line %lld is the first row, unless you set header=true", input->path,
+             (long long)sample->rows[0].start.line);
   while (!layout->has_header && layout->names.count < sample->width) DT_TRY(names_add(&layout->names, ""));
   *input = sample->rows[header + 1].start;
   return profile_columns(sample, header + 1, layout->names.count, layout);

@@ -96,8 +96,11 @@ static dt_status read_number(parser *p, int column, const char *text, double *va
   case CELL_MISSING: *value = NAN; return note_missing(p, column, text);
   case CELL_TEXT: break;
   }
+  p->rows->has_late_text = p->choice->uses[column].role == COLUMN_TARGET && p->choice->targets.count == 1;
+  bool may_be_class = p->rows->has_late_text && p->request->may_differ && !p->request->wants_values;
   if (!column_is_text(p->layout->profiles[column]))
-    return refuse_cell(p, column, "'%.40s' is not a number. %s", text, cell_advice(text));
+    return refuse_cell(p, column, "'%.40s' is not a number. %s%s", text, cell_advice(text),
+                       may_be_class ? " If it names a class, set labels=classes." : "");
   return refuse_cell(p, column, "this is a column of text, such as '%.40s'. %s%s", text,
                      p->choice->uses[column].role == COLUMN_INPUT
                          ? "Add it to ignore_columns, or turn it into numbers. "

@@ -11,6 +11,7 @@ typedef struct {
   name_list classes;      /* in the order of their first rows */
   name_list lines;        /* of the rows, if some may be left out of predictions */
   int64_t gaps;           /* missing inputs that were kept */
+  bool has_late_text;     /* the failure was text in the only target, whose first rows were numbers */
 } parsed_rows;
 
 /* From the scanner's place to the end. Free the rows on failure too. */

@@ -185,6 +185,7 @@ static dt_status allocate_like(const checkpoint *sent, checkpoint *state) {
   model *m = &state->model;
   m->parameters = NULL;
   m->input_norm = m->target_norm = (norm){0};
+  m->names = (schema){.fills_missing = sent->model.names.fills_missing};
   memset((void *)state->arrays, 0, sizeof state->arrays);
   state->recipe = NULL;
 
@@ -210,6 +211,27 @@ static dt_status broadcast_norm(comm *ranks, norm *statistics) {
   return broadcast_floats(ranks, statistics->scale, (size_t)statistics->width);
 }
 
+static dt_status broadcast_names(comm *ranks, int count, name_list *names) {
+  for (int i = 0; i < count; i++) {
+    char *received = NULL;
+    DT_TRY(comm_broadcast_text(ranks, comm_rank(ranks) == 0 ? &names->items[i] : &received));
+    dt_status status = received ? names_add(names, received) : DT_OK;
+    free(received);
+    DT_TRY(status);
+  }
+  return DT_OK;
+}
+
+/* A run that began with `init` reads its columns and numbers its classes by these, on every rank. */
+static dt_status broadcast_schema(comm *ranks, const schema *sent, schema *names) {
+  DT_TRY(broadcast_names(ranks, sent->inputs.count, &names->inputs));
+  DT_TRY(broadcast_names(ranks, sent->targets.count, &names->targets));
+  DT_TRY(broadcast_names(ranks, sent->classes.count, &names->classes));
+  if (!sent->means) return DT_OK;
+  if (!names->means) DT_TRY(DT_NEW(names->means, (size_t)sent->inputs.count));
+  return comm_broadcast(ranks, names->means, (size_t)sent->inputs.count * sizeof *names->means);
+}
+
 dt_status checkpoint_broadcast(comm *ranks, checkpoint *state) {
   checkpoint sent = *state;
   DT_TRY(comm_broadcast(ranks, &sent, sizeof sent));
@@ -218,5 +240,6 @@ dt_status checkpoint_broadcast(comm *ranks, checkpoint *state) {
     DT_TRY(broadcast_floats(ranks, state->arrays[i], state->model.net.parameters));
   DT_TRY(broadcast_norm(ranks, &state->model.input_norm));
   DT_TRY(broadcast_norm(ranks, &state->model.target_norm));
+  DT_TRY(broadcast_schema(ranks, &sent.model.names, &state->model.names));
   return comm_broadcast_text(ranks, &state->recipe);
 }

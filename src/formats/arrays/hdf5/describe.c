@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { REASON_BYTES = 256, LARGE_BAND_BYTES = 64 << 20 };
+enum { REASON_BYTES = 256, LEAST_BAND_BYTES = 32 << 10, LARGE_BAND_BYTES = 64 << 20 };
 
 static herr_t note_reason(unsigned depth, const H5E_error2_t *error, void *reason) {
   if (depth == 0) snprintf(reason, REASON_BYTES, "%s", error->desc);
@@ -124,18 +124,14 @@ static dt_status check_filters(const table *t, hid_t properties) {
 static void measure_band(const table *t, hid_t properties, hdf5_dataset *dataset) {
   hsize_t chunk[TABLE_MAX_RANK + 1];
   if (H5Pget_layout(properties) != H5D_CHUNKED || H5Pget_chunk(properties, dataset->rank, chunk) < 0) return;
-  dataset->band_chunks = 1;
-  dataset->band_bytes = (size_t)element_bytes(dataset->element);
-  for (int axis = 0; axis < dataset->rank; axis++) {
-    if (axis != dataset->row_axis)
-      dataset->band_chunks *= (size_t)divide_up((int64_t)dataset->dims[axis], max64((int64_t)chunk[axis], 1));
-    dataset->band_bytes *= chunk[axis];
-  }
-  dataset->band_bytes *= dataset->band_chunks;
-  if (dataset->band_bytes > LARGE_BAND_BYTES)
-    log_warning("%s is in chunks of %llu rows, so that reading any row takes %.0f MB. To stream it, save it "
+  int64_t row_bytes = (int64_t)t->row.width * element_bytes(dataset->element);
+  int64_t chunk_rows = max64(min64((int64_t)chunk[dataset->row_axis], t->rows), 1);
+  dataset->band_rows = chunk_rows * max64(LEAST_BAND_BYTES / row_bytes / chunk_rows, 1);
+  double bytes = (double)dataset->band_rows * (double)row_bytes;
+  if (bytes > LARGE_BAND_BYTES)
+    log_warning("%s is in chunks of %lld rows, so that reading any row takes %.0f MB. To stream it, save it "
                 "in chunks of a few whole rows.",
-                t->path, (unsigned long long)chunk[dataset->row_axis], (double)dataset->band_bytes / 1e6);
+                t->path, (long long)dataset->band_rows, bytes / 1e6);
 }
 
 dt_status hdf5_describe(table *t, hid_t file, const member_path *path, hdf5_dataset *dataset) {

@@ -12,7 +12,7 @@ typedef struct {
   hid_t memory_type; /* `element`, in the library's terms; to be closed */
   int rank, row_axis;
   hsize_t dims[TABLE_MAX_RANK + 1]; /* as stored: MATLAB's are reversed, so that its rows are the last axis */
-  size_t band_chunks, band_bytes;   /* of the chunks that one row lies in; 0 without chunks */
+  int64_t band_rows;                /* that are read together, since they share chunks; 0 without chunks */
 } hdf5_dataset;
 
 /* Finds the dataset that `path` names in `file`, and sets the table's shape. */

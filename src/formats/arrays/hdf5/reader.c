@@ -1,5 +1,9 @@
 /* The HDF5 module: rows of a dataset, a piece at a time. The library is not thread-safe, so one lock covers
- * every call to it, and values are converted outside the lock. */
+ * every call to it, and values are converted outside the lock.
+ *
+ * A band is the rows that share their chunks. The last one read is kept here, and the library caches a single
+ * chunk: a band in its cache, of many blocks made and freed by several threads, takes five times the memory.
+ */
 #include "base/integer.h"
 #include "base/memory.h"
 #include "src/formats/arrays/hdf5/describe.h"
@@ -12,14 +16,16 @@
 enum {
   PIECE_BYTES = 256 << 10,
   METADATA_CACHE_BYTES = 256 << 10, /* left alone, it grows to 32 MB of a file's chunk index */
-  MOST_OPEN = 4, /* an open dataset holds a band of chunks, and a list may name thousands */
+  MOST_OPEN = 4,                    /* an open dataset holds a band, and a list may name thousands */
 };
 
 typedef struct {
   file_reader file;
   table_watch watch;
   hdf5_dataset dataset;
-  hid_t id; /* 0 unless it is among `open_tables` */
+  hid_t id;      /* 0 unless it is among `open_tables` */
+  uint8_t *band; /* while it is open: NULL, or rows band_first .. band_end - 1 as stored */
+  int64_t band_first, band_end;
 } hdf5_table;
 
 static pthread_mutex_t library_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -46,13 +52,15 @@ static dt_status open_file(const table *t, const char *path, hid_t *file) {
 }
 
 static void close_place(int place) {
-  if (!open_tables[place]) return;
-  H5Dclose(open_tables[place]->id);
-  open_tables[place]->id = 0;
+  hdf5_table *self = open_tables[place];
+  if (!self) return;
+  H5Dclose(self->id);
+  free(self->band);
+  self->id = self->band_end = 0;
+  self->band = NULL;
   open_tables[place] = NULL;
 }
 
-/* Its cache holds one band, so that consecutive reads unpack no chunk twice. */
 static dt_status open_dataset(const table *t) {
   hdf5_table *self = t->state;
   if (self->id) return DT_OK;
@@ -60,7 +68,7 @@ static dt_status open_dataset(const table *t) {
   hid_t file;
   DT_TRY(open_file(t, self->file.path, &file));
   hid_t access = H5Pcreate(H5P_DATASET_ACCESS);
-  H5Pset_chunk_cache(access, 8 * self->dataset.band_chunks + 1, self->dataset.band_bytes, 0);
+  H5Pset_chunk_cache(access, 1, UINT32_MAX, 0); /* without any, each row of a plain chunk is a read */
   hid_t id = H5Dopen2(file, self->dataset.name, access);
   dt_status status = id < 0 ? hdf5_refuse(t) : DT_OK;
   H5Pclose(access);
@@ -89,6 +97,51 @@ static dt_status fetch(const table *t, int64_t first, int64_t rows, void *to) {
   return status;
 }
 
+/* Leaves the band that has `row` in self->band. */
+static dt_status fetch_band(const table *t, int64_t row) {
+  hdf5_table *self = t->state;
+  if (row >= self->band_first && row < self->band_end) return DT_OK;
+  int64_t rows = self->dataset.band_rows, first = row - row % rows, end = min64(first + rows, t->rows);
+  size_t row_bytes = (size_t)t->row.width * (size_t)element_bytes(self->dataset.element);
+  DT_TRY(open_dataset(t));
+  if (!self->band) self->band = reallocarray(NULL, (size_t)rows, row_bytes);
+  if (!self->band) return memory_fail((double)rows * (double)row_bytes, "the chunks of an HDF5 dataset");
+  self->band_end = 0;
+  DT_TRY(fetch(t, first, end - first, self->band));
+  self->band_first = first;
+  self->band_end = end;
+  return DT_OK;
+}
+
+/* Rows first .. first + rows - 1 of the `stored_rows` at `stored`, in C order. */
+static void copy_rows(const table *t, const uint8_t *stored, int64_t stored_rows, int64_t first, int64_t rows,
+                      uint8_t *to) {
+  const hdf5_dataset *dataset = &((const hdf5_table *)t->state)->dataset;
+  size_t bytes = (size_t)element_bytes(dataset->element), width = (size_t)t->row.width;
+  if (dataset->row_axis == 0) memcpy(to, stored + first * width * bytes, rows * width * bytes);
+  for (int column = 0; dataset->row_axis > 0 && column < t->row.width; column++) {
+    const uint8_t *values = stored + (row_form_fortran_place(&t->row, column) * stored_rows + first) * bytes;
+    for (int64_t row = 0; row < rows; row++)
+      memcpy(to + (row * width + column) * bytes, values + row * bytes, bytes);
+  }
+}
+
+/* Up to `*rows` rows in C order, and fewer at a band's end. `spare` has room for them where they are stored
+ * reversed. */
+static dt_status fetch_piece(const table *t, int64_t first, int64_t *rows, uint8_t *spare, uint8_t *to) {
+  const hdf5_table *self = t->state;
+  if (self->dataset.band_rows) {
+    DT_TRY(fetch_band(t, first));
+    *rows = min64(*rows, self->band_end - first);
+    copy_rows(t, self->band, self->band_end - self->band_first, first - self->band_first, *rows, to);
+    return DT_OK;
+  }
+  if (self->dataset.row_axis == 0) return fetch(t, first, *rows, to);
+  DT_TRY(fetch(t, first, *rows, spare));
+  copy_rows(t, spare, *rows, 0, *rows, to);
+  return DT_OK;
+}
+
 static dt_status describe(table *t, const member_path *path) {
   hid_t file;
   DT_TRY(open_file(t, path->file, &file));
@@ -109,17 +162,8 @@ static dt_status open_table(table *t) {
   dt_status status = describe(t, &path);
   pthread_mutex_unlock(&library_lock);
   DT_TRY(status);
-  t->reads_ahead = true;
+  t->reads_ahead = self->dataset.band_rows == 0; /* as a band does already */
   return table_file_watch_path(&self->file, &self->watch);
-}
-
-/* From Fortran order to C order. */
-static void transpose(const table *t, const uint8_t *from, int64_t rows, size_t bytes, uint8_t *to) {
-  for (int column = 0; column < t->row.width; column++) {
-    const uint8_t *values = from + row_form_fortran_place(&t->row, column) * rows * bytes;
-    for (int64_t row = 0; row < rows; row++)
-      memcpy(to + (row * t->row.width + column) * bytes, values + row * bytes, bytes);
-  }
 }
 
 static dt_status read_rows(const table *t, int64_t first, int64_t count, dt_type type, void *to) {
@@ -131,14 +175,12 @@ static dt_status read_rows(const table *t, int64_t first, int64_t count, dt_type
   size_t piece_bytes = (size_t)piece_rows * width * bytes;
   uint8_t *piece;
   DT_TRY(DT_NEW(piece, piece_bytes * (is_reversed ? 2 : 1)));
-  uint8_t *stored = is_reversed ? piece + piece_bytes : piece;
   dt_status status = DT_OK;
-  for (int64_t row = 0; status == DT_OK && row < count; row += piece_rows) {
-    int64_t rows = min64(piece_rows, count - row);
+  for (int64_t row = 0, rows; status == DT_OK && row < count; row += rows) {
+    rows = min64(piece_rows, count - row);
     lock_library();
-    status = fetch(t, first + row, rows, stored);
+    status = fetch_piece(t, first + row, &rows, piece + piece_bytes, piece);
     pthread_mutex_unlock(&library_lock);
-    if (status == DT_OK && is_reversed) transpose(t, stored, rows, bytes, piece);
     if (status == DT_OK)
       status = table_convert_rows(t, self->dataset.element, piece, first + row, rows, type,
                                   (char *)to + row * width * type_bytes(type));
