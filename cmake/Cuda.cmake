@@ -22,7 +22,8 @@ if(NOT targeted)
     message(NOTICE "dtrain will run on the CPU, because ${problem}.")
   endif()
   # Else the new program would load those of an earlier build.
-  file(REMOVE ${PROJECT_BINARY_DIR}/libdtrain-cuda.so ${PROJECT_BINARY_DIR}/libdtrain-nccl.so)
+  file(REMOVE ${PROJECT_BINARY_DIR}/libdtrain-cuda.so ${PROJECT_BINARY_DIR}/libdtrain-cudnn.so
+       ${PROJECT_BINARY_DIR}/libdtrain-nccl.so)
   return()
 elseif(problem)
   message(NOTICE "dtrain will not run on every GPU, because ${problem}.")

@@ -31,6 +31,9 @@ unset CUDA_VISIBLE_DEVICES CUDAARCHS CUDACXX
 class Host(Shell):
     """One checkout, whose build folder every test uses again, as after a change of GPU or of toolkit."""
 
+    def libraries(self):
+        return {path.name for path in self.folder.glob("build/*.so")}
+
     def quickstart(self, gpus, nvcc="", variables=""):
         """The lines that explain a choice. `nvcc` is shell code that runs before the real one."""
         self.provide("nvidia-smi", f"printf '%s\\n' {gpus}")
@@ -38,7 +41,7 @@ class Host(Shell):
         (self.home / "nvcc-calls").write_text("")
         log = self.run(f"{QUICKSTART}{variables} launch/quickstart").stderr
         self.started = (self.home / "started").read_text()
-        self.modules = {path.name for path in self.folder.glob("build/libdtrain-*.so")}
+        self.modules = self.libraries() - {"libdtrain.so", "libdtrain-hdf5.so"}  # those for GPUs
         self.compiled = (self.home / "nvcc-calls").read_text()
         return [line for line in log.splitlines() if "because" in line]
 
@@ -48,7 +51,7 @@ def host(tmp_path_factory):
     folder = tmp_path_factory.mktemp("host")
     runner = Dtrain(folder)
     host = Host(runner, folder / "source")
-    for name in ("base", "cmake", "comm", "kernels", "launch", "src", "tests"):
+    for name in ("base", "bench", "cmake", "comm", "kernels", "launch", "src", "tests"):
         shutil.copytree(ROOT / name, host.folder / name)
     for name in ("CMakeLists.txt", "README.md", "CONTRIBUTING.md", "LICENSE"):
         shutil.copy(ROOT / name, host.folder)
@@ -99,9 +102,9 @@ def test_every_module_is_built_for_the_gpus_with_a_rank_for_each(host):
     assert host.quickstart("8.9 8.9 8.9") == []
     assert "visible=all" in host.started and "-np 3 " in host.started and "precision" not in host.started
     assert "sm_89" in host.compiled and "sm_90" not in host.compiled
-    by_quickstart = host.modules
+    by_quickstart = host.libraries()
     host.run("cmake --build build --target $(cmake --build build --target help | grep -o 'dtrain-[a-z]*$')")
-    assert by_quickstart == {path.name for path in host.folder.glob("build/*.so")} >= {"libdtrain-cuda.so"}
+    assert by_quickstart == host.libraries() >= {"libdtrain-cuda.so"}
 
 
 @needs_toolkit
@@ -133,3 +136,4 @@ def test_modules_that_do_not_compile_leave_the_cpu(host):
     (sentence,) = host.quickstart("8.6")
     (host.home / "broken").unlink()
     assert "did not compile" in sentence and not host.modules
+    assert ("libdtrain-hdf5.so" in host.libraries()) == (host.folder / "build/CMakeFiles/dtrain-hdf5.dir").exists()
