@@ -5,6 +5,7 @@
 build_packages=(gcc libc6-dev make cmake pkg-config libopenmpi-dev openmpi-bin libopenblas-dev libjansson-dev
   zlib1g-dev libxxhash-dev libzip-dev libpng-dev libjpeg-dev libsndfile1-dev libmpg123-dev libsoxr-dev
   libprotobuf-c-dev protobuf-c-compiler libcmocka-dev)
+python_packages=(python3-venv python3-numpy python3-scipy)
 
 say() { echo "==> $*" >&2; }
 
@@ -97,14 +98,19 @@ cached() { sed -n "s/^$2:[A-Z]*=//p" "$1/CMakeCache.txt"; }
 # compile FOLDER TARGET
 compile() { cmake --build "$1" --target "$2" --parallel "$(nproc)"; }
 
-# Installs a requirements file into build-python/, which also sees the system's packages, PyTorch among them.
-install_python() {
-  local venv=$root/build-python python=/usr/bin/python3
-  install_packages python3-venv python3-numpy python3-scipy || {
+# Makes build-python/, which also sees the system's packages, PyTorch among them.
+create_python() {
+  local python=/usr/bin/python3
+  install_packages "${python_packages[@]}" || {
     enter_conda
     python=python3
   }
-  [[ -x $venv/bin/pip ]] || "$python" -m venv --system-site-packages "$venv"
-  say "Installing what is missing of ${1#"$root"/} into $venv"
-  "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement "$1"
+  [[ -x $root/build-python/bin/pip ]] || "$python" -m venv --system-site-packages "$root/build-python"
+}
+
+# install_python REQUIREMENTS
+install_python() {
+  create_python
+  say "Installing what is missing of ${1#"$root"/} into $root/build-python"
+  "$root/build-python/bin/pip" install --quiet --disable-pip-version-check --requirement "$1"
 }

@@ -1,12 +1,15 @@
 """Rooms, the level of pairs, and validation on folders of recordings."""
 
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
 
 from files import distance, read_metadata, read_metrics
+from launcher import PROGRAM, ROOT
 from speech import hiss, log_power, spectra, talk, write_corpus, write_wav
 
 SMALL = {"net": "dense:16 tanh dense:129 sigmoid", "bunch": 100, "epochs": 1, "lr": 0.5, "threads": 1, "rate": 8000}
@@ -91,3 +94,15 @@ def test_patience_follows_stoi_on_any_ranks(dtrain, tmp_path):
     dtrain(**keys, out="two", ranks=2, exchange="sharded")
     one, two = ([line["valid_stoi"] for line in read_metrics(tmp_path / run)] for run in ("one", "two"))
     assert len(one) == 3 and two == pytest.approx(one, abs=1e-5)
+
+
+@pytest.mark.skipif(
+    not (shutil.which("sox") and Path("/usr/share/asterisk/sounds/en_US_f_Allison").is_dir()),
+    reason="needs sox and asterisk-core-sounds-en-wav",
+)
+def test_the_demo_enhances_recorded_speech(dtrain):
+    demo = [ROOT / "examples/speech-demo.sh", "demo", "epochs=1", "mixtures=1", "device=cpu"]
+    result = dtrain.spawn(demo, env={"DTRAIN": PROGRAM}).finish(300)
+    assert result.returncode == 0, result.stderr
+    noisy, enhanced = (json.loads(line.split(maxsplit=1)[1]) for line in result.stdout.splitlines()[-2:])
+    assert enhanced["si_sdr"] > noisy["si_sdr"] + 2
