@@ -5,6 +5,7 @@
 #include "kernels/cuda/ops/bias.cuh"
 
 extern "C" {
+#include "base/log.h"
 #include "base/module.h"
 #include "kernels/cuda/cudnn/module.h"
 }
@@ -15,12 +16,14 @@ namespace {
 const cudnn_module *load_cudnn() {
   static const void *const found = [] {
     const void *address = nullptr;
-    return module_find("libdtrain-cudnn.so", "cudnn_functions", &address) == DT_OK ? address : nullptr;
+    if (module_find("libdtrain-cudnn.so", "cudnn_functions", &address) != DT_OK)
+      log_warning("some convolutions run slower, and round otherwise, without cuDNN: %s", error_message());
+    return address;
   }();
   return static_cast<const cudnn_module *>(found);
 }
 
-/* By a row's shapes alone, so that training and prediction agree; docs/performance.md has the measurements.
+/* By a row's shapes alone, whatever the bunch and the rank count; docs/performance.md has the measurements.
  * Our implicit GEMM wins at a stride of 1, but for a wide wgrad with no bias to fuse. With a stride it loads
  * pixels that it skips, and its dgrad multiplies zeros. */
 bool cudnn_is_faster(const plan_spec &spec, const stage &s, conv_pass pass, bool own_is_implicit) {
@@ -46,7 +49,11 @@ public:
     const stage &s = plan.stages[index];
     if (!plan.cudnn) {
       cudnn_handle *handle = nullptr;
-      if (!load_cudnn() || load_cudnn()->open(&handle) != DT_OK) return false;
+      if (!load_cudnn()) return false;
+      if (load_cudnn()->open(&handle) != DT_OK) {
+        log_warning("a convolution runs slower, and rounds otherwise, without %s", error_message());
+        return false;
+      }
       plan.cudnn = {handle, load_cudnn()->close};
     }
     auto choose = [&](int rows, const cudnn_engine *&engine) {

@@ -41,11 +41,22 @@ static std::unique_ptr<Layer> make_layer(Plan &plan, int stage) {
   return layer ? std::move(layer) : make_own_layer(plan, stage);
 }
 
+/* Kernels count a bunch's pixels in an int. */
+static dt_status check_pixels(const plan_spec &spec, shape s) {
+  const double MAX_PIXELS = 1 << 30,
+               pixels = double(std::max(spec.rows, spec.eval_rows)) * s.height * s.width;
+  if (pixels < MAX_PIXELS) return DT_OK;
+  return DT_FAIL(DT_BAD_INPUT,
+                 "a layer has %.0f pixels on one GPU, and the limit is %.0f. Use a smaller bunch.", pixels,
+                 MAX_PIXELS);
+}
+
 dt_status choose_kernels(Plan &plan) {
   const bool fuses = plan_trains(&plan.spec) && !plan.spec.general_path && !plan.spec.gather.is_sequence;
   plan.fuses_head = fuses && head_supports(plan);
   if (plan.fuses_head) plan.note("head");
   for (int i = 0; i < plan.spec.stage_count; i++) {
+    for (shape s : {plan.stages[i].in, plan.stages[i].out}) DT_TRY(check_pixels(plan.spec, s));
     if (const stage s = stage_of_matrix(&plan.stages[i]); s.kind == STAGE_CONV) DT_TRY(conv_check_size(s));
     plan.layers.push_back(make_layer(plan, i));
   }
