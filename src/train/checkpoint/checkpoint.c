@@ -232,10 +232,22 @@ static dt_status broadcast_schema(comm *ranks, const schema *sent, schema *names
   return comm_broadcast(ranks, names->means, (size_t)sent->inputs.count * sizeof *names->means);
 }
 
+/* A net points to its kinds of layer, which lie elsewhere in each process, so it travels as text. */
+static dt_status broadcast_net(comm *ranks, model *m) {
+  char own[NET_TEXT_BYTES], *text = NULL;
+  if (comm_rank(ranks) == 0) net_format(&m->net, text = own);
+  DT_TRY(comm_broadcast_text(ranks, &text));
+  if (text == own) return DT_OK;
+  dt_status status = net_parse(text, &m->net);
+  free(text);
+  return status == DT_OK ? model_infer_shapes(m) : status;
+}
+
 dt_status checkpoint_broadcast(comm *ranks, checkpoint *state) {
   checkpoint sent = *state;
   DT_TRY(comm_broadcast(ranks, &sent, sizeof sent));
   if (comm_rank(ranks) != 0) DT_TRY(allocate_like(&sent, state));
+  DT_TRY(broadcast_net(ranks, &state->model));
   for (int i = 0; i < ARRAY_BEST; i++)
     DT_TRY(broadcast_floats(ranks, state->arrays[i], state->model.net.parameters));
   DT_TRY(broadcast_norm(ranks, &state->model.input_norm));
