@@ -10,7 +10,7 @@ extern "C" {
 #endif
 
 /* The state starts at zero. */
-dt_status plan_create(backend_device *device, const plan_spec *spec, backend_plan **plan);
+dt_status plan_create(backend_device *device, const plan_spec *spec, backend_plan **made);
 
 /* Waits for the steps that were launched. Takes NULL. */
 void plan_destroy(backend_plan *plan);

@@ -122,18 +122,19 @@ static void block_end_task(const void *context, task self) {
   float ranks = plan->spec.ranks ? (float)plan->spec.ranks->size : 1.0f;
   float *weights = plan->state[PART_WEIGHTS], *delta = plan->state[PART_BLOCK_DELTA];
   span mine = trained_share(plan, self);
-  for (state_part part = PART_WEIGHTS; part < PART_BLOCK_DELTA; part++)
+  for (state_part part = PART_WEIGHTS + 1; part < PART_BLOCK_DELTA; part++)
     for (size_t i = mine.first; plan->state[part] && i < span_end(mine); i++) plan->state[part][i] /= ranks;
-  for (size_t i = mine.first; i < span_end(mine); i++)
+  for (size_t i = mine.first; i < span_end(mine); i++) {
+    weights[i] /= ranks;
     delta[i] = job->momentum * delta[i] + (weights[i] - plan->block_start[i]);
+  }
 }
 
 dt_status cpu_block_end(cpu_plan *plan, float momentum) {
   size_t trained = plan->layout->schedule.trained, changing = plan->layout->changing;
-  for (state_part part = PART_WEIGHTS; part < PART_BLOCK_DELTA; part++)
-    if (plan->state[part])
-      DT_TRY(cpu_collective(plan, COLLECTIVE_ALLREDUCE, plan->state[part],
-                            part == PART_WEIGHTS ? changing : trained));
+  DT_TRY(cpu_collective(plan, COLLECTIVE_ALLREDUCE, plan->state[PART_WEIGHTS], changing));
+  for (state_part part = PART_WEIGHTS + 1; part < PART_BLOCK_DELTA; part++)
+    if (plan->state[part]) DT_TRY(cpu_collective(plan, COLLECTIVE_ALLREDUCE, plan->state[part], trained));
   for (size_t i = trained; i < changing && plan->spec.ranks; i++) /* the running statistics */
     plan->state[PART_WEIGHTS][i] /= (float)plan->spec.ranks->size;
   run_block_job(plan, block_end_task, momentum);

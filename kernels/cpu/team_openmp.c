@@ -19,6 +19,7 @@ static void run_without_denormals(task_function *function, const void *job, task
 #endif
 }
 
+/* NOLINTNEXTLINE(misc-unused-parameters): the check does not look into the pragma */
 void team_run(int threads, int tasks, task_function *function, const void *job) {
   /* All threads or one: for a team of any other size, OpenMP would end threads and start them again. */
 #pragma omp parallel num_threads(threads) if (tasks > 1)

@@ -63,7 +63,7 @@ static dt_status enhance_all(const file_plan *plan, const model *m, backend_devi
   log_info(
       "enhanced %lld recording%s on %s: %.1f s of audio, %.1f times faster than real time; %lld left out",
       (long long)job.done, job.done == 1 ? "" : "s", device->name, job.seconds,
-      job.seconds / (clock_seconds() - started), (long long)(job.failed + plan->inputs.unreadable));
+      job.seconds / (clock_seconds() - started), (long long)job.failed + plan->inputs.unreadable);
   if (!job.failed) return DT_OK;
   return DT_FAIL(DT_BAD_INPUT, "%lld of %lld recordings could not be enhanced. See the warnings above.",
                  (long long)job.failed, (long long)(job.failed + job.done));

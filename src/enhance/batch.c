@@ -58,6 +58,7 @@ static dt_status shape_model(const model *m, int frames, model *shaped) {
 
 /* Net `index`, for sequences of so many frames, or with 0 for windows. */
 static dt_status find_net(batch *self, int index, int frames, inference **runner) {
+  /* NOLINTNEXTLINE(bugprone-sizeof-expression): a list of pointers */
   for (; self->net_count <= index; self->net_count++) DT_TRY(DT_GROW(self->nets, self->net_count));
   if (!self->nets[index]) DT_TRY(DT_NEW(self->nets[index], 1));
   shaped_net *found = self->nets[index];

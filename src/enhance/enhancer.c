@@ -127,6 +127,7 @@ static dt_status gather_lanes(enhancer *self, int *count) {
   for (const place *p = self->places; p < self->places + self->place_count; p++)
     for (int c = 0; p->is_taken && c < p->seat.channels; c++) {
       int lane = c * self->place_count + p->seat.number;
+      /* NOLINTNEXTLINE(bugprone-sizeof-expression): a list of pointers */
       for (; self->lane_count <= lane; self->lane_count++) DT_TRY(DT_GROW(self->lanes, self->lane_count));
       self->lanes[lane] = &p->seat.tracks[c].path.piece;
       *count = (int)max64(*count, lane + 1);

@@ -98,7 +98,8 @@ static void add_all(suite *s, backend_device *device) {
 }
 
 static int run(backend_device *device, char **arguments) {
-  static suite s = {.shard = 1, .shards = 1};
+  static suite s;
+  s.shard = s.shards = 1;
   const char *option = *arguments && strncmp(*arguments, "--", 2) == 0 ? *arguments++ : "";
   if (strcmp(option, "--shard") == 0 && *arguments) {
     char *slash;

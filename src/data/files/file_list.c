@@ -163,12 +163,15 @@ dt_status file_list_take_targets(file_list *list, file_list **out) {
   file_list *targets;
   DT_TRY(create(list->key, list->name, list->order, &targets));
   targets->tables = (table **)memory_zeroed((size_t)list->count, sizeof(table *));
-  dt_status status = targets->tables ? DT_OK : DT_FAILED;
-  for (int i = 0; status == DT_OK && i < list->count; i++) {
+  if (!targets->tables) {
+    free(targets);
+    return DT_FAILED;
+  }
+  for (int i = 0; i < list->count; i++) {
     targets->tables[targets->count++] = list->tables[i]->targets;
     list->tables[i]->targets = NULL;
   }
-  return finish(targets, status, out);
+  return finish(targets, DT_OK, out);
 }
 
 void file_list_close(file_list *list) {
