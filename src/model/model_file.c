@@ -84,7 +84,7 @@ dt_status model_write_with(const char *path, const model *m, const safetensors_c
   for (int i = 0; i < more->count; i++) tensors[own + i] = more->tensors[i];
   DT_TRY_GOTO(metadata_from_model(m, metadata));
   status = safetensors_write(
-      path, &(safetensors_content){tensors, own + more->count, metadata, more->checksum, more->previous});
+      path, &(safetensors_content){tensors, own + more->count, metadata, more->previous, more->is_final});
 done:
   json_decref(metadata);
   free(names);

@@ -19,7 +19,7 @@ bool model_is_in(const safetensors *file);
 
 /* ---- Files that hold a model and more, as checkpoints do ---- */
 
-/* Writes the model with `more`'s tensors, metadata, checksum and previous path. */
+/* Writes the model with what `more` adds. */
 dt_status model_write_with(const char *path, const model *m, const safetensors_content *more);
 
 /* model_read on an open file. Tensors and metadata that are not the model's are passed over. */

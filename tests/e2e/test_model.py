@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from safetensors.numpy import save_file
 
 from files import read_metadata, read_metrics, read_safetensors, write_safetensors
 from launcher import LIBRARY, ROOT, is_sanitized
@@ -185,6 +186,17 @@ def test_weights_that_are_not_finite_are_refused(dtrain):
     assert "number 1 of 4.bias" in dtrain.refuses(
         "inspect", write_safetensors("bad", tensors, read_metadata(VERSION_1))
     )
+
+
+def test_damaged_weights_are_refused_and_edited_ones_are_not(dtrain, tmp_path):
+    path = tmp_path / train(dtrain, normal(30, 4), normal(30, 2), net="dense:2")
+    tensors = read_safetensors(path)
+    tensors["0.weight"][:] = 0
+    save_file(tensors, "edited.safetensors", read_metadata(path))
+    dtrain("predict", "edited.safetensors", "x.npy", "out.npy", device="cpu")
+    assert_array_equal(np.load("out.npy"), np.tile(tensors["0.bias"], (30, 1)))
+    path.write_bytes(path.read_bytes()[:-12] + bytes(12))
+    assert "checksum" in dtrain.refuses("predict", path, "x.npy", "other.npy")
 
 
 def test_inspect_checks_a_checkpoint(dtrain, tmp_path):

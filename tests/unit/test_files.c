@@ -224,7 +224,7 @@ static void test_tensors_come_back_aligned(void **state) {
                         {"scalar", "F64", 0, {0}, .values = values}};
     const size_t bytes[] = {1, 4, 4, 8};
     json_t *metadata = json_pack("{s:s}", "note", "\"checksum\":\"xxh3:0123456789abcdef\" é");
-    OK(safetensors_write("s", &(safetensors_content){tensors, 4, metadata, .checksum = d.seed % 2}));
+    OK(safetensors_write("s", &(safetensors_content){tensors, 4, metadata, .is_final = d.seed % 2}));
     safetensors file;
     OK(safetensors_open("s", &file));
     assert_int_equal(file.has_checksum, d.seed % 2);

@@ -14,9 +14,8 @@
 
 enum { LENGTH_BYTES = 8, CHECKSUM_DIGITS = 16 };
 
-/* The checksum is that of the file with these zeros in place of its digits. */
+/* A checksum is taken with these zeros in place of its own digits. */
 #define CHECKSUM_BLANK "xxh3:0000000000000000"
-#define CHECKSUM_LEAD "\"checksum\":\"xxh3:"
 
 /* 0 for an unknown type. */
 static int dtype_bytes(const char *dtype) {
@@ -47,15 +46,19 @@ const char *tensor_format_shape(const tensor *t, char text[TENSOR_TEXT_BYTES]) {
 
 static int64_t tensor_bytes(const tensor *t) { return tensor_count(t) * dtype_bytes(t->dtype); }
 
-/* Where a header has its checksum's digits, or NULL. Inside a JSON string the quotes would be escaped. */
-static char *find_checksum(char *header) {
-  char *lead = strstr(header, CHECKSUM_LEAD);
-  return lead && strlen(lead) > strlen(CHECKSUM_LEAD) + CHECKSUM_DIGITS ? lead + strlen(CHECKSUM_LEAD) : NULL;
+/* Where a header has a checksum's digits, or NULL. Inside a JSON string the quotes would be escaped. */
+static char *find_checksum(char *header, const char *key) {
+  char lead[40];
+  size_t length = (size_t)snprintf(lead, sizeof lead, "\"%s\":\"xxh3:", key);
+  char *found = strstr(header, lead);
+  return found && strlen(found) > length + CHECKSUM_DIGITS ? found + length : NULL;
 }
 
+/* With the header, unless that is NULL. */
 static void start_checksum(XXH3_state_t *state, const char *header, uint64_t length) {
   XXH3_INITSTATE(state);
   XXH3_64bits_reset(state);
+  if (!header) return;
   XXH3_64bits_update(state, &length, LENGTH_BYTES);
   XXH3_64bits_update(state, header, length);
 }
@@ -147,22 +150,37 @@ static dt_status read_entries(safetensors *file, int64_t data_start) {
   return end == file->file.bytes ? DT_OK : refuse(file, "bytes follow its last tensor", "");
 }
 
-static dt_status verify_checksum(safetensors *file, char *header, uint64_t length) {
-  char *digits = find_checksum(header), claimed[CHECKSUM_DIGITS];
-  if (!digits) return DT_OK;
+/* Whether `digits`, which lie in the header, are the checksum of the header, the data, or both. */
+static dt_status check_sum(const safetensors *file, char *digits, const char *header, uint64_t length,
+                           bool with_data, bool *is_right) {
+  char claimed[CHECKSUM_DIGITS], found[CHECKSUM_DIGITS];
   memcpy(claimed, digits, CHECKSUM_DIGITS);
   memset(digits, '0', CHECKSUM_DIGITS);
   XXH3_state_t state;
   start_checksum(&state, header, length);
   uint8_t piece[128 << 10];
-  for (int64_t at = LENGTH_BYTES + (int64_t)length; at < file->file.bytes; at += sizeof piece) {
+  for (int64_t at = LENGTH_BYTES + (int64_t)length; with_data && at < file->file.bytes; at += sizeof piece) {
     size_t left = (size_t)(file->file.bytes - at), bytes = left < sizeof piece ? left : sizeof piece;
     DT_TRY(file_read_at(&file->file, at, piece, bytes));
     XXH3_64bits_update(&state, piece, bytes);
   }
-  end_checksum(&state, digits);
-  file->has_checksum = memcmp(claimed, digits, CHECKSUM_DIGITS) == 0;
-  return file->has_checksum ? DT_OK : refuse(file, "its checksum is wrong", "");
+  end_checksum(&state, found);
+  *is_right = memcmp(claimed, found, CHECKSUM_DIGITS) == 0;
+  return DT_OK;
+}
+
+static dt_status verify_checksums(safetensors *file, char *header, uint64_t length) {
+  char *of_file = find_checksum(header, "checksum"), *of_header = find_checksum(header, "header_checksum"),
+       *of_data = find_checksum(header, "data_checksum");
+  bool is_right = true, is_own_header = false;
+  if (of_file) {
+    DT_TRY(check_sum(file, of_file, header, length, true, &is_right));
+    file->has_checksum = is_right;
+  } else if (of_header && of_data) {
+    DT_TRY(check_sum(file, of_header, header, length, false, &is_own_header));
+    if (is_own_header) DT_TRY(check_sum(file, of_data, NULL, length, true, &is_right));
+  }
+  return is_right ? DT_OK : refuse(file, "its checksum is wrong", "");
 }
 
 dt_status safetensors_open(const char *path, safetensors *file) {
@@ -182,7 +200,7 @@ dt_status safetensors_open(const char *path, safetensors *file) {
     DT_TRY_GOTO(DT_FAIL(DT_FAILED, "out of memory while reading %s.%s", file->file.path, memory_advice()));
   if (!json_is_object(file->header)) DT_TRY_GOTO(refuse(file, "its header is not a JSON object", ""));
   DT_TRY_GOTO(read_entries(file, LENGTH_BYTES + (int64_t)length));
-  status = verify_checksum(file, header, length);
+  status = verify_checksums(file, header, length);
 done:
   free(header);
   return status;
@@ -237,7 +255,10 @@ static void order_tensors(const safetensors_content *content, tensor *ordered) {
 static char *spell_header(const safetensors_content *content, const tensor *tensors) {
   json_t *header = json_object(),
          *metadata = content->metadata ? json_deep_copy(content->metadata) : json_object();
-  int failed = content->checksum ? json_object_set_new(metadata, "checksum", json_string(CHECKSUM_BLANK)) : 0;
+  int failed = json_object_set_new(metadata, content->is_final ? "checksum" : "header_checksum",
+                                   json_string(CHECKSUM_BLANK));
+  if (!content->is_final)
+    failed |= json_object_set_new(metadata, "data_checksum", json_string(CHECKSUM_BLANK));
   failed |= json_object_set_new(header, "__metadata__", metadata);
   json_int_t offset = 0;
   for (const tensor *t = tensors; t < tensors + content->count; offset += tensor_bytes(t++)) {
@@ -253,7 +274,7 @@ static char *spell_header(const safetensors_content *content, const tensor *tens
   return text;
 }
 
-/* The header as it is stored: padded with spaces to whole words, and with its checksum. */
+/* The header as it is stored: padded with spaces to whole words, and with its checksums. */
 static dt_status make_header(const char *path, const safetensors_content *content, const tensor *tensors,
                              char **header) {
   char *text = spell_header(content, tensors);
@@ -267,12 +288,15 @@ static dt_status make_header(const char *path, const safetensors_content *conten
                                    path);
   if (status == DT_OK) snprintf(*header, length + 1, "%-*s", (int)length, text);
   free(text);
-  if (status != DT_OK || !content->checksum) return status;
+  DT_TRY(status);
   XXH3_state_t state;
-  start_checksum(&state, *header, length);
+  start_checksum(&state, content->is_final ? *header : NULL, length);
   for (int i = 0; i < content->count; i++)
     XXH3_64bits_update(&state, tensors[i].values, (size_t)tensor_bytes(&tensors[i]));
-  end_checksum(&state, find_checksum(*header));
+  end_checksum(&state, find_checksum(*header, content->is_final ? "checksum" : "data_checksum"));
+  if (content->is_final) return DT_OK;
+  start_checksum(&state, *header, length);
+  end_checksum(&state, find_checksum(*header, "header_checksum"));
   return DT_OK;
 }
 

@@ -32,10 +32,10 @@ typedef struct {
   json_t *metadata; /* NULL if there is none */
   tensor *tensors;  /* in the order of their data */
   int count;
-  bool has_checksum; /* and it was found right */
+  bool has_checksum; /* that of a final file, and it was found right */
 } safetensors;
 
-/* Checks that the tensors fill the file exactly, and the checksum if there is one. Close it even on failure.
+/* Checks that the tensors fill the file exactly, and any checksums. Close it even on failure.
  */
 dt_status safetensors_open(const char *path, safetensors *file);
 void safetensors_close(safetensors *file);
@@ -55,8 +55,10 @@ typedef struct {
   const tensor *tensors;
   int count;
   const json_t *metadata; /* may be NULL */
-  bool checksum;          /* adds the metadata key "checksum": XXH3 of the whole file, header included */
   const char *previous;   /* NULL, or the path under which the old file is kept */
+  /* A final file has one checksum of all its bytes. Any other may be edited and saved by another program: its
+   * data's checksum binds only while the header's is right. */
+  bool is_final;
 } safetensors_content;
 
 /* Replaces `path` atomically. The same content gives the same bytes. */

@@ -105,7 +105,7 @@ dt_status checkpoint_write(const char *path, const char *previous, const checkpo
   tensors[count++] =
       (tensor){"state.recipe", "U8", 1, {(int64_t)strlen(state->recipe)}, .values = state->recipe};
 
-  safetensors_content more = {tensors, count, metadata, .checksum = true, .previous = previous};
+  safetensors_content more = {tensors, count, metadata, .previous = previous, .is_final = true};
   dt_status status = failed ? DT_FAIL(DT_FAILED, "out of memory while writing %s.", path)
                             : model_write_with(path, &state->model, &more);
   json_decref(metadata);
