@@ -44,6 +44,7 @@ class Model:
 
     def predict(self, frames: NDArray[Any], input_scale: float | None = None) -> NDArray[Any]:
         """[rows][outputs], for one row or many as the training files held them. With a context, they are a sentence."""
+        frames = np.asarray(frames)
         kind, shape = self.describe("input_kind"), json.loads(self.describe("input_shape"))
         if input_scale is None and kind != "any" and (kind == "byte") != (frames.dtype == np.uint8):
             raise ValueError(f"the model's inputs were of kind {kind}: give input_scale")

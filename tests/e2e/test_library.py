@@ -114,6 +114,10 @@ def test_the_examples_build_and_predict(dtrain, installed, script):
         linked = installed(f"ldd {program}").stdout
         assert re.search(r"libdtrain\.so\.0 => \S*/moved/", linked) and "libmpi" not in linked
         assert re.search(r"cut is (cut|damaged)", installed(f"{program} cut < x.txt", expect=1).stderr)
+        assert "numbers" in installed(f"echo one | {program} {MODEL}", expect=1).stderr
+    train(dtrain, x, net="dense:3", context=3, overwrite=True)
+    for program in ("./predict_c", "./predict_fortran"):
+        assert "sentence" in installed(f"{program} {MODEL} < x.txt", expect=1).stderr
 
 
 def test_the_fortran_module(dtrain, installed):
