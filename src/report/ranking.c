@@ -8,23 +8,30 @@ enum { UNVALIDATED = INT_MAX }; /* a group */
 
 /* Lists of keys: what a loss measures; which rows validate, from files of their own or else from the training
  * data; and how a row's inputs are taken from its file. */
-static const char *const MEASURE[] = {"loss", "labels", "y_columns", "target", "rate", NULL};
+static const char *const MEASURE[] = {"loss", "labels", "target", "rate", NULL};
 static const char *const VALID_FILES[] = {"valid",       "valid_x",     "valid_y", "valid_range",
                                           "valid_clean", "valid_noisy", NULL};
 static const char *const HELD_OUT[] = {"train",      "train_x",  "train_y", "train_range", "valid_split",
                                        "split_seed", "stratify", "clean",   "noise",       "noisy",
                                        "snr",        "rir",      NULL};
-static const char *const INPUTS[] = {"x_columns", "ignore_columns", "input_shape", NULL};
+static const char *const INPUTS[] = {"x_columns",   "ignore_columns", "input_shape", "context",
+                                     "noise_aware", "frames",         NULL};
 
 static const char *first_difference(const run_record *a, const run_record *b, const char *const *keys) {
   while (*keys && !config_key_differs(&a->settings, &b->settings, *keys)) keys++;
   return *keys;
 }
 
+/* 0 before a run has ended. */
+static json_int_t validation_rows(const run_record *run) {
+  return json_integer_value(json_object_get(json_object_get(run->summary, "best"), "rows"));
+}
+
 /* Hashes see through copied and rewritten files, but cover the inputs as they were taken. */
 static bool share_validation_rows(const run_record *a, const run_record *b) {
   if (a->validation_hash && b->validation_hash && !first_difference(a, b, INPUTS))
     return a->validation_hash == b->validation_hash;
+  if (validation_rows(a) && validation_rows(b) && validation_rows(a) != validation_rows(b)) return false;
   bool has_own_files = a->settings.valid || a->settings.valid_x || a->settings.valid_clean;
   return !first_difference(a, b, VALID_FILES) && (has_own_files || !first_difference(a, b, HELD_OUT));
 }
@@ -38,6 +45,8 @@ static bool share_units(const run_record *a, const run_record *b) {
 static const char *obstacle_between(const run_record *a, const run_record *b) {
   const char *key = first_difference(a, b, MEASURE);
   if (key) return key;
+  bool has_same_hash = a->validation_hash && a->validation_hash == b->validation_hash;
+  if (!has_same_hash && config_key_differs(&a->settings, &b->settings, "y_columns")) return "y_columns";
   if (!share_validation_rows(a, b)) return "validation data";
   return share_units(a, b) ? NULL : "the targets' normalisation";
 }

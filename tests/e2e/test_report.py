@@ -120,6 +120,25 @@ def test_only_runs_that_measure_the_same_are_ranked_together(dtrain, train, tmp_
     assert "normalisation" in dtrain("report", "inputs", "both").stderr
 
 
+def test_other_inputs_rank_together_unless_they_drop_other_rows(dtrain, tmp_path):
+    rows = [f"{i},{i % 7 if i % 5 else ''},{i % 3}.5" for i in range(60)]
+    (tmp_path / "t.csv").write_text("\n".join(["a,b,y", *rows]))
+    keys = {
+        "net": "dense:1",
+        "train": "t.csv",
+        "valid_split": 0.3,
+        "missing": "drop",
+        "normalize": "inputs",
+        "epochs": 1,
+    }
+    dtrain(**keys, y_columns="y", x_columns="a", out="plain")
+    dtrain(**keys, y_columns="3", x_columns="a", out="numbered")
+    dtrain(**keys, y_columns="y", x_columns="a", context=3, out="context")
+    dtrain(**keys, y_columns="y", out="fewer")
+    assert "warning" not in dtrain("report", "plain", "numbered", "context").stderr
+    assert "differ in validation data" in dtrain("report", "plain", "fewer").stderr
+
+
 MEASURE = """<iframe src="%s" style="border: 0; width: %dpx; height: 400px" onload="
   const page = this.contentDocument, height = page.documentElement.scrollHeight;
   page.querySelectorAll('details').forEach(fold => fold.open = true);
