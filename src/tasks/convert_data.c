@@ -40,8 +40,17 @@ static dt_status choose_columns(const conversion *c, file_list *from) {
   return DT_OK;
 }
 
-static dt_status warn_of_rounding(dataset *data, data_range range) {
-  if (data->inputs->row.kind != ELEMENT_REAL) return DT_OK;
+static row_form choose_form(const conversion *c, const file_list *from) {
+  row_form row = from->row;
+  if (c->layout.format->holds == HOLDS_STATISTICS || c->layout.format == &htk_format) row.kind = ELEMENT_REAL;
+  /* A pfile's integers are labels, which one column of them is likely to be, and many are not. */
+  if (c->layout.format == &pfile_format && row.kind != ELEMENT_REAL)
+    row.kind = row.width == 1 || from->marks_sentences ? ELEMENT_INTEGER : ELEMENT_REAL;
+  return row;
+}
+
+static dt_status warn_of_rounding(const conversion *c, dataset *data, data_range range) {
+  if (choose_form(c, data->inputs).kind != ELEMENT_REAL) return DT_OK;
   rowset *rows;
   DT_TRY(rowset_select(data, (row_rule){.context = 1}, range, &rows));
   dt_status status = sample_warn_of_rounding(
@@ -55,7 +64,7 @@ static dt_status visit_file(conversion *c, dataset *data, sentence_visitor *visi
   DT_TRY(choose_columns(c, data->inputs));
   data_range range;
   DT_TRY(data_range_parse(data, "range", c->options->range, &range));
-  if (c->sentences == 0 && !c->piece) DT_TRY(warn_of_rounding(data, range)); /* once, in the first visit */
+  if (c->sentences == 0 && !c->piece) DT_TRY(warn_of_rounding(c, data, range)); /* once, in the first visit */
   if (from->marks_sentences) {
     for (int64_t s = range.first; s < range.end; s++, c->sentences++)
       DT_TRY(visit(c, from, from->starts[s], from->starts[s + 1]));
@@ -85,15 +94,6 @@ static dt_status visit_all(conversion *c, sentence_visitor *visit) {
 }
 
 /* ---- The first visit ---- */
-
-static row_form choose_form(const conversion *c, const file_list *from) {
-  row_form row = from->row;
-  if (c->layout.format->holds == HOLDS_STATISTICS) row.kind = ELEMENT_REAL;
-  /* A pfile's integers are labels, which one column of them is likely to be, and many are not. */
-  if (c->layout.format == &pfile_format && row.kind != ELEMENT_REAL)
-    row.kind = row.width == 1 || from->marks_sentences ? ELEMENT_INTEGER : ELEMENT_REAL;
-  return row;
-}
 
 static dt_status count_sentence(conversion *c, const file_list *from, int64_t first, int64_t end) {
   row_form row = choose_form(c, from), *chosen = &c->layout.row;

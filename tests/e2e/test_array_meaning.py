@@ -95,6 +95,13 @@ def test_wide_columns_without_normalize_get_a_warning(dtrain, case, normalize, f
     assert "float32" in warning(dtrain("convert", file, "narrow.npy"))
 
 
+@pytest.mark.parametrize("out", ["narrow.pfile", "narrow.htk"])
+def test_large_integers_get_it_where_convert_makes_floats_of_them(dtrain, out):
+    np.save("times.npy", np.arange(60, dtype=np.int32).reshape(20, 3) + 1_700_000_000)
+    assert "float32" in warning(dtrain("convert", "times.npy", out))
+    assert not warnings(dtrain("convert", "times.npy", "same.npy"))
+
+
 def test_exact_or_constant_columns_are_not_wide(dtrain):
     jitter = 0.1 + np.spacing(0.1) * (np.arange(400) % 2)
     save(np.column_stack([2000 + np.arange(400) % 9, jitter]), SIGNAL)
