@@ -75,6 +75,7 @@ typedef enum {
   NEEDS_RANDOM_WEIGHTS = 1 << 8,
   NEEDS_SGD = 1 << 9,
   NEEDS_BLOCK = 1 << 10,
+  NEEDS_GRADIENTS = 1 << 11,
   NEEDS_VARIETY = 1 << 13,
   NEEDS_PAIRS = 1 << 14,
   NEEDS_MOMENTUM = 1 << 15,

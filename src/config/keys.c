@@ -35,10 +35,11 @@ const config_key config_keys[] = {
      .help = "The layers, separated by spaces, as in \"dense:100 relu dense:10\"."},
     {KEY(loss, CHOICE), NULL, TRAINING | COMMAND_EVAL | COMMAND_CONVERT, KEY_DECIDES,
      .choices = "mse|mae|bce|xent|sse|huber|compressed", .needs = FOR_MODEL,
-     .help = "As in PyTorch, huber with delta 1; sse is half the squared error summed over the outputs. "
-             "compressed compares the masked and the clean spectrum, with magnitudes to the power 0.3; it "
-             "needs clean and frames. Without "
-             "it: the model's own, or xent for classes (bce after a last sigmoid) and mse for values."},
+     .help =
+         "As in PyTorch, huber with delta 1; sse is half the squared error summed over the outputs. "
+         "compressed compares the masked and the clean spectrum, with magnitudes to the power 0.3; it "
+         "needs clean and frames, and carries over from init. Without it, eval takes the model's own, and "
+         "training xent for classes (bce after a last sigmoid) and mse for values."},
     {KEY(init, PATH), NULL, TRAINING, INPUT,
      .help = "Starting weights, matched to the weighted layers in order, or a PyTorch state dict's by kind "
              "and shape. A dtrain model also brings its net, "
@@ -49,7 +50,7 @@ const config_key config_keys[] = {
      .needs = NEEDS_WEIGHT_CONVERSION | NEEDS_STATE_DICT,
      .help = "A state dict's layers, or the modules that hold them, in the net's order, as in "
              "fc_in,fc_hidden. Only those of one shape need it."},
-    {KEY(new_head, BOOL), "false", TRAINING, KEY_DECIDES,
+    {KEY(new_head, BOOL), "false", TRAINING, KEY_DECIDES, .needs = NEEDS_INIT,
      .help = "The last dense layer starts at random, and not from init. Where the data names its classes, it "
              "gets an output for each."},
     {KEY(freeze, INT), "0", TRAINING, KEY_DECIDES, FROM(-INT_MAX),
@@ -329,7 +330,7 @@ const config_key config_keys[] = {
      .help = "As for train. all times each, and names the fastest of those that give one rank's result."},
     {KEY(sync_every, INT), "50", LOOP, KEY_DECIDES, FROM(1), .needs = NEEDS_BLOCK,
      .help = "Steps between averages, for block."},
-    {KEY(wire, CHOICE), "fp32", LOOP, KEY_DECIDES, .choices = "fp32|bf16",
+    {KEY(wire, CHOICE), "fp32", LOOP, KEY_DECIDES, .choices = "fp32|bf16", .needs = NEEDS_GRADIENTS,
      .help = "How gradients travel; bf16 halves the traffic."},
     {KEY(validate, CHOICE), "rank0", LOOP, .choices = "rank0|all", .needs = NEEDS_RUN | NEEDS_VALIDATION,
      .help = "all shares validation among the ranks."},

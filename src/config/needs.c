@@ -29,6 +29,7 @@ static const struct {
     {NEEDS_SGD, "on adamw, whose betas are fixed"},
     {NEEDS_MOMENTUM, "without momentum"},
     {NEEDS_BLOCK, "without exchange=block"},
+    {NEEDS_GRADIENTS, "under exchange=block, which sends weights in fp32"},
 };
 
 static unsigned unmet_in_training(const config *s) {
@@ -48,6 +49,7 @@ static unsigned unmet_in_training(const config *s) {
   if (s->optimizer != OPTIMIZER_SGD) unmet |= NEEDS_SGD;
   if (!number_list_any(s->momentum)) unmet |= NEEDS_MOMENTUM;
   if (s->exchange != EXCHANGE_BLOCK && s->exchange != EXCHANGE_ALL) unmet |= NEEDS_BLOCK;
+  if (s->exchange == EXCHANGE_BLOCK) unmet |= NEEDS_GRADIENTS;
   return unmet;
 }
 

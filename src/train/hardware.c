@@ -29,7 +29,7 @@ void hardware_log(const hardware *hw, exchange_kind exchange, dt_type wire) {
   if (hw->size > 1)
     snprintf(ranks, sizeof ranks, "%d ranks, %s over %s%s", hw->size,
              exchange == EXCHANGE_BLOCK ? "block momentum" : exchange_name(exchange),
-             comm_exchange_name(hw->ranks), wire == DT_BF16 ? " in bf16" : "");
+             comm_exchange_name(hw->ranks), wire == DT_BF16 && exchange != EXCHANGE_BLOCK ? " in bf16" : "");
   log_info("device %s: %s; precision %s%s; %s", hw->device->ops->name, hw->device->name,
            precision_name(hw->precision), instead, ranks);
 }

@@ -93,7 +93,8 @@ def test_typing_every_stated_default_changes_nothing(dtrain, tmp_path, use):
     ("base", "idle"),
     [
         (FILES, {"augment": True, "snr": 5, "mixtures": 2, "layout": "hwc", "split_seed": 2, "sync_every": 3}),
-        (FILES, {"init_names": "a,b", "statistics": "data", "validate": "all"}),
+        (FILES, {"init_names": "a,b", "statistics": "data", "validate": "all", "new_head": True}),
+        (FILES | {"exchange": "block"}, {"wire": "bf16"}),
         ({**FILES, "optimizer": "adamw", "valid_range": "0-9"}, {"momentum": 0.9, "valid_split": 0.5, "split_seed": 2}),
         ({**FILES, "init": MODEL}, {"init_gain": 2, "init_bias": 1, "init_names": "a"}),
         ({**AUDIO, "noisy": "noise"}, {"rir": "noise", "snr": 5, "glob_order": "bytes"}),

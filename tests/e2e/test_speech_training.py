@@ -89,6 +89,9 @@ def test_patience_follows_stoi_on_any_ranks(dtrain, tmp_path):
     keys = {**write_corpus(tmp_path, talks=2), **SMALL, "augment": False, "monitor": "stoi", "device": "cpu"}
     assert "valid_clean" in dtrain.refuses("train", **keys)
     assert "valid_noisy is not set" in dtrain.refuses("train", **keys, valid_clean=clean)
+    brief = dict(zip(("valid_clean", "valid_noisy"), write_pairs(tmp_path / "brief", [0.3])))
+    assert "0.4 s" in dtrain.refuses("train", **keys, **brief, out="never")
+    assert not (tmp_path / "never/recipe.ini").exists()
     keys |= {"valid_clean": clean, "valid_noisy": noisy, "epochs": 9, "lr": "2.0,0.0", "patience": 2}
     dtrain(**keys, out="one")
     dtrain(**keys, out="two", ranks=2, exchange="sharded")

@@ -6,6 +6,7 @@
 #include "src/cli/setup/options.h"
 #include "src/config/keys.h"
 #include "src/net/kind.h"
+#include "src/train/loop/speech_scores.h"
 #include "src/weights/detect.h"
 #include "src/weights/weights.h"
 
@@ -60,6 +61,8 @@ static void inherit_keys(config *settings, const model *parent) {
   SETTLE_UNLESS_GIVEN(settings, context, parent->rule.context);
   if (parent->rule.frames) SETTLE_UNLESS_GIVEN(settings, frames, parent->rule.frames);
   SETTLE_UNLESS_GIVEN(settings, noise_aware, parent->rule.noise_estimate);
+  if (parent->loss == LOSS_COMPRESSED && settings->clean)
+    SETTLE_UNLESS_GIVEN(settings, loss, LOSS_COMPRESSED);
   if (parent->audio.rate) SETTLE_UNLESS_GIVEN(settings, rate, parent->audio.rate);
   if (parent->audio.target != AUDIO_TARGET_UNKNOWN)
     SETTLE_UNLESS_GIVEN(settings, target,
@@ -199,6 +202,11 @@ static dt_status fit_model(setup *self) {
   if (m->net.table->frozen && !settings->init)
     log_warning("freeze=%d holds random weights still, since there is no init.", settings->freeze);
   DT_TRY(model_choose_loss(m, options_loss(settings)));
+  const model *base = &self->base;
+  if (base->parameters && !options_loss(settings) && !base->any_targets && base->classes == m->classes &&
+      base->loss != m->loss)
+    log_warning("%s was trained with the loss %s, and this run takes %s. Set loss to choose.", settings->init,
+                model_loss_name(base->loss), model_loss_name(m->loss));
   if (settings->normalize == NORMALIZE_BOTH) DT_TRY(check_normalised_targets(self));
   DT_TRY(class_weights_check_loss(settings, m));
   DT_TRY(channels_augmentation(settings, m, &self->augment));
@@ -251,9 +259,10 @@ static dt_status check_keys_for_classes(const setup *self) {
 
 static dt_status check_monitor(const setup *self) {
   monitor_choice monitor = self->settings->monitor;
-  if ((monitor != MONITOR_STOI && monitor != MONITOR_SI_SDR) || self->provider->valid_pairs ||
-      self->settings->command == COMMAND_BENCH)
+  const recordings *pairs = self->provider->valid_pairs;
+  if ((monitor != MONITOR_STOI && monitor != MONITOR_SI_SDR) || self->settings->command == COMMAND_BENCH)
     return DT_OK;
+  if (pairs) return monitor == MONITOR_STOI ? speech_scores_check_stoi(pairs) : DT_OK;
   return DT_FAIL(DT_BAD_INPUT,
                  "monitor=%s scores recordings. Train from clean, and give valid_clean and valid_noisy.",
                  monitor == MONITOR_STOI ? "stoi" : "si_sdr");

@@ -241,8 +241,7 @@ static dt_status validate(trainer *t, epoch_metrics *metrics) {
   DT_TRY(variance_measure(t->job.model, t->job.hardware->ranks, t->job.hardware->device, t->plan, t->valid));
   if (t->job.valid_pairs) {
     DT_TRY(trainer_export(t));
-    DT_TRY(validation_score_speech(t->job.hardware, t->job.model, t->job.valid_pairs, t->job.options.monitor,
-                                   &figures));
+    DT_TRY(validation_score_speech(t->job.hardware, t->job.model, t->job.valid_pairs, &figures));
   }
   metrics->valid_stoi = figures.speech.stoi;
   metrics->valid_si_sdr = figures.speech.si_sdr;

@@ -40,6 +40,19 @@ done:
   return status;
 }
 
+dt_status speech_scores_check_stoi(const recordings *pairs) {
+  for (const recording *pair = pairs->items; pair < pairs->items + pairs->count; pair++) {
+    waveform clean = {0};
+    double stoi = NAN;
+    dt_status status = recordings_load(pairs, pair, pair->file, &clean);
+    if (status == DT_OK) status = score_stoi(&clean, &clean, pairs->rate, &stoi, NULL);
+    waveform_free(&clean);
+    if (status != DT_OK || !isnan(stoi)) return status;
+  }
+  return DT_FAIL(DT_BAD_INPUT, "monitor=stoi needs 0.4 s of speech, which no recording of valid_clean has. "
+                               "Give longer ones, or use monitor=si_sdr.");
+}
+
 dt_status speech_scores_measure(const model *m, const hardware *hw, const recordings *pairs,
                                 speech_scores *means) {
   static const enhancer_io io = {.open = open_pair, .read = read_noisy, .close = score_pair};

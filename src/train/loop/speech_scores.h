@@ -11,6 +11,9 @@ typedef struct {
   double si_sdr;
 } speech_scores;
 
+/* Refuses pairs that are all too short for STOI. */
+dt_status speech_scores_check_stoi(const recordings *pairs);
+
 /* Not collective. */
 dt_status speech_scores_measure(const model *m, const hardware *hw, const recordings *pairs,
                                 speech_scores *means);

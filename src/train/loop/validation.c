@@ -25,14 +25,11 @@ dt_status validation_run(const hardware *hw, const model *m, backend_plan *plan,
 }
 
 dt_status validation_score_speech(const hardware *hw, const model *m, const recordings *pairs,
-                                  monitor_choice monitor, validation_figures *figures) {
+                                  validation_figures *figures) {
   comm_busy(hw->ranks, "validating");
   if (hw->rank == 0) DT_TRY(speech_scores_measure(m, hw, pairs, &figures->speech));
   comm_busy(hw->ranks, NULL);
-  DT_TRY(comm_broadcast(hw->ranks, &figures->speech, sizeof figures->speech));
-  if (monitor != MONITOR_STOI || !isnan(figures->speech.stoi)) return DT_OK;
-  return DT_FAIL(DT_BAD_INPUT, "monitor=stoi needs 0.4 s of speech, which no recording of valid_clean has. "
-                               "Give longer ones, or use monitor=si_sdr.");
+  return comm_broadcast(hw->ranks, &figures->speech, sizeof figures->speech);
 }
 
 bool validation_judge(validation_figures figures, monitor_choice monitor, int epoch, run_position *at) {

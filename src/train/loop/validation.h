@@ -20,7 +20,7 @@ dt_status validation_run(const hardware *hw, const model *m, backend_plan *plan,
 
 /* Sets `speech`, by the weights in rank 0's model. Collective. */
 dt_status validation_score_speech(const hardware *hw, const model *m, const recordings *pairs,
-                                  monitor_choice monitor, validation_figures *figures);
+                                  validation_figures *figures);
 
 /* Notes an epoch's figures in `at`. True if it is the new best. */
 bool validation_judge(validation_figures figures, monitor_choice monitor, int epoch, run_position *at);
