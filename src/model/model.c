@@ -121,10 +121,10 @@ dt_status model_read_norm(model *m, const char *path) {
 
 static dt_status infer_sequence(model *m, shape frame) {
   if (frame.height * frame.width > 1)
-    return DT_FAIL(DT_BAD_INPUT,
-                   "frames=%d takes flat frames, but the inputs are images. Save one frame to a row, as with "
-                   "x.reshape(-1, x.shape[-1]).",
-                   m->rule.frames);
+    return DT_FAIL(
+        DT_BAD_INPUT,
+        "frames=%d takes flat frames, but the inputs are images. Save sentences × frames × values.",
+        m->rule.frames);
   if (m->rule.context > 1 || m->rule.noise_estimate)
     return DT_FAIL(DT_BAD_INPUT,
                    "%s is for rows with one target, but frames=%d makes sequences. Leave one of them out.",

@@ -12,22 +12,27 @@ void state_dict_mention(listed_names *list, const char *name, int length) {
 
 /* ---- Listing ---- */
 
-/* The layer's tensor of this name, such as "bias", or NULL. */
+#define GRU_LEAD "weight_ih_l"
+
+/* The layer's tensor of this name, such as "bias", or NULL. A GRU's names end in its place in a stack. */
 static const tensor *part_of(const safetensors *file, const state_dict_layer *l, const char *part) {
   char name[1024];
-  snprintf(name, sizeof name, "%.*s%s", l->stem_length, l->weights->name, part);
+  bool is_stacked = l->is_gru && file_has_suffix(part, "_l0");
+  snprintf(name, sizeof name, "%.*s%.*s%s", l->stem_length, l->weights->name, (int)strlen(part) - is_stacked,
+           part, is_stacked ? l->weights->name + l->stem_length + strlen(GRU_LEAD) : "");
   return safetensors_find(file, name);
 }
 
 /* Whether the tensor stands for a layer, and if so for which. */
 static bool leads_layer(const safetensors *file, const tensor *t, state_dict_layer *l) {
-  bool is_weight = file_has_suffix(t->name, "weight"), is_gru = file_has_suffix(t->name, "weight_ih_l0");
-  const char *part = is_weight ? "weight" : is_gru ? "weight_ih_l0" : "running_mean";
+  bool is_weight = file_has_suffix(t->name, "weight");
+  const char *gru = is_weight ? NULL : strstr(t->name, GRU_LEAD);
+  const char *part = is_weight ? "weight" : gru ? gru : "running_mean";
   if (!file_has_suffix(t->name, part)) return false;
   int length = (int)strlen(t->name), stem = length - (int)strlen(part);
   bool has_dot = stem > 1 && t->name[stem - 1] == '.';
   *l = (state_dict_layer){.weights = t,
-                          .is_gru = is_gru,
+                          .is_gru = gru != NULL,
                           .name_length = has_dot ? stem - 1 : length,
                           .stem_length = stem,
                           .place = INT_MAX};
@@ -75,6 +80,9 @@ dt_status state_dict_list(const safetensors *file, const char *names, state_dict
   for (const tensor *t = file->tensors; t < file->tensors + file->count; t++) {
     state_dict_layer l;
     if (!leads_layer(file, t, &l)) continue;
+    if (l.is_gru && file_has_suffix(t->name, "_reverse"))
+      return DT_FAIL(DT_BAD_INPUT, "%s has %s, of a bidirectional GRU, but gru runs forward only.",
+                     file->file.path, t->name);
     if (dict->count == NET_MAX_LAYERS)
       return DT_FAIL(DT_BAD_INPUT, "%s has more layers than the limit of %d.", file->file.path,
                      NET_MAX_LAYERS);
@@ -101,10 +109,10 @@ bool state_dict_fits(const state_dict_layer *l, const net *n, const layer *own) 
 bool state_dict_takes(const state_dict *dict, const net *n, const tensor *t) {
   for (const state_dict_layer *l = dict->layers; l < dict->layers + dict->count; l++) {
     if (!l->partner || strncmp(t->name, l->weights->name, (size_t)l->stem_length) != 0) continue;
-    const char *part = t->name + l->stem_length;
     /* A batchnorm with a fixed momentum has no use for its count. */
-    if (layer_parameter(n, l->partner, part) || (l->has_statistics && !strcmp(part, "num_batches_tracked")))
-      return true;
+    if (l->has_statistics && t == part_of(dict->file, l, "num_batches_tracked")) return true;
+    for (int i = 0; i < l->partner->parameter_count; i++)
+      if (t == part_of(dict->file, l, n->table[l->partner->first_parameter + i].name)) return true;
   }
   return false;
 }
@@ -115,8 +123,10 @@ static dt_status read_parameter(const safetensors *file, const state_dict_layer 
   const tensor *t = part_of(file, l, p->name);
   if (t && (size_t)tensor_count(t) == p->count) return safetensors_read_floats(file, t, values);
   if (t)
-    return DT_FAIL(DT_BAD_INPUT, "%s: %s has not one value for each output of %s. Save it again.",
-                   file->file.path, t->name, l->weights->name);
+    return DT_FAIL(
+        DT_BAD_INPUT,
+        "%s: %s has not one value for each output of %s. If that went to the wrong layer, set init_names.",
+        file->file.path, t->name, l->weights->name);
   if (p->role != PARAMETER_VECTOR)
     return DT_FAIL(DT_BAD_INPUT, "%s has %s, but no %s beside it. Save the whole state dict.",
                    file->file.path, l->weights->name, p->name);

@@ -1,5 +1,6 @@
 /* The layers of a safetensors file, as PyTorch names them: NAME.weight, and beside it perhaps NAME.bias and a
- * batchnorm's NAME.running_mean and NAME.running_var; or a GRU's NAME.weight_ih_l0 and the rest. */
+ * batchnorm's NAME.running_mean and NAME.running_var; or a GRU's NAME.weight_ih_l0 and the rest,
+ * with l1 and so on for the later layers of a stack. */
 #pragma once
 
 #include "src/formats/model/safetensors.h"

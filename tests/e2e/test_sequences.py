@@ -128,6 +128,47 @@ def test_a_tagger_matches_pytorch(dtrain, tmp_path, device, source, ranks):
     assert (scores["rows"], scores["error"]) == (sum(LENGTHS), pytest.approx(error(INPUTS)))
 
 
+def test_an_array_of_sentences_is_its_sentences_files(dtrain, tmp_path):
+    sides = {
+        "x": RANDOM.standard_normal((40, 19, WIDTH), np.float32),
+        "y": RANDOM.integers(3, size=(40, 19), dtype=np.int32),
+    }
+    for side, array in sides.items():
+        write_npy(tmp_path / f"{side}.npy", array)
+        kaldiio.save_ark(str(tmp_path / f"{side}.ark"), {f"u{i:02}": values for i, values in enumerate(array)})
+    keys = {"net": "gru:4 dense:3", "frames": 8, "bunch": 4, "epochs": 2, "valid_split": 0.2, "device": "cpu"}
+    for cache in "1M", "12K":
+        for kind in "npy", "ark":
+            dtrain(**keys, train_x=f"x.{kind}", train_y=f"y.{kind}", cache=cache, out=kind, overwrite=True)
+            dtrain("predict", f"{kind}/model.safetensors", f"x.{kind}", f"from-{kind}.npy", overwrite=True)
+        np.testing.assert_array_equal(np.load(tmp_path / "from-npy.npy"), np.load(tmp_path / "from-ark.npy"))
+
+
+def test_a_stack_of_grus_converts(dtrain, tmp_path):
+    def convert(module, net, **keys):
+        write_safetensors(
+            tmp_path / "torch.safetensors",
+            {f"rnn.{name}": values.numpy() for name, values in module.state_dict().items()},
+        )
+        return dtrain("convert", "torch.safetensors", "m.safetensors", net=net, input_shape=4, frames=5, **keys)
+
+    stack, x = torch.nn.GRU(4, 4, 2), torch.randn(9, 4)
+    assert "weight_ih_l1" in convert(stack, "gru:4", expect=2).stderr
+    assert "bidirectional" in convert(torch.nn.GRU(4, 4, bidirectional=True), "gru:4", expect=2).stderr
+    assert "warning" not in convert(stack, "gru:4 gru:4").stderr
+    dtrain("predict", "m.safetensors", write_npy(tmp_path / "x.npy", x.numpy()), "y.npy", device="cpu")
+    np.testing.assert_allclose(np.load(tmp_path / "y.npy"), stack(x)[0].detach(), atol=1e-6)
+
+
+def test_fine_tuning_keeps_the_compressed_loss_and_names_any_other_that_it_drops(dtrain, tmp_path):
+    keys = {**write_corpus(tmp_path, talks=2), "mixtures": 1, "epochs": 1, "device": "cpu"}
+    for loss in "compressed", "huber":
+        dtrain(**keys, net="gru:2 dense:129 sigmoid", frames=8, loss=loss, out=loss)
+        log = dtrain(**keys, init=f"{loss}/model.safetensors", out="tuned", overwrite=True).stderr
+        kept = read_metadata(tmp_path / "tuned/model.safetensors")["loss"]
+        assert (kept, "the loss huber" in log) == (("mse", True) if loss == "huber" else (loss, False))
+
+
 def compressed_loss(mask, targets):
     clean, noisy, cosine = targets.unbind(1)
     a, b = (mask * noisy + 1e-6) ** 0.3, (clean + 1e-6) ** 0.3
@@ -203,7 +244,7 @@ def test_the_recipe_runs_on_brief_recordings(dtrain, tmp_path, device):
 def test_keys_that_do_not_go_with_sequences_are_refused(dtrain, tmp_path):
     x, y = write_pfile(tmp_path / "x.pfile", INPUTS), write_pfile(tmp_path / "y.pfile", VALUES)
     keys = {"net": f"dense:{WIDTH} sigmoid", "frames": FRAMES, "train_x": x, "train_y": y}
-    images = write_npy(tmp_path / "images.npy", np.zeros((sum(LENGTHS), FRAMES, WIDTH), np.float32))
+    images = write_npy(tmp_path / "images.npy", np.zeros((sum(LENGTHS), 3, FRAMES, WIDTH), np.float32))
     for change, words in [
         ({"context": 3}, "context is for rows with one target"),
         ({"noise_aware": True}, "noise_aware is for"),

@@ -129,6 +129,8 @@ table_request options_for_tables(const config *settings, const model *m) {
                            .most_bytes = memory_budget_of_host(1) / 2};
   if (m && m->names.fills_missing && !CONFIG_GIVEN(settings, missing)) request.missing = MISSING_MEAN;
   request.picture = choose_picture_shape(settings, m);
+  bool has_frames = CONFIG_GIVEN(settings, frames) ? settings->frames : m && m->rule.frames;
+  if (has_frames && settings->command != COMMAND_CONVERT) request.sentence_rank = 2;
   if (m) request.known = m->names;
   if (settings->new_head || settings->init_layers > 0)
     request.known.targets = request.known.classes = (name_list){0};

@@ -60,6 +60,7 @@ static dt_status take_targets(dataset *data, const char *key) {
 static dt_status open_targets(dataset *data, named_files targets, table_request request) {
   if (!targets.files) return take_targets(data, targets.key);
   request.wants = WANTS_TARGETS;
+  if (data->inputs->is_unrolled) request.sentence_rank = 1; /* a frame's target may be a single number */
   DT_TRY(file_list_open(targets.key, targets.files, data->inputs->order, request, &data->targets));
   if (sentences_have_names(data->inputs) && sentences_have_names(data->targets))
     return sentences_pair_by_name(data->inputs, data->targets);

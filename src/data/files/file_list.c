@@ -4,6 +4,7 @@
 #include "base/integer.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "src/formats/tables/frames.h"
 
 #include <glob.h>
 #include <stdlib.h>
@@ -21,9 +22,15 @@ static dt_status add_table(file_list *list, const char *path, const table_reques
     if (first->targets) fitted.known.targets = first->targets->columns;
     fitted.keys_are_settled = true;
   }
-  DT_TRY(table_open_with(path, &fitted, &list->tables[list->count]));
+  table **added = &list->tables[list->count];
+  DT_TRY(table_open_with(path, &fitted, added));
   list->count++;
-  return DT_OK;
+  int rank = (*added)->row.rank;
+  if (!request->sentence_rank || rank < request->sentence_rank || rank > 2 || (*added)->columns.count > 0 ||
+      (*added)->format->marks_sentences)
+    return DT_OK;
+  list->is_unrolled = true;
+  return table_unroll_frames(added);
 }
 
 /* Every table keeps its file open, and a corpus may have more of them than the usual soft limit of 1024. */

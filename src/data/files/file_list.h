@@ -15,7 +15,8 @@ typedef struct {
   int64_t *first_rows; /* [count + 1]: each table's first stored row, then the count of all */
   int64_t rows;
   row_form row;
-  bool marks_sentences; /* the files are pfiles or Kaldi's; any other file is one sentence */
+  bool marks_sentences; /* else each file is one sentence */
+  bool is_unrolled;     /* they are the rows of arrays: see table_request.sentence_rank */
   bool reads_ahead;     /* some file's short reads are slow */
   bool exceeds_float;   /* some file's type has values that float32 rounds */
   norm precise;         /* empty, or applied by reads of DT_F32 to the values times `unit` */

@@ -34,6 +34,9 @@ typedef struct {
   bool may_differ;       /* unless it has others, since the model is only a start for training */
   picture_shape picture; /* what pictures are resized to; with no channels, the first one's own */
   int64_t cache;         /* bytes that may be held, to spare decoding a row twice */
+  /* For a list of files: an array whose rows have from so many dimensions to two holds a sentence in each
+   * (frames.h). 0 for none. */
+  int sentence_rank;
 
   /* For text tables. First the keys of these names; text may be NULL. */
   const char *x_columns, *y_columns, *ignore_columns;
