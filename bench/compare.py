@@ -2,12 +2,14 @@
 
 python3 bench/compare.py                      the six main workloads on the GPU
 python3 bench/compare.py --compile-together   in a fraction of the time, but the peers tune themselves on a shared GPU
+python3 bench/compare.py family               24 drawn nets; drawn-25 to drawn-240 are others like them
 python3 bench/compare.py --device cpu mlp lenet
 """
 
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -15,7 +17,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from workloads import MAIN, WORKLOADS
+from workloads import FAMILY, MAIN, NAMED, WORKLOADS
 
 HERE = Path(__file__).resolve().parent
 TITLES = {
@@ -127,14 +129,18 @@ def print_table(header: list[str], rows: list[list[str]]) -> None:
 def print_tables(results: dict[str, dict[str, Result]], with_starts: bool) -> None:
     columns = [who for who in TITLES if any(who in row for row in results.values())]
     header = ["workload", *(TITLES[who] for who in columns)]
-    speeds, starts = [], []
+    speeds, starts, ratios = [], [], {}
     for name, row in results.items():
-        ratio = min(result.best() for who, result in row.items() if who != "dtrain") / row["dtrain"].best()
+        ratio = ratios[name] = (
+            min(result.best() for who, result in row.items() if who != "dtrain") / row["dtrain"].best()
+        )
         speeds.append([name, *(row[who].cell() if who in row else "" for who in columns), f"{ratio:.2f}"])
         cells = {who: f"{r.first_step_seconds:.1f} s, {r.peak_megabytes} MiB" for who, r in row.items()}
         starts.append([name, *(cells.get(who, "") for who in columns)])
     print("Microseconds a step:\n")
     print_table([*header, "times the best peer"], speeds)
+    mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.__getitem__)
+    print(f"The geometric mean is {mean:.2f} times the best peer, and the worst row {worst}.\n")
     if with_starts:
         print("Time to the first step, and peak GPU memory:\n")
         print_table(header, starts)
@@ -142,13 +148,14 @@ def print_tables(results: dict[str, dict[str, Result]], with_starts: bool) -> No
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("workloads", nargs="*", default=list(MAIN), help=", ".join(WORKLOADS))
+    parser.add_argument("workloads", nargs="*", default=list(MAIN), help=", ".join(NAMED))
     parser.add_argument("--dtrain", default=str(HERE.parent / "build" / "dtrain"))
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--peer", dest="peers", action="append", choices=["eager", "captured", "compiled", "jax"])
     parser.add_argument("--precision", dest="precisions", action="append", choices=["fp32", "tf32", "bf16"])
     parser.add_argument("--compile-together", action="store_true", help="needs about 2 GB of GPU memory a process")
     args = parser.parse_args()
+    args.workloads = [name for word in args.workloads for name in (FAMILY if word == "family" else [word])]
     if unknown := [name for name in args.workloads if name not in WORKLOADS]:
         parser.error(f"no workload is called {unknown[0]}")
     on_gpu = args.device == "cuda"

@@ -103,6 +103,8 @@ def torch_net(work: Workload) -> Any:
             "tanh": nn.Tanh,
             "relu": nn.ReLU,
             "gelu": nn.GELU,
+            "silu": nn.SiLU,
+            "leakyrelu": nn.LeakyReLU,
         }
         return makers[layer.kind]()
 
@@ -228,7 +230,8 @@ def jax_stepper(work: Workload, precision: str) -> Stepper:
     import jax.numpy as jnp
 
     steps, dtype = 20, jnp.bfloat16 if precision == "bf16" else jnp.float32
-    activations = {"sigmoid": jax.nn.sigmoid, "tanh": jnp.tanh, "relu": jax.nn.relu}
+    activations = {"sigmoid": jax.nn.sigmoid, "tanh": jnp.tanh, "relu": jax.nn.relu, "silu": jax.nn.silu}
+    activations |= {"leakyrelu": jax.nn.leaky_relu, "gelu": lambda x: jax.nn.gelu(x, approximate=False)}
     seed = jax.random.key(0, impl="rbg")
     widths = [work.shape[0]] + [int(layer.size) for layer in work.layers() if layer.kind == "dense"]
 
@@ -242,9 +245,14 @@ def jax_stepper(work: Workload, precision: str) -> Stepper:
                 x = x * jax.random.bernoulli(jax.random.fold_in(key, i), 1 - layer.size, x.shape)
             else:
                 x = activations[layer.kind](x)
+        if work.loss == "xent":
+            return -jnp.take_along_axis(jax.nn.log_softmax(x.astype(jnp.float32)), t[:, None], 1).mean()
         return jnp.square(x.astype(jnp.float32) - t).sum() / (2 * work.bunch)
 
     def direction(gradient: Any, moments: Any, count: Any) -> tuple[Any, Any]:
+        if work.clip:
+            norm = jnp.sqrt(sum(jnp.square(g).sum() for g in jax.tree.leaves(gradient)))
+            gradient = jax.tree.map(lambda g: g * jnp.minimum(1, work.clip / (norm + 1e-6)), gradient)
         if work.optimizer == "adamw":
             first = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, moments[0], gradient)
             second = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, moments[1], gradient)
@@ -272,7 +280,9 @@ def jax_stepper(work: Workload, precision: str) -> Stepper:
     state = (start, zeros, jnp.float32(1), jax.random.key(1, impl="rbg"))
     data = (
         jax.random.normal(seed, (work.rows(), widths[0])),
-        jax.random.uniform(seed, (work.rows(), widths[-1])),
+        jax.random.randint(seed, (work.rows(),), 0, widths[-1])
+        if work.loss == "xent"
+        else jax.random.uniform(seed, (work.rows(), widths[-1])),
         jax.random.randint(seed, (steps, work.bunch), 0, work.rows()),
     )
     jitted = jax.jit(scan, donate_argnums=0)
@@ -287,7 +297,7 @@ def jax_stepper(work: Workload, precision: str) -> Stepper:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", choices=["eager", "captured", "compiled", "jax"])
-    parser.add_argument("workload", choices=list(WORKLOADS))
+    parser.add_argument("workload", choices=list(WORKLOADS), metavar="WORKLOAD")
     parser.add_argument("device", choices=["cuda", "cpu"])
     parser.add_argument("precisions", nargs="+", choices=["fp32", "tf32", "bf16"])
     parser.add_argument("--await-turn", action="store_true", help="once compiled, print a line and wait for one")

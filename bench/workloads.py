@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from family import draw
+
 # Random data, resident on the device: so many rows, or fewer that fill so many bytes. `dtrain bench` makes the same.
 DATA_ROWS, DATA_BYTES = 32768, 1 << 30
 LR = 1e-4
@@ -136,4 +138,7 @@ SEQUENCES = {
     ),
 }
 
-WORKLOADS = MAIN | OTHERS | RESNETS | SEQUENCES
+NAMED = MAIN | OTHERS | RESNETS | SEQUENCES
+DRAWN = {f"drawn-{number}": Workload(**draw(number)) for number in range(1, 241)}
+FAMILY = list(DRAWN)[:24]
+WORKLOADS = NAMED | DRAWN
