@@ -11,6 +11,7 @@ typedef struct {
   /* Above zero, every close call goes the other way: a ReLU, a pool's choice or mae's sign that a relative
    * error of this size could turn. The change in the result is what such errors can excuse. */
   double doubt;
+  bool rounds_before_bias; /* a convolution's sum is stored first, as a GPU's general path does */
 } arithmetic;
 
 typedef struct {

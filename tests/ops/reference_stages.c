@@ -2,6 +2,7 @@
  * dense stage a convolution with one pixel. */
 #include "tests/ops/reference.h"
 
+#include "base/bf16.h"
 #include "base/random.h"
 
 #include <cblas.h>
@@ -130,6 +131,12 @@ static void weigh(reference *r, int i, const double *inputs) {
     make_patches(r, i, inputs + first * shape_units(s->in), (int)rows);
     multiply((int)rows * output_pixels(s), maps, fan_in, r->patches, false, matrix, true, 1,
              at->sums + first * shape_units(s->out));
+  }
+  bool rounds =
+      r->arithmetic.rounds_before_bias && s->kind == STAGE_CONV && s->groups == 1 && stage_has_bias(s);
+  for (size_t k = 0; rounds && k < (size_t)r->rows * (size_t)shape_units(s->out); k++) {
+    double bias = r->state[PART_WEIGHTS][weight[1].offset + k % (size_t)maps];
+    at->sums[k] = bf16_to_float(bf16_from_float((float)(at->sums[k] - bias))) + bias;
   }
   free(matrix);
 }

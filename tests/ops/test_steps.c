@@ -59,9 +59,19 @@ static void expectation_free(expectation *e) {
   free(e->row_losses);
 }
 
+/* Sums stay exact until the weights move, and in tf32 only while they fit its 11 bits. */
+static bool sums_are_exact(const trial *t) {
+  return t->of.net->exact && t->of.mode->gradient_only && t->of.precision != PRECISION_TF32;
+}
+
+/* Exact sums get no allowance for close calls, so there the reference must round just where the path does. */
+static bool rounds_before_bias(const trial *t) {
+  return sums_are_exact(t) && t->of.precision == PRECISION_BF16 && t->spec.general_path;
+}
+
 static expectation run_reference(const trial *t, double doubt) {
-  expectation e = {.reference =
-                       trial_reference(t, &t->start, (arithmetic){t->of.precision == PRECISION_BF16, doubt})};
+  arithmetic how = {t->of.precision == PRECISION_BF16, doubt, rounds_before_bias(t)};
+  expectation e = {.reference = trial_reference(t, &t->start, how)};
   TEST_NEW(e.row_losses, TRIAL_ROUND * (size_t)t->spec.rows);
   for (int i = 0; i < steps_of(t); i++) {
     if (t->spec.exchange == EXCHANGE_BLOCK) reference_block_begin(e.reference, block_momentum);
@@ -129,9 +139,7 @@ bool close_calls_are_few(void) {
 
 static bool compare_with_close_calls(const trial *t, const host_state *got, const float *losses,
                                      const expectation *want) {
-  /* Sums stay exact until the weights move, and in tf32 only while they fit its 11 bits. */
-  bool exact = t->of.net->exact && t->of.mode->gradient_only && t->of.precision != PRECISION_TF32;
-  expectation doubted = run_reference(t, exact ? 0 : limits[t->of.precision].doubt);
+  expectation doubted = run_reference(t, sums_are_exact(t) ? 0 : limits[t->of.precision].doubt);
   spread_losses(t, want, &doubted);
   bool well = compare_run(t, got, losses, want, &doubted);
   if (well) print_message("  it passes only with the allowance for close calls\n");
@@ -146,6 +154,10 @@ void test_training(void **state) {
   bool well = true;
   for (int path = 0; path < trial_paths(&t->of) && well; path++, runs_compared++) {
     t->spec.general_path = path > 0;
+    if (rounds_before_bias(t)) {
+      expectation_free(&want);
+      want = run_reference(t, 0);
+    }
     float losses[TRIAL_ROUND] = {0};
     host_state got = run_backend(t, losses);
     well = compare_run(t, &got, losses, &want, NULL) || compare_with_close_calls(t, &got, losses, &want);
