@@ -106,13 +106,9 @@ template <class Op>
 static dt_status run_gemm(const Stream &stream, const Gemm &gemm, const Op &op, EpilogueKind kind) {
   const TileChoice choice = choose_tiles(*stream.device, Op::TYPE, gemm.m, gemm.n, gemm.k, kind);
 
-  if constexpr (Op::TYPE == DT_BF16) {
-    if constexpr (Op::IS_WGRAD) {
-      if (choice.size == TileChoice::LARGE) return run_tiles<LargeTiles>(stream, gemm, op, choice);
-    } else {
-      if (choice.size == TileChoice::BROAD) return run_persistent<BroadTiles>(stream, gemm, op);
-      if (choice.size == TileChoice::LARGE) return run_persistent<LargeTiles>(stream, gemm, op);
-    }
+  if constexpr (Op::TYPE == DT_BF16 && !Op::IS_WGRAD) {
+    if (choice.size == TileChoice::BROAD) return run_persistent<BroadTiles>(stream, gemm, op);
+    if (choice.size == TileChoice::LARGE) return run_persistent<LargeTiles>(stream, gemm, op);
   }
   return choice.size == TileChoice::SMALL ? run_tiles<SmallTiles>(stream, gemm, op, choice)
                                           : run_tiles<MediumTiles>(stream, gemm, op, choice);

@@ -64,18 +64,15 @@ TileChoice choose_tiles(const Device &device, dt_type type, int m, int n, int k,
     return {TileChoice::SMALL, SMALL_TILE_PIPE, false,
             epilogue == EPILOGUE_WGRAD ? 1 : choose_cluster_splits(small, sms, k)};
   if (small <= 2 * sms) return {TileChoice::SMALL, HALF_SM_PIPE};
+  /* A wgrad runs beside another layer's kernels and NCCL's, which fit around blocks of half an SM. */
+  if (epilogue == EPILOGUE_WGRAD) return {TileChoice::MEDIUM, HALF_SM_PIPE, is_long};
   if (tile_count<MediumTiles>(m, n) <= sms) return {TileChoice::MEDIUM, WHOLE_SM_PIPE, is_long};
 
   /* A GEMM with a short k is nearly all epilogue, which runs faster with two blocks' threads. In tf32 larger
    * tiles gain nothing. */
   if (!is_long || epilogue == EPILOGUE_FP32 || type == DT_F32)
     return {TileChoice::MEDIUM, HALF_SM_PIPE, is_long};
-  if (epilogue == EPILOGUE_BF16) return choose_for_many_waves(m, n, sms);
-
-  /* A wgrad's last wave is filled by another layer's kernels. */
-  const bool wastes_few_columns = round_up<int>(n, LargeTiles::TILE_N) <= n + n / 4;
-  if (wastes_few_columns) return {TileChoice::LARGE, WHOLE_SM_PIPE, true};
-  return {TileChoice::MEDIUM, HALF_SM_PIPE, true};
+  return choose_for_many_waves(m, n, sms);
 }
 
 std::string TileChoice::name() const {

@@ -56,7 +56,7 @@ struct TileChoice {
   std::string name() const;
 };
 
-/* What the epilogue writes. Broad and large tiles are for bf16 operands: with EPILOGUE_BF16 they run in
+/* What the epilogue writes. Broad and large tiles are for bf16 operands with EPILOGUE_BF16, and run in
  * persistent.cu. Everything else runs in gemm.cu. */
 enum EpilogueKind { EPILOGUE_BF16, EPILOGUE_FP32, EPILOGUE_WGRAD };
 inline EpilogueKind epilogue_storing(dt_type type) { return type == DT_BF16 ? EPILOGUE_BF16 : EPILOGUE_FP32; }
