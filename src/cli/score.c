@@ -87,9 +87,9 @@ static dt_status add_folders(const char *clean_path, const char *test_path, fold
 static void print_means(const totals *all) {
   double files = (double)all->files;
   json_t *result = json_pack(
-      "{s:o?, s:o?, s:f, s:f, s:f, s:I, s:I}", "stoi", json_real(all->sums.stoi / (double)all->stoi_files),
-      "estoi", json_real(all->sums.estoi / (double)all->stoi_files), "si_sdr", all->sums.si_sdr / files,
-      "seg_snr", all->sums.seg_snr / files, "lsd", all->sums.lsd / files, "files", (json_int_t)all->files,
+      "{s:o?, s:f, s:f, s:f, s:I, s:o?, s:I}", "stoi", json_real(all->sums.stoi / (double)all->stoi_files),
+      "si_sdr", all->sums.si_sdr / files, "seg_snr", all->sums.seg_snr / files, "lsd", all->sums.lsd / files,
+      "files", (json_int_t)all->files, "estoi", json_real(all->sums.estoi / (double)all->stoi_files),
       "missing", (json_int_t)all->missing);
   json_dumpf(result, stdout, JSON_REAL_PRECISION(6));
   putchar('\n');

@@ -22,7 +22,7 @@ def test_measures_match_their_definitions(dtrain, pair):
     powers = np.abs([spectra(clean, 16000), spectra(test, 16000)]) ** 2
     levels = 10 * np.log10(np.maximum(powers, 1e-5 * powers[0].max()))
     got = dtrain("score", *pair).json()
-    assert list(got) == ["stoi", "estoi", "si_sdr", "seg_snr", "lsd", "files", "missing"]
+    assert list(got) == ["stoi", "si_sdr", "seg_snr", "lsd", "files", "estoi", "missing"]
     assert got["si_sdr"] == pytest.approx(10 * np.log10(np.sum(target**2) / np.sum((test - target) ** 2)), abs=1e-3)
     assert got["seg_snr"] == pytest.approx(np.mean(np.clip(10 * np.log10(ratios), -10, 35)), abs=1e-3)
     assert got["lsd"] == pytest.approx(np.mean(np.sqrt(np.mean((levels[0] - levels[1]) ** 2, axis=1))), abs=1e-3)
