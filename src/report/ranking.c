@@ -24,7 +24,7 @@ static const char *first_difference(const run_record *a, const run_record *b, co
 
 /* 0 before a run has ended. */
 static json_int_t validation_rows(const run_record *run) {
-  return json_integer_value(json_object_get(json_object_get(run->summary, "best"), "rows"));
+  return json_integer_value(run_result(run, "rows"));
 }
 
 /* Hashes see through copied and rewritten files, but cover the inputs as they were taken. */

@@ -58,13 +58,13 @@ void reference_destroy(reference *r) {
   free(r->inputs), free(r->targets), free(r->row_losses), free(r->stages), free(r);
 }
 
-static double stored(const reference *r, double value) {
+double reference_stored(const reference *r, double value) {
   return r->arithmetic.bf16 ? bf16_to_float(bf16_from_float((float)value)) : value;
 }
 
 /* The CUDA backend splits a weight into two halves, and there a tie rounds away from zero. */
 static double operand(const reference *r, double weight) {
-  return r->arithmetic.bf16 ? stored(r, weight * (1 + 0x1p-23)) : weight;
+  return r->arithmetic.bf16 ? reference_stored(r, weight * (1 + 0x1p-23)) : weight;
 }
 
 static double dropout_factor(const reference *r, const dropout *d, int row, int unit) {
@@ -137,7 +137,7 @@ static void gather(reference *r, const slab *data) {
       int source = augmented_unit(r, row, unit);
       double value = source < 0 ? 0 : input_value(r, data, descriptor, source);
       r->inputs[row * units + unit] =
-          stored(r, value * dropout_factor(r, &r->spec.gather.dropout, row, unit));
+          reference_stored(r, value * dropout_factor(r, &r->spec.gather.dropout, row, unit));
     }
     for (int t = 0, frame = row * frames_of(r); t < frames_of(r); t++, frame++)
       for (int j = 0; j < targets; j++)
@@ -278,7 +278,7 @@ static void stage_forward(reference *r, int i) {
       ptrdiff_t k = row * units + unit;
       at->kept[k] = dropout_factor(r, &s->dropout, row, unit);
       at->outputs[k] = activated(s->activation, at->sums[k]) * at->kept[k];
-      if (i < r->spec.stage_count - 1) at->outputs[k] = stored(r, at->outputs[k]);
+      if (i < r->spec.stage_count - 1) at->outputs[k] = reference_stored(r, at->outputs[k]);
     }
 }
 

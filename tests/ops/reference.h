@@ -42,6 +42,9 @@ typedef struct {
 reference *reference_create(const plan_spec *spec, arithmetic how, double exchange_factor);
 void reference_destroy(reference *r);
 
+/* A value as the backend stores it between stages. */
+double reference_stored(const reference *r, double value);
+
 /* The loss summed over the rows. The outputs are then the last stage's. `step` is NULL in evaluation. */
 double reference_forward(reference *r, const slab *data, int64_t first_row, int rows, const step_args *step);
 /* Fills r->gradient, after a forward pass with a step. */

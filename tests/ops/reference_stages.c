@@ -2,7 +2,6 @@
  * dense stage a convolution with one pixel. */
 #include "tests/ops/reference.h"
 
-#include "base/bf16.h"
 #include "base/random.h"
 
 #include <cblas.h>
@@ -136,7 +135,7 @@ static void weigh(reference *r, int i, const double *inputs) {
       r->arithmetic.rounds_before_bias && s->kind == STAGE_CONV && s->groups == 1 && stage_has_bias(s);
   for (size_t k = 0; rounds && k < (size_t)r->rows * (size_t)shape_units(s->out); k++) {
     double bias = r->state[PART_WEIGHTS][weight[1].offset + k % (size_t)maps];
-    at->sums[k] = bf16_to_float(bf16_from_float((float)(at->sums[k] - bias))) + bias;
+    at->sums[k] = reference_stored(r, at->sums[k] - bias) + bias;
   }
   free(matrix);
 }

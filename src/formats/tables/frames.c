@@ -34,23 +34,24 @@ static void close_array(table *t) { table_close(t->state); }
 dt_status table_unroll_frames(table **t) {
   static const table_reader_ops reader = {.read = read_frames, .close = close_array};
   static const file_format format = {.name = "array", .holds = HOLDS_ROWS, .marks_sentences = true};
-  table *array = *t, *frames;
+  table *array = *t, *frames = NULL;
+  dt_status status = table_allocate(array->path, &format, &frames);
+  if (status != DT_OK) {
+    table_close(frames);
+    return status;
+  }
   int length = array->row.dims[0], width = array->row.width / length;
-  DT_TRY(DT_NEW(frames, 1));
-  *frames =
-      (table){.format = &format,
-              .reader = &reader,
-              .element = array->element,
-              .exceeds_float = array->exceeds_float,
-              .rows = array->rows * length,
-              .row = {.rank = array->row.rank - 1, .dims = {width}, .width = width, .kind = array->row.kind},
-              .sentences = array->rows,
-              .reads_ahead = array->reads_ahead,
-              .state = array};
+  frames->reader = &reader;
+  frames->state = array;
+  frames->element = array->element;
+  frames->exceeds_float = array->exceeds_float;
+  frames->reads_ahead = array->reads_ahead;
+  frames->rows = array->rows * length;
+  frames->row =
+      (row_form){.rank = array->row.rank - 1, .dims = {width}, .width = width, .kind = array->row.kind};
+  frames->sentences = array->rows;
   *t = frames;
   DT_TRY(DT_NEW(frames->starts, (size_t)array->rows + 1));
   for (int64_t s = 0; s <= array->rows; s++) frames->starts[s] = s * length;
-  DT_TRY(DT_NEW(frames->path, strlen(array->path) + 1));
-  memcpy(frames->path, array->path, strlen(array->path) + 1);
   return DT_OK;
 }

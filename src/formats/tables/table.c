@@ -56,7 +56,7 @@ static dt_status refuse_as_data(const char *path, const file_format *format) {
                  format_list(format_holds_rows, list));
 }
 
-static dt_status create(const char *path, const file_format *format, table **out) {
+dt_status table_allocate(const char *path, const file_format *format, table **out) {
   DT_TRY(DT_NEW(*out, 1));
   (*out)->format = format;
   DT_TRY(DT_NEW((*out)->path, strlen(path) + 1));
@@ -73,14 +73,14 @@ static dt_status default_to_one_sentence(table *t) {
 }
 
 dt_status table_attach_targets(table *t) {
-  DT_TRY(create(t->path, t->format, &t->targets));
+  DT_TRY(table_allocate(t->path, t->format, &t->targets));
   t->targets->rows = t->rows;
   return default_to_one_sentence(t->targets);
 }
 
 static dt_status open_as(const char *path, const file_format *format, const table_request *request,
                          table **out) {
-  DT_TRY(create(path, format, out));
+  DT_TRY(table_allocate(path, format, out));
   table *t = *out;
   t->reader = format->reader;
   t->request = request;

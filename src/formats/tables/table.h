@@ -112,6 +112,9 @@ typedef struct table_reader_ops {
   void (*close)(table *t);      /* after a failed `open` too */
 } table_reader_ops;
 
+/* A table with a path and a format alone. Close it even on failure. */
+dt_status table_allocate(const char *path, const file_format *format, table **out);
+
 /* Sets the table's rows and form from the file's element and shape, rows first. Refuses a shape past the
  * limits, so that the size of all rows in bytes cannot overflow. */
 dt_status table_set_shape(table *t, element e, const uint64_t *dims, int rank);
