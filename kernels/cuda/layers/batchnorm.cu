@@ -11,58 +11,79 @@
 #include "kernels/cuda/layers/layers.cuh"
 
 #include <algorithm>
+#include <cuda_pipeline.h>
 
 namespace {
 
-enum { IN_FLIGHT = 4, BLOCKS_PER_SM = 2, MAX_STRIP_VECS = 8 };
+enum { BLOCKS_PER_SM = 3, MAX_STRIP_VECS = 8, MIN_ROUNDS = 2, PIPE_WORDS = 8 };
 
-/* A block takes a strip of channels (blockIdx.x) in a band of pixels (blockIdx.y). A thread keeps its
- * channels. */
+/* A reduction sweeps the tensor backward. It then starts where the kernel before it ended, and ends where the
+ * next starts: both find that in L2. */
+enum Sweep { FORWARD, BACKWARD };
+
+/* The loads that a block has in flight, and afterwards the scratch of its reduction. */
+__shared__ union {
+  uint4 pipe[PIPE_WORDS][BLOCK_THREADS];
+  Vec8 scratch[2][BLOCK_THREADS];
+} memory;
+
+/* A block takes a strip of channels (blockIdx.x), and a share of each round's pixels (blockIdx.y). A thread
+ * keeps its channels. */
 struct Tile {
-  FastDivmod pixels; /* of a row */
-  int all_pixels, strip_vecs, pitch;
+  FastDivmod pixels, strip_vecs; /* of a row, and of a strip */
+  int all_pixels, pitch;
 
-  __device__ int channel() const { return (blockIdx.x * strip_vecs + threadIdx.x % strip_vecs) * VEC; }
-  __device__ bool is_first_thread() const { return int(threadIdx.x) < strip_vecs && channel() < pitch; }
+  __device__ int channel() const {
+    return (blockIdx.x * strip_vecs.value + strip_vecs.divmod(threadIdx.x).remainder) * VEC;
+  }
+  __device__ bool is_first_thread() const { return int(threadIdx.x) < strip_vecs.value && channel() < pitch; }
 
-  /* Calls use(coord, fetch(index)) for this thread's pixels of a band, with several fetches in flight. */
-  template <class Fetch, class Use>
-  __device__ void for_pixels(unsigned band, Fetch fetch, Use use) const {
-    const int step = BLOCK_THREADS / strip_vecs, end = int(size_t(all_pixels) * (band + 1) / gridDim.y);
-    int next = int(size_t(all_pixels) * band / gridDim.y) + threadIdx.x / strip_vecs;
-    auto fetch_ahead = [&](int steps) {
-      return fetch(size_t(min(next + steps * step, end - 1)) * pitch + channel());
+  /* Calls use(coord, values) for this thread's pixels, with a Vec8 of each input. They come through a
+   * cp.async pipeline, which keeps loads in flight without registers or unrolling. A thread reads only its
+   * own slots, and so needs no barrier. */
+  template <dt_type TYPE, int INPUTS, class Use>
+  __device__ void for_pixels(Sweep sweep, const void *const (&inputs)[INPUTS], Use use) const {
+    constexpr int WORDS = VEC * value_bytes(TYPE) / sizeof(uint4), STAGES = PIPE_WORDS / (INPUTS * WORDS);
+    const int own = channel(), round = strip_vecs.divide(BLOCK_THREADS) * gridDim.y;
+    const int first = strip_vecs.divide(blockIdx.y * BLOCK_THREADS + threadIdx.x);
+    auto pixel_at = [&](int n) { return sweep == BACKWARD ? all_pixels - 1 - n : n; };
+    auto slot = [&](int stage, int input, int word) -> uint4 & {
+      return memory.pipe[(stage * INPUTS + input) * WORDS + word][threadIdx.x];
     };
-    decltype(fetch(0)) fetched[IN_FLIGHT];
+    auto fetch = [&](int stage, int n) {
+      const size_t at = (int64_t(pixel_at(n)) * pitch + own) * value_bytes(TYPE);
 #pragma unroll
-    for (int i = 0; i < IN_FLIGHT; i++) fetched[i] = fetch_ahead(i);
+      for (int i = 0; i < INPUTS * WORDS; i++)
+        if (n < all_pixels)
+          __pipeline_memcpy_async(
+              &slot(stage, i / WORDS, i % WORDS),
+              static_cast<const char *>(inputs[i / WORDS]) + at + i % WORDS * sizeof(uint4), sizeof(uint4));
+      __pipeline_commit();
+    };
+
+#pragma unroll
+    for (int stage = 0; stage < STAGES; stage++) fetch(stage, first + stage * round);
 #pragma unroll 1
-    while (next < end) {
+    for (int n = first, stage = 0; n < all_pixels; n += round, stage = (stage + 1) & (STAGES - 1)) {
+      __pipeline_wait_prior(STAGES - 1);
+      Vec8 values[INPUTS];
 #pragma unroll
-      for (int i = 0; i < IN_FLIGHT; i++, next += step) {
-        const auto [row, pixel] = pixels.divmod(next);
-        if (next < end) use(Coord{row, pixel, channel()}, fetched[i]);
-        if (next + IN_FLIGHT * step < end) fetched[i] = fetch_ahead(IN_FLIGHT);
-      }
+      for (int i = 0; i < INPUTS; i++)
+        values[i] = Array{nullptr, TYPE}.decode({slot(stage, i, 0), slot(stage, i, WORDS - 1)});
+      const auto [row, pixel] = pixels.divmod(pixel_at(n));
+      use(Coord{row, pixel, own}, values);
+      fetch(stage, n + STAGES * round);
     }
   }
 
-  /* A reduction starts where the kernel before it ended, and ends where the next starts: both find that in
-   * L2. */
-  __device__ static unsigned reversed_band() { return gridDim.y - 1 - blockIdx.y; }
-
-  /* By the whole block: sums the threads' values into its row of partials [bands][2][pitch]. */
+  /* By the whole block: sums the threads' values into its row of partials [gridDim.y][2][pitch]. */
   __device__ void store_partials(const Vec8 &first, const Vec8 &second, float *partials) const {
-    __shared__ Vec8 scratch[2][BLOCK_THREADS];
-    const Vec8 sums[] = {sum_over_threads(first, strip_vecs, scratch[0]),
-                         sum_over_threads(second, strip_vecs, scratch[1])};
+    __syncthreads();
+    const Vec8 sums[] = {sum_over_threads(first, strip_vecs.value, memory.scratch[0]),
+                         sum_over_threads(second, strip_vecs.value, memory.scratch[1])};
     for (int i = 0; i < 2 && is_first_thread(); i++)
       Array{partials, DT_F32}.store((size_t(blockIdx.y) * 2 + i) * pitch + channel(), sums[i]);
   }
-};
-
-struct Pair {
-  RawVec8 x, other;
 };
 
 /* What a rank tells the others, as [RANK_PARTS][pitch]. Its sums are of x - shift, where the shift is its
@@ -98,11 +119,11 @@ struct Norm {
       const Vec8 sum = part(RANK_SUM), squares = part(RANK_SQUARES), shift = part(RANK_SHIFT);
       const float own_rows = part(RANK_ROWS)[0];
       if (own_rows == 0.f) continue;
-      const float each = 1.f / (own_rows * float(tile.pixels.value)), share = own_rows / (rows += own_rows);
+      const float count = own_rows * float(tile.pixels.value), share = own_rows / (rows += own_rows);
 #pragma unroll
       for (int i = 0; i < VEC; i++) {
-        const float offset = sum[i] * each, apart = shift[i] - all.mean[i] + offset;
-        const float variance = math_positive_part(squares[i] * each - offset * offset);
+        const float offset = sum[i] / count, apart = shift[i] - all.mean[i] + offset;
+        const float variance = math_positive_part(squares[i] / count - offset * offset);
         all.mean[i] += share * apart;
         all.variance[i] = (1.f - share) * (all.variance[i] + share * apart * apart) + share * variance;
       }
@@ -132,7 +153,7 @@ struct Norm {
   }
 };
 
-__device__ float inverse_deviation(float variance) { return 1.f / sqrtf(variance + float(NORM_EPSILON)); }
+__device__ float inverse_deviation(float variance) { return __frsqrt_rn(variance + float(NORM_EPSILON)); }
 
 /* The map from x to z of eight channels. */
 struct Affine {
@@ -158,7 +179,7 @@ struct Affine {
 };
 
 template <dt_type TYPE>
-__global__ void __launch_bounds__(BLOCK_THREADS, 2 * BLOCKS_PER_SM)
+__global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_SM)
     batchnorm_statistics_kernel(Tile tile, Array x, const step_args *step, float *partials, Array own) {
   x.type = TYPE;
   await_previous_kernel();
@@ -166,15 +187,13 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 2 * BLOCKS_PER_SM)
   Vec8 sum = {}, squares = {};
   if (tile.channel() < tile.pitch) {
     const Vec8 shift = x.load(tile.channel());
-    tile.for_pixels(
-        Tile::reversed_band(), [&](size_t at) { return x.fetch(at); },
-        [&](Coord coord, const RawVec8 &raw) {
-          if (coord.row >= rows) return;
-          const Vec8 value = x.decode(raw);
+    tile.for_pixels<TYPE>(BACKWARD, {x.data}, [&](Coord coord, const Vec8 *values) {
+      if (coord.row >= rows) return;
+      const Vec8 &value = values[0];
 #pragma unroll
-          for (int i = 0; i < VEC; i++)
-            sum[i] += value[i] - shift[i], squares[i] += (value[i] - shift[i]) * (value[i] - shift[i]);
-        });
+      for (int i = 0; i < VEC; i++)
+        sum[i] += value[i] - shift[i], squares[i] += (value[i] - shift[i]) * (value[i] - shift[i]);
+    });
     if (blockIdx.y == 0 && tile.is_first_thread()) {
       own.store(RANK_SHIFT * tile.pitch + tile.channel(), shift);
       own.store(RANK_ROWS * tile.pitch + tile.channel(), {{float(rows)}});
@@ -189,7 +208,6 @@ template <dt_type TYPE, bool ADDS>
 __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_SM)
     batchnorm_forward_kernel(Tile tile, Norm norm, Array x, const step_args *step, ForwardEpilogue epilogue,
                              Array addend, ForwardEpilogue sum) {
-  x.type = addend.type = TYPE;
   epilogue.weights = sum.weights = {};
   epilogue.z = nullptr;
   await_previous_kernel();
@@ -199,20 +217,19 @@ __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_SM)
     norm.keep(tile, statistics, float(step->bunch_rows) * float(tile.pixels.value));
   const Affine affine(norm, tile.channel(), statistics);
   const int rows = step ? step->rows : INT_MAX;
-  tile.for_pixels(
-      blockIdx.y,
-      [&](size_t at) {
-        return Pair{x.fetch(at), ADDS ? addend.fetch(at) : RawVec8{}};
-      },
-      [&](Coord coord, const Pair &raw) {
-        Vec8 v = x.decode(raw.x);
+  auto normalise = [&](Coord coord, const Vec8 *values) {
+    Vec8 v;
 #pragma unroll
-        for (int i = 0; i < VEC; i++) v[i] = coord.row < rows ? affine.z(v, i) : 0.f;
-        if (!ADDS) return epilogue.store(coord, v, {});
-        v = epilogue.apply(coord, v, {});
-        v += addend.decode(raw.other);
-        sum.store(coord, v, {});
-      });
+    for (int i = 0; i < VEC; i++) v[i] = coord.row < rows ? affine.z(values[0], i) : 0.f;
+    if (!ADDS) return epilogue.store(coord, v, {});
+    v = epilogue.apply(coord, v, {});
+    v += values[ADDS];
+    sum.store(coord, v, {});
+  };
+  if constexpr (ADDS)
+    tile.for_pixels<TYPE>(FORWARD, {x.data, addend.data}, normalise);
+  else
+    tile.for_pixels<TYPE>(FORWARD, {x.data}, normalise);
 }
 
 /* Partials of the weight's gradient, sum(dz * x^), and of the bias's, sum(dz). */
@@ -220,22 +237,15 @@ template <dt_type TYPE>
 __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_SM)
     batchnorm_wgrad_kernel(Tile tile, Norm norm, Array x, Array dy, ForwardEpilogue forward,
                            float *partials) {
-  x.type = dy.type = TYPE;
   await_previous_kernel();
   Vec8 of_weight = {}, of_bias = {};
   if (tile.channel() < tile.pitch) {
     const Affine affine(norm, tile.channel(), norm.of_forward(tile));
-    tile.for_pixels(
-        Tile::reversed_band(),
-        [&](size_t at) {
-          return Pair{x.fetch(at), dy.fetch(at)};
-        },
-        [&](Coord coord, const Pair &raw) {
-          const Vec8 value = x.decode(raw.x), dz = affine.dz(forward, coord, value, dy.decode(raw.other));
+    tile.for_pixels<TYPE>(BACKWARD, {x.data, dy.data}, [&](Coord coord, const Vec8 *values) {
+      const Vec8 &value = values[0], dz = affine.dz(forward, coord, value, values[1]);
 #pragma unroll
-          for (int i = 0; i < VEC; i++)
-            of_weight[i] += dz[i] * (value[i] - affine.mean[i]), of_bias[i] += dz[i];
-        });
+      for (int i = 0; i < VEC; i++) of_weight[i] += dz[i] * (value[i] - affine.mean[i]), of_bias[i] += dz[i];
+    });
     const Vec8 variance = norm.of_forward(tile).variance;
 #pragma unroll
     for (int i = 0; i < VEC; i++) of_weight[i] *= inverse_deviation(variance[i]);
@@ -249,7 +259,7 @@ template <dt_type TYPE>
 __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_SM)
     batchnorm_dgrad_kernel(Tile tile, Norm norm, Array x, Array dy, const step_args *step,
                            ForwardEpilogue forward, Array totals, BackwardEpilogue epilogue) {
-  x.type = dy.type = epilogue.out.type = epilogue.kept.type = TYPE;
+  epilogue.out.type = epilogue.kept.type = TYPE;
   await_previous_kernel();
   if (tile.channel() >= tile.pitch) return;
   const Statistics statistics = norm.of_forward(tile);
@@ -257,27 +267,21 @@ __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_SM)
   Vec8 along = {}, mean_dz = {};
   if (norm.ranks) {
     along = totals.load(tile.channel()), mean_dz = totals.load(tile.pitch + tile.channel());
-    const float each = 1.f / (float(max(step->bunch_rows, 1)) * float(tile.pixels.value));
+    const float count = float(max(step->bunch_rows, 1)) * float(tile.pixels.value);
 #pragma unroll
     for (int i = 0; i < VEC; i++)
-      along[i] *= each * inverse_deviation(statistics.variance[i]), mean_dz[i] *= each;
+      along[i] = along[i] / count * inverse_deviation(statistics.variance[i]), mean_dz[i] /= count;
   }
   const int rows = step->rows;
-  tile.for_pixels(
-      blockIdx.y,
-      [&](size_t at) {
-        return Pair{x.fetch(at), dy.fetch(at)};
-      },
-      [&](Coord coord, const Pair &raw) {
-        const Vec8 value = x.decode(raw.x);
-        Vec8 v = affine.dz(forward, coord, value, dy.decode(raw.other));
+  tile.for_pixels<TYPE>(FORWARD, {x.data, dy.data}, [&](Coord coord, const Vec8 *values) {
+    const Vec8 &value = values[0];
+    Vec8 v = affine.dz(forward, coord, value, values[1]);
 #pragma unroll
-        for (int i = 0; i < VEC; i++)
-          v[i] = coord.row < rows
-                     ? affine.scale[i] * (v[i] - mean_dz[i] - (value[i] - affine.mean[i]) * along[i])
-                     : 0.f;
-        epilogue.store(coord, v);
-      });
+    for (int i = 0; i < VEC; i++)
+      v[i] = coord.row < rows ? affine.scale[i] * (v[i] - mean_dz[i] - (value[i] - affine.mean[i]) * along[i])
+                              : 0.f;
+    epilogue.store(coord, v);
+  });
 }
 
 template <dt_type TYPE>
@@ -288,8 +292,8 @@ public:
         ranks(bunch_ranks(&plan.spec)) {
     if (batchnorm_takes_add(plan, index)) plan.note("batchnorm-add");
     if (!plan.trains(index)) return;
-    const int bands = grid_for(plan.training.y[index]).blocks.y;
-    partials = {plan.allocate<float>(size_t(bands) * 2 * pitch), bands, 2 * pitch, 0};
+    const int shares = grid_for(plan.training.y[index]).blocks.y;
+    partials = {plan.allocate<float>(size_t(shares) * 2 * pitch), shares, 2 * pitch, 0};
     gathered = {plan.allocate<float>(size_t(ranks ? ranks->size : 1) * RANK_PARTS * pitch), DT_F32};
     saved = {plan.allocate<float>(2 * pitch), DT_F32};
     totals = {plan.allocate<float>(2 * pitch), DT_F32};
@@ -342,18 +346,16 @@ private:
   Tile tile_for(const Tensor &x) const {
     int vecs = MAX_STRIP_VECS;
     while (vecs / 2 * VEC >= pitch) vecs /= 2;
-    return {x.pixels, x.rows * x.pixels, vecs, pitch};
+    return {x.pixels, vecs, x.rows * x.pixels, pitch};
   }
 
-  /* Whole waves of blocks, long enough to pay for reading the statistics. */
+  /* At most one wave of blocks. */
   Grid grid_for(const Tensor &x) const {
     const Tile tile = tile_for(x);
-    const int strips = divide_up(pitch, tile.strip_vecs * VEC), wave = sm_count * BLOCKS_PER_SM;
-    const int waves =
-        int(std::clamp<size_t>(x.size() / VEC / (size_t(wave) * BLOCK_THREADS * 4 * IN_FLIGHT), 1, 8));
-    const int bands = std::min(wave * waves / strips,
-                               divide_up(tile.all_pixels, IN_FLIGHT * BLOCK_THREADS / tile.strip_vecs));
-    return {dim3(strips, std::max(bands, 1)), BLOCK_THREADS};
+    const int vecs = tile.strip_vecs.value, strips = divide_up(pitch, vecs * VEC);
+    const int shares = std::min(sm_count * BLOCKS_PER_SM / strips,
+                                divide_up(tile.all_pixels, MIN_ROUNDS * BLOCK_THREADS / vecs));
+    return {dim3(strips, std::max(shares, 1)), BLOCK_THREADS};
   }
 
   Norm norm_for(const Context &context) const {
