@@ -3,7 +3,10 @@
  * A cluster takes 8 rows through time. Each warp owns 8 units, and holds their three gates' weights as the B
  * fragments of mma.sync; each lane then has two neighbouring cells of one row, and their state in fp32. For
  * every frame the warps allgather the state, or in backward da, through distributed shared memory. They wait
- * on mbarriers, as a cluster barrier would also wait for their stores to global memory. */
+ * on mbarriers, as a cluster barrier would also wait for their stores to global memory.
+ *
+ * A frame's time is all latency. So whatever the next frame does not need, such as those stores, is done
+ * while the allgather is in flight. */
 #include "kernels/cuda/layers/gru.cuh"
 
 #include "kernels/cuda/core/mma.cuh"
@@ -12,7 +15,7 @@
 
 namespace {
 
-enum { CLUSTER_ROWS = 8, BLOCK_UNITS = 32, THREADS = BLOCK_UNITS / VEC * 32 };
+enum { CLUSTER_ROWS = 8, BLOCK_UNITS = 32, THREADS = BLOCK_UNITS / VEC * 32, FRAMES_AHEAD = 8 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
@@ -21,7 +24,7 @@ enum { CLUSTER_ROWS = 8, BLOCK_UNITS = 32, THREADS = BLOCK_UNITS / VEC * 32 };
 template <int UNITS, int PLANES>
 struct Allgather {
   enum { VECS = UNITS / VEC, BLOCKS = UNITS / BLOCK_UNITS };
-  uint4 values[2][CLUSTER_ROWS][PLANES * VECS + 4]; /* padded against bank conflicts */
+  uint4 values[2][PLANES * VECS][CLUSTER_ROWS + 2]; /* padded against bank conflicts */
   Mbarrier full[2];
 
   __device__ void init() {
@@ -30,26 +33,44 @@ struct Allgather {
     cluster_arrive(), cluster_wait();
   }
 
-  /* Each lane gives its two values of each plane. Its quad's make a Vec8, for every fourth block. */
+  /* Each lane gives its two values of each plane, and a quad's make a row's Vec8. A quarter of the warp sends
+   * the eight rows, 128 bytes in one piece, to every fourth block. */
   __device__ void send(int round, const uint32_t (&pairs)[PLANES]) {
-    if (threadIdx.x == 0) full[round % 2].arrive_expect_tx(CLUSTER_ROWS * PLANES * VECS * sizeof(uint4));
-    uint4 *own = &values[round % 2][threadIdx.x % 32 / 4][(blockIdx.x * THREADS + threadIdx.x) / 32];
+    const int row = threadIdx.x % CLUSTER_ROWS, vec = (blockIdx.x * THREADS + threadIdx.x) / 32;
 #pragma unroll
     for (int plane = 0; plane < PLANES; plane++) {
-      auto of_lane = [&](int lane) { return __shfl_sync(~0u, pairs[plane], lane, 4); };
-      const uint4 vec = {of_lane(0), of_lane(1), of_lane(2), of_lane(3)};
+      auto of_lane = [&](int lane) { return __shfl_sync(~0u, pairs[plane], 4 * row + lane); };
+      const uint4 value = {of_lane(0), of_lane(1), of_lane(2), of_lane(3)};
 #pragma unroll
       for (int first = 0; first < BLOCKS; first += 4)
-        dsmem_store(first + threadIdx.x % 4, own + plane * VECS, vec, full[round % 2]);
+        dsmem_store(first + threadIdx.x % 32 / CLUSTER_ROWS, &values[round % 2][plane * VECS + vec][row],
+                    value, full[round % 2]);
     }
+    if (threadIdx.x == 0) full[round % 2].arrive_expect_tx(CLUSTER_ROWS * PLANES * VECS * sizeof(uint4));
   }
 
-  /* Waits, and returns the lane's first A fragment. The others follow, four Vec8s apart. */
-  __device__ const uint4 *receive(int round) {
+  __device__ void await(int round) {
     full[round % 2].wait(round / 2 % 2);
     __syncwarp();
-    return &values[round % 2][threadIdx.x % 32 / 4][threadIdx.x % 4];
   }
+
+  /* The lane's A fragment for the `step`-th 32 values. */
+  __device__ uint4 fragment(int round, int step) const {
+    return values[round % 2][4 * step + threadIdx.x % 4][threadIdx.x % 32 / 4];
+  }
+};
+
+/* A product of 8 rows, which is half of an MMA's. So an A fragment holds the even pairs of k in its upper
+ * half and the odd ones in its lower, as they were loaded. Each half has an MMA, and a chain of sums, of its
+ * own. */
+struct Product {
+  float even[4], odd[4];
+
+  __device__ void add(uint4 a, uint4 b) {
+    mma_bf16(even, {a.x, a.z}, {a.y, a.w}, {b.x, b.z});
+    mma_bf16(odd, {a.x, a.z}, {a.y, a.w}, {b.y, b.w});
+  }
+  __device__ float operator[](int i) const { return even[i] + odd[2 + i]; }
 };
 
 /* A lane's place. Past the last row it repeats that, and stores nothing. */
@@ -63,11 +84,16 @@ struct Cells {
     stores = row < rows, row = min(row, rows - 1);
   }
 
-  /* Its two bf16 values, `offset` channels on. */
-  __device__ uint32_t &in(const Tensor &tensor, int frame, int offset = 0) const {
-    return static_cast<uint32_t *>(tensor.data)[tensor.index({row, frame, unit + offset}) / 2];
+  /* Its two bf16 values of the first frame. */
+  __device__ uint32_t *in(const Tensor &tensor) const {
+    return static_cast<uint32_t *>(tensor.data) + tensor.index({row, 0, unit}) / 2;
   }
 };
+
+/* A frame takes less time than a load from DRAM. */
+__device__ void prefetch_line(const void *address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
 
 __device__ float half_of(uint32_t pair, int i) {
   return __uint_as_float(i ? pair & 0xFFFF0000u : pair << 16);
@@ -78,7 +104,7 @@ __device__ float half_of(uint32_t pair, int i) {
 template <int UNITS>
 __global__ void __launch_bounds__(THREADS, 1) gru_cluster_forward_kernel(GruTensors g) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  constexpr int STEPS = UNITS / 32;
+  constexpr int STEPS = UNITS / 32, PAIRS = UNITS / 2;
   __shared__ Allgather<UNITS, 1> states;
   states.init();
   await_previous_kernel();
@@ -88,7 +114,6 @@ __global__ void __launch_bounds__(THREADS, 1) gru_cluster_forward_kernel(GruTens
   uint4 weights[GRU_GATES][STEPS];
   float biases[GRU_GATES][2],
       h[2] = {g.first_state(cells.row, cells.unit), g.first_state(cells.row, cells.unit + 1)};
-  uint32_t x[GRU_GATES], next_x[GRU_GATES];
 #pragma unroll
   for (int gate = 0; gate < GRU_GATES; gate++) {
     const uint4 *line = static_cast<const uint4 *>(
@@ -98,26 +123,29 @@ __global__ void __launch_bounds__(THREADS, 1) gru_cluster_forward_kernel(GruTens
 #pragma unroll
     for (int i = 0; i < 2; i++)
       biases[gate][i] = g.weights.load_one(g.place.biases + gate * UNITS + cells.unit + i);
-    next_x[gate] = cells.in(g.x, 0, gate * UNITS);
   }
 
+  const uint32_t *const inputs = cells.in(g.x);
+  auto input_at = [&](int t, int gate) { return inputs + (min(t, frames - 1) * GRU_GATES + gate) * PAIRS; };
+  uint32_t x[GRU_GATES], next_x[GRU_GATES], state[] = {encode_bf16_pair(h[0], h[1])};
+#pragma unroll
+  for (int gate = 0; gate < GRU_GATES; gate++)
+    x[gate] = *input_at(0, gate), next_x[gate] = *input_at(1, gate);
+  uint32_t *const kept_h = cells.in(g.h);
+  float4 *const kept_gates = g.gates_at(cells.row, 0, cells.unit);
+  const Array out = g.out.from(g.out.index({cells.row, 0, cells.unit}));
+
+  states.send(0, state);
 #pragma unroll 1
   for (int t = 0; t < frames; t++) {
-    const uint32_t before[] = {encode_bf16_pair(h[0], h[1])};
-    states.send(t, before);
-    float a[GRU_GATES][4] = {};
+    Product a[GRU_GATES];
 #pragma unroll
-    for (int gate = 0; gate < GRU_GATES; gate++) {
-      x[gate] = next_x[gate], next_x[gate] = cells.in(g.x, min(t + 1, frames - 1), gate * UNITS);
-      a[gate][0] = biases[gate][0], a[gate][1] = biases[gate][1];
-    }
-    const uint4 *all = states.receive(t);
+    for (int gate = 0; gate < GRU_GATES; gate++) a[gate] = {{biases[gate][0], biases[gate][1]}, {}};
+    states.await(t);
 #pragma unroll
-    for (int step = 0; step < STEPS; step++) {
-      const uint4 state = all[4 * step];
+    for (int step = 0; step < STEPS; step++)
 #pragma unroll
-      for (int gate = 0; gate < GRU_GATES; gate++) mma_vec8(a[gate], state, {}, weights[gate][step]);
-    }
+      for (int gate = 0; gate < GRU_GATES; gate++) a[gate].add(states.fragment(t, step), weights[gate][step]);
 
     gru_gates gates[2];
 #pragma unroll
@@ -126,13 +154,22 @@ __global__ void __launch_bounds__(THREADS, 1) gru_cluster_forward_kernel(GruTens
                           {a[GRU_RESET][i], a[GRU_UPDATE][i], a[GRU_NEW][i]});
       h[i] = gru_next_state(gates[i], h[i]);
     }
-    if (cells.stores && g.gates) cells.in(g.h, t) = before[0];
+    const uint32_t before = state[0];
+    state[0] = encode_bf16_pair(h[0], h[1]);
+    if (t + 1 < frames) states.send(t + 1, state);
+
 #pragma unroll
-    for (int i = 0; i < 2; i++) {
-      if (cells.stores) g.out.store_one(g.out.index({cells.row, t, cells.unit + i}), h[i]);
-      if (cells.stores && g.gates)
-        *g.gates_at(cells.row, t, cells.unit + i) = {gates[i].r, gates[i].u, gates[i].n, gates[i].a_n};
+    for (int gate = 0; gate < GRU_GATES; gate++) {
+      x[gate] = next_x[gate], next_x[gate] = *input_at(t + 2, gate);
+      prefetch_line(input_at(t + FRAMES_AHEAD, gate));
     }
+    if (!cells.stores) continue;
+    out.store_one(t * UNITS, h[0]), out.store_one(t * UNITS + 1, h[1]);
+    if (!g.gates) continue;
+    kept_h[t * PAIRS] = before;
+#pragma unroll
+    for (int i = 0; i < 2; i++)
+      kept_gates[t * UNITS + i] = {gates[i].r, gates[i].u, gates[i].n, gates[i].a_n};
   }
   cluster_arrive(), cluster_wait();
   if (cells.stores)
@@ -143,7 +180,7 @@ __global__ void __launch_bounds__(THREADS, 1) gru_cluster_forward_kernel(GruTens
 template <int UNITS>
 __global__ void __launch_bounds__(THREADS, 1) gru_cluster_backward_kernel(GruTensors g) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  constexpr int STEPS = UNITS / 32;
+  constexpr int STEPS = UNITS / 32, PAIRS = UNITS / 2;
   __shared__ Allgather<UNITS, GRU_GATES> gradients;
   gradients.init();
   await_previous_kernel();
@@ -166,16 +203,20 @@ __global__ void __launch_bounds__(THREADS, 1) gru_cluster_backward_kernel(GruTen
     float4 gates[2];
     uint32_t h, dy;
   };
+  const float4 *const kept_gates = g.gates_at(cells.row, 0, cells.unit);
+  const uint32_t *const kept_h = cells.in(g.h), *const dy = cells.in(g.out);
+  uint32_t *const at_a = cells.in(g.da), *const at_x = cells.in(g.x);
   auto fetch = [&](int t) {
-    const float4 *gates = g.gates_at(cells.row, t, cells.unit);
-    return Kept{{gates[0], gates[1]}, cells.in(g.h, t), cells.in(g.out, t)};
+    const int ahead = max(t - FRAMES_AHEAD, 0);
+    prefetch_line(kept_gates + ahead * UNITS), prefetch_line(kept_h + ahead * PAIRS),
+        prefetch_line(dy + ahead * PAIRS);
+    t = max(t, 0);
+    return Kept{{kept_gates[t * UNITS], kept_gates[t * UNITS + 1]}, kept_h[t * PAIRS], dy[t * PAIRS]};
   };
-  Kept next = fetch(frames - 1);
+  Kept kept = fetch(frames - 1), next = fetch(frames - 2);
   float later[2] = {}; /* the gradient that comes from the later frames */
 #pragma unroll 1
   for (int round = 0, t = frames - 1; t >= 0; round++, t--) {
-    const Kept kept = next;
-    next = fetch(max(t - 1, 0));
     gru_triple d[2];
 #pragma unroll
     for (int i = 0; i < 2; i++) {
@@ -188,20 +229,23 @@ __global__ void __launch_bounds__(THREADS, 1) gru_cluster_backward_kernel(GruTen
                            encode_bf16_pair(d[0].update, d[1].update),
                            encode_bf16_pair(d[0].fresh * kept.gates[0].x, d[1].fresh * kept.gates[1].x)};
     gradients.send(round, da);
+
+    kept = next, next = fetch(t - 2);
 #pragma unroll
     for (int gate = 0; gate < GRU_GATES; gate++) {
       if (!cells.stores) continue;
-      cells.in(g.da, t, gate * UNITS) = da[gate];
-      cells.in(g.x, t, gate * UNITS) = gate == GRU_NEW ? encode_bf16_pair(d[0].fresh, d[1].fresh) : da[gate];
+      at_a[(t * GRU_GATES + gate) * PAIRS] = da[gate];
+      at_x[(t * GRU_GATES + gate) * PAIRS] =
+          gate == GRU_NEW ? encode_bf16_pair(d[0].fresh, d[1].fresh) : da[gate];
     }
 
-    const uint4 *all = gradients.receive(round);
-    float sums[GRU_GATES][4] = {};
+    Product sums[GRU_GATES] = {};
+    gradients.await(round);
 #pragma unroll
     for (int step = 0; step < STEPS; step++)
 #pragma unroll
       for (int gate = 0; gate < GRU_GATES; gate++)
-        mma_vec8(sums[gate], all[4 * (gate * STEPS + step)], {}, weights[gate][step]);
+        sums[gate].add(gradients.fragment(round, gate * STEPS + step), weights[gate][step]);
 #pragma unroll
     for (int i = 0; i < 2; i++) later[i] += sums[GRU_RESET][i] + sums[GRU_UPDATE][i] + sums[GRU_NEW][i];
   }
