@@ -5,7 +5,7 @@
 
 typedef struct {
   /* How many inputs name its output. A lone reader's dgrad writes this stage's dy, through its epilogue. With
-   * more, each writes a dx of its own, and backward adds those up when it comes to this stage. */
+   * more, their gradients are added up first, and the epilogue runs when backward comes to this stage. */
   int readers;
   bool is_trained; /* it has a parameter that learns */
   bool needs_dy;   /* it is trained, or reads a stage that needs its dy */

@@ -66,8 +66,9 @@ BackwardEpilogue Context::backward_epilogue(int stage) const {
 
 BackwardEpilogue Context::dgrad_epilogue(int stage, int which) const {
   const int below = plan.stages[stage].inputs[which];
+  const Pass::RunningSum &dx = pass.dx[stage][which];
   return plan.layout.links[below].readers == 1 ? backward_epilogue(below)
-                                               : BackwardEpilogue::storing(pass.dx[stage][which]);
+                                               : BackwardEpilogue::adding(dx.sum, dx.before);
 }
 
 UpdateEpilogue Context::wgrad_epilogue(int stage) const {

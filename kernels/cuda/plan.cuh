@@ -27,7 +27,13 @@ struct Pass {
   /* Training only, and only for the stages that need their dy. */
   std::vector<Tensor> dy;
   std::vector<void *> z; /* shaped like y, for an activation that keeps its input */
-  std::vector<std::array<Tensor, STAGE_MAX_INPUTS>> dx; /* for each input that has other readers too */
+  /* For each input that has other readers too. In backward's order, each adds its gradient to the sum of
+   * those before it. The last sum lies in that input's dy, where its epilogue then runs. */
+  struct RunningSum {
+    Tensor sum;
+    void *before; /* NULL for the first */
+  };
+  std::vector<std::array<RunningSum, STAGE_MAX_INPUTS>> dx;
 };
 
 /* One step, or one batch of evaluation, as a layer sees it. */
@@ -47,7 +53,7 @@ struct Context {
   ForwardEpilogue forward_epilogue(int stage) const;
   /* From the gradient at a stage's output to its dy. */
   BackwardEpilogue backward_epilogue(int stage) const;
-  /* Takes the gradient at one of a stage's inputs: to the dy of the stage that made it, or else to a dx. */
+  /* Takes the gradient at one of a stage's inputs: to the dy of the stage that made it, or else to its dx. */
   BackwardEpilogue dgrad_epilogue(int stage, int which = 0) const;
   /* Where the weight gradient meets the optimiser: this applies it if the update is fused, and else stores
    * it. */

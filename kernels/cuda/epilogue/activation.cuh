@@ -137,18 +137,25 @@ struct BackwardEpilogue {
   Array kept; /* the stage's y or z, whichever its activation keeps, shaped like `out` */
   ::activation activation;
   Dropout dropout;
+  bool adds; /* `kept` is instead the gradient from the stage's other readers, and there is no activation */
 
-  bool is_identity() const { return activation.kind == ACTIVATION_NONE && dropout.is_identity(); }
+  __host__ __device__ bool reads_kept() const { return adds || activation.kind != ACTIVATION_NONE; }
+  bool is_identity() const { return !reads_kept() && dropout.is_identity(); }
   /* One that is. */
-  static BackwardEpilogue storing(const Tensor &out) { return {out, out, {ACTIVATION_NONE}, {{}, 0, 1.f}}; }
+  static BackwardEpilogue storing(const Tensor &out) { return adding(out, nullptr); }
+  /* out = the gradient + `addend`, unless that is NULL. */
+  static BackwardEpilogue adding(const Tensor &out, void *addend) {
+    return {out, {addend, out.type}, {ACTIVATION_NONE}, {{}, 0, 1.f}, addend != nullptr};
+  }
 
   __device__ RawVec8 fetch(Coord coord) const {
-    return activation.kind == ACTIVATION_NONE ? RawVec8{} : kept.fetch(out.index(coord));
+    return reads_kept() ? kept.fetch(out.index(coord)) : RawVec8{};
   }
 
   /* The mask is not stored: where it is needed, it is recomputed from the Philox counter. */
   __device__ Vec8 apply(Coord coord, Vec8 gradient, const RawVec8 &fetched) const {
     const Vec8 values = kept.decode(fetched);
+    if (activation.kind == ACTIVATION_NONE && adds) gradient += values;
     const float unscale = __fdividef(1.f, dropout.scale);
     Dropout again = dropout;
     for_vec(activation, [&](::activation a, int i) {

@@ -35,7 +35,7 @@ struct TensorOp {
    * mainloop ends. */
   __device__ void prefetch(int row, int column, int count) const {
     if constexpr (!IS_FORWARD)
-      if (epilogue.activation.kind != ACTIVATION_NONE)
+      if (epilogue.reads_kept())
         prefetch_to_l2(epilogue.kept.address(size_t(row) * epilogue.out.pitch() + column),
                        count * value_bytes(TYPE));
   }

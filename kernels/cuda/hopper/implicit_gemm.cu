@@ -206,9 +206,10 @@ __device__ void epilogue_store(const Im2colMap<DGRAD> &map, EpilogueTile subtile
   }
 }
 
+/* Inlined, as a call would serialise its wgmma. */
 template <dt_type TYPE, int SIDE, bool DGRAD, class Epilogue>
-__device__ void consume_tile(const Params<DGRAD> &params, const Tile &tile, uint32_t zeros, Pipeline &patches,
-                             Pipeline &weights, const Epilogue &epilogue) {
+__device__ __forceinline__ void consume_tile(const Params<DGRAD> &params, const Tile &tile, uint32_t zeros,
+                                             Pipeline &patches, Pipeline &weights, const Epilogue &epilogue) {
   Accumulators<SIDE> accumulators = {};
 #pragma unroll
   for (int box = 0; box < SIDE; box++) {
@@ -221,8 +222,7 @@ __device__ void consume_tile(const Params<DGRAD> &params, const Tile &tile, uint
   constexpr int AHEAD = DGRAD && TYPE == DT_F32 ? 0 : 1;
   if constexpr (DGRAD && (SIDE > 1 || AHEAD == 0))
     if (const int pixel = tile.pixel + threadIdx.x;
-        pixel < min(tile.pixel + params.tile_pixels, params.map.targets) &&
-        epilogue.activation.kind != ACTIVATION_NONE)
+        pixel < min(tile.pixel + params.tile_pixels, params.map.targets) && epilogue.reads_kept())
       prefetch_to_l2(epilogue.kept.address(size_t(pixel) * epilogue.out.channel_pitch + tile.channel),
                      value_bytes(TYPE) * min(SIDE * BOX, epilogue.out.channel_pitch - tile.channel));
   Fetched<DGRAD> fetched[SIDE * SIDE] = {};

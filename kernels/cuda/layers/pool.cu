@@ -86,7 +86,8 @@ __global__ void __launch_bounds__(BLOCK_THREADS, TYPE == DT_BF16 && NARROW ? 4 :
   await_previous_kernel();
   if (coord.row >= epilogue.out.rows || coord.channel >= in.channels) return;
   Chosen<NARROW> chosen = {};
-  epilogue.store(coord, pool_window<TYPE, NARROW>(pooling, in, coord, draws, chosen));
+  const Vec8 pooled = pool_window<TYPE, NARROW>(pooling, in, coord, draws, chosen);
+  with_specialized<TYPE>(epilogue, [&](const ForwardEpilogue &plain) { plain.store(coord, pooled); });
   if (choices) choices[item_index()] = chosen;
 }
 

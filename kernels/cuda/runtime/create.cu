@@ -97,12 +97,14 @@ static void allocate_forward(Plan &plan, Pass &pass, int rows, bool trains) {
 static void allocate_backward(Plan &plan, Pass &pass) {
   const int count = plan.spec.stage_count;
   auto by_factors = [&](int stage) { return stage_route(&plan.schedule, stage) == ROUTE_FACTORS; };
+  auto allocated_dy = [&](int stage) {
+    return allocated(plan, shaped(plan.stages[stage].out, pass.rows, plan.type), by_factors(stage));
+  };
   pass.dy.resize(count), pass.z.resize(count), pass.dx.resize(count);
   for (int i = count - 1; i >= 0; i--) {
     const stage &s = plan.stages[i];
     if (!plan.layout.links[i].needs_dy) continue;
-    if (pass.dy[i].rows == 0)
-      pass.dy[i] = allocated(plan, shaped(s.out, pass.rows, plan.type), by_factors(i));
+    if (i == count - 1) pass.dy[i] = allocated_dy(i);
     if (activation_keeps_input(s.activation) && !plan.applies_own_slope(i))
       pass.z[i] = allocated(plan, pass.y[i]).data;
     for (int k = 0; k < s.input_count; k++) {
@@ -111,11 +113,11 @@ static void allocate_backward(Plan &plan, Pass &pass) {
       const stage &below = plan.stages[from];
       const bool is_unchanged = plan.applies_own_slope(from) ||
                                 (below.activation.kind == ACTIVATION_NONE && !below.dropout.threshold);
-      if (plan.layout.links[from].readers > 1)
-        pass.dx[i][k] =
-            s.kind == STAGE_ADD ? pass.dy[i] : allocated(plan, shaped(s.in, pass.rows, plan.type));
-      else if (s.kind == STAGE_ADD && is_unchanged && !by_factors(from))
-        pass.dy[from] = pass.dy[i];
+      void *const before = pass.dy[from].data;
+      const bool is_whole = plan.layout.links[from].readers == 1;
+      const bool is_shared = s.kind == STAGE_ADD && (is_whole ? is_unchanged && !by_factors(from) : !before);
+      pass.dy[from] = is_shared ? pass.dy[i] : allocated_dy(from);
+      pass.dx[i][k] = {pass.dy[from], before};
     }
   }
 }

@@ -64,23 +64,6 @@ static dt_status forward_and_loss(const Context &context, Exchange &exchange) {
                        context.dy(last), context.row_losses);
 }
 
-/* The dy of a stage with several readers: the sum of their dx, through its epilogue. */
-static dt_status sum_readers(const Context &context, int stage) {
-  const Plan &plan = context.plan;
-  Array sum = {};
-  int left = plan.layout.links[stage].readers;
-  for (int reader = stage + 1; left > 0; reader++)
-    for (int k = 0; k < plan.stages[reader].input_count; k++) {
-      if (plan.stages[reader].inputs[k] != stage) continue;
-      const Tensor &dx = context.pass.dx[reader][k], &dy = context.dy(stage);
-      const BackwardEpilogue epilogue =
-          --left == 0 ? context.backward_epilogue(stage) : BackwardEpilogue::storing(dy);
-      if (sum.data) DT_TRY(pointwise(context.stream, sum, dx, epilogue));
-      sum = sum.data ? dy : dx;
-    }
-  return DT_OK;
-}
-
 /* No stage below needs a wgrad's result, so it runs on the side stream beside the dgrads: it is memory-bound,
  * and they are latency- or compute-bound. On one rank the side stream is left running, and the next gather
  * takes the rest of the GPU. So a wgrad that reads the gathered rows stays on the main stream, as does the
@@ -101,7 +84,7 @@ static dt_status backward(const Context &context, Exchange &exchange) {
   const int last = plan.spec.stage_count - 1;
   for (int i = last; i >= 0; i--) {
     if (!plan.layout.links[i].needs_dy) continue;
-    if (plan.layout.links[i].readers > 1) DT_TRY(sum_readers(context, i));
+    if (plan.layout.links[i].readers > 1) DT_TRY(finish(context.stream, context.backward_epilogue(i)));
     if (plan.needs_dgrad(i) && !(i == last && plan.fuses_head))
       DT_TRY(plan.layers[i]->dgrad(exchange.next()));
     if (plan.trains(i)) DT_TRY(wgrad(context, i));
