@@ -44,6 +44,8 @@ const net_case net_cases[] = {
      "conv:12,k=2,groups=12,causal flatten layernorm unflatten:3 dense:4", {17}, .rows = 4, FRAMES(7)},
     {"sequence-looks-ahead", "conv:4,k=3,pad=1 tanh residual( conv:4,k=5x1,pad=2x0 ) upconv:2,k=3,pad=1", {5}, .rows = 5,
      FRAMES(6)},
+    {"sequence-strides", "conv:5,k=1x2 tanh conv:7,k=1x2,stride=1x3 tanh conv:40,k=3x4,stride=1x3,pad=1x4 tanh "
+     "conv:50,k=2x3,stride=1x2,causal tanh upconv:12,k=1x5,stride=1x4,pad=0x2 tanh dense:3", {47}, .rows = 4, FRAMES(5)},
     {"sequence-unet", DOWN("4") "residual( " DOWN("6") "residual( dense:8 gru:8 dense:30 unflatten:6 ) " UP("4") ") " MASK,
      {17}, .rows = 5, FRAMES(6), .loss = LOSS_COMPRESSED, .normalized = true, .every_mode = true},
     {"sequence-gru-128", "gru:128 tanh dropout:0.1 dense:9", {20}, .rows = 11, FRAMES(9), GRU_PATH},

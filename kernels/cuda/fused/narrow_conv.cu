@@ -2,8 +2,8 @@
  *
  * These are bound by memory, and would fill a small part of hopper/'s tiles. So nothing of an image passes
  * through shared memory: a lane's 16-byte load, one Vec8 of one tap, is its fragment (core/mma.cuh), and L1
- * serves the taps' overlap. A warp works alone, on 32 pixels by 32 channels by a *step* of four such Vec8s.
- */
+ * serves the taps' overlap. A warp works alone, on 32 pixels by one or two *groups* of 32 channels by a
+ * *step* of four such Vec8s. */
 #include "kernels/cuda/core/mma.cuh"
 #include "kernels/cuda/epilogue/specialize.cuh"
 #include "kernels/cuda/epilogue/split_k.cuh"
@@ -12,15 +12,83 @@
 #include "kernels/cuda/ops/bias.cuh"
 
 #include <algorithm>
+#include <type_traits>
 
 namespace {
 
 enum { SIDE = 32, WARPS = BLOCK_THREADS / 32, BLOCKS_PER_SM = 2, MOST_CHANNELS = 64, MOST_STEPS = 18 };
 
-/* The GEMM's gathered operand: target pixels by the taps' Vec8s of `source`. */
-template <bool DGRAD>
+/* Forward and dgrad both run as a plain convolution, each of whose pixels stands for several of the target's:
+ * its *phases*, side by side as channels (a sub-pixel convolution; Shi et al., 2016). A dgrad has a phase for
+ * each step of its stride, and so multiplies none of the zeros between dy's pixels. More phases fill a group
+ * where the target has few channels. This is one axis of that. */
+struct PhasedAxis {
+  Axis plain;
+  FastDivmod phases;
+  int taps, targets; /* the layer's own */
+  int first_tap, by_phase, by_tap, first_target;
+
+  /* With `fold` times the fewest phases. */
+  PhasedAxis(const Axis &axis, bool is_dgrad, int fold) : taps(axis.size) {
+    const int stride = axis.stride.value, reach = divide_up(axis.size, stride);
+    if (is_dgrad) {
+      phases = stride * fold, targets = axis.in, first_target = -(axis.pad % stride);
+      first_tap = stride * (reach - 1), by_phase = 1, by_tap = -stride;
+      plain = {axis.out, 0, reach + fold - 1, reach - 1 - axis.pad / stride, fold, 1};
+    } else {
+      phases = fold, targets = axis.out, first_target = 0;
+      first_tap = 0, by_phase = -stride, by_tap = 1;
+      plain = {axis.in, 0, axis.size + stride * (fold - 1), axis.pad, stride * fold, 1};
+    }
+    plain.out = divide_up(targets - first_target, phases.value);
+  }
+
+  /* The layer's own tap, and its target, for those of the plain convolution. Each is -1 where there is none.
+   */
+  __device__ int tap(int plain_tap, int phase) const {
+    return within(first_tap + by_phase * phase + by_tap * plain_tap, taps);
+  }
+  __device__ int target(int plain_target, int phase) const {
+    return within(first_target + phases.value * plain_target + phase, targets);
+  }
+
+private:
+  __device__ static int within(int i, int count) { return i >= 0 && i < count ? i : -1; }
+};
+
+struct Phased {
+  PhasedAxis y, x;
+  FastDivmod pitch; /* of the target's channels */
+
+  Phased(const WindowGeometry &geometry, bool is_dgrad, int target_pitch)
+      : y(geometry.y, is_dgrad, 1), x(geometry.x, is_dgrad, 1), pitch(target_pitch) {
+    const PhasedAxis folded(geometry.x, is_dgrad, std::max(SIDE / channels(), 1));
+    if (folded.plain.size < X_MASK_SHIFT) x = folded;
+  }
+
+  WindowGeometry plain() const {
+    WindowGeometry geometry;
+    geometry.y = y.plain, geometry.x = x.plain;
+    return geometry;
+  }
+  __host__ __device__ int channels() const { return y.phases.value * x.phases.value * pitch.value; }
+  __host__ __device__ int groups() const { return divide_up<int>(channels(), SIDE); }
+
+  struct Channel {
+    Point phase;
+    int own;
+    bool exists;
+  };
+  __device__ Channel channel(int plain_channel) const {
+    const auto [phase, own] = pitch.divmod(plain_channel);
+    const auto [down, across] = x.phases.divmod(phase);
+    return {{down, across}, own, down < y.phases.value};
+  }
+};
+
+/* The GEMM's gathered operand: a convolution's pixels by the taps' Vec8s of `source`. */
 struct Gathered {
-  Im2colMap<DGRAD> map;
+  Im2colMap<false> map;
   Tensor source;
   FastDivmod tap_vecs, window_width;
   int steps;
@@ -48,6 +116,8 @@ struct Gathered {
     }
   }
 
+  __host__ __device__ int tiles() const { return divide_up<int>(map.targets, SIDE); }
+
   __device__ uint4 load(Anchor anchor, Tap tap) const {
     return (anchor.mask & tap.mask) == tap.mask
                ? static_cast<const uint4 *>(source.data)[anchor.pixel + tap.shift]
@@ -55,68 +125,118 @@ struct Gathered {
   }
 };
 
-/* Fills the B fragments, [groups of 32 target channels][steps][4 MMAs][lanes]. MMA j's column 2 t + e is the
- * group's channel 8 t + 2 j + e, so that a lane's sums for a pixel are one Vec8. */
-template <bool DGRAD>
-__device__ void stage_weights(const Gathered<DGRAD> &a, const uint16_t *weights, WeightLayout place,
-                              int count, uint4 *fragments) {
-  for (int at = threadIdx.x; at < count; at += BLOCK_THREADS) {
-    const int g = at % 32 / 4, j = at / 32 % 4, step = at / 128 % a.steps, group = at / 128 / a.steps;
-    const int target = group * SIDE + g / 2 * VEC + 2 * j + g % 2;
-    const FastDivmod::Result k = a.tap_vecs.divmod(4 * step + at % 4);
-    auto value = [&](int i) -> uint32_t {
-      const int source = k.remainder * VEC + i, out = DGRAD ? source : target, in = DGRAD ? target : source;
-      const bool exists = k.quotient < a.map.geometry.taps() && out < place.rows && in < place.channel_pitch;
-      return exists ? weights[out * place.pitch + k.quotient * place.channel_pitch + in] : 0;
-    };
-    auto pair = [&](int i) { return value(i) | value(i + 1) << 16; };
-    fragments[at] = {pair(0), pair(2), pair(4), pair(6)};
+/* A tensor in as many equal parts as there are tiles. A tile reads near its own part, and the grid works on
+ * neighbouring tiles. So to prefetch the parts of its next round hides DRAM's latency. */
+struct Parts {
+  const uint4 *vecs;
+  int count, each;
+
+  Parts(const Tensor &tensor, int tiles)
+      : vecs(static_cast<const uint4 *>(tensor.data)), count(int(tensor.size() / VEC)),
+        each(divide_up(count, tiles)) {}
+
+  __device__ void prefetch(int tile) const {
+    const int64_t first = int64_t(tile) * each;
+    if (threadIdx.x % 32 == 0 && first < count)
+      prefetch_to_l2(vecs + first, min(each, count - int(first)) * sizeof(uint4));
   }
-  __syncthreads();
+};
+
+struct Filter {
+  const uint16_t *weights;
+  WeightLayout place;
+  bool is_dgrad;
+
+  /* Fills the B fragments, [groups][steps][4 MMAs][lanes]. MMA j's column 2 t + e is the group's channel
+   * 8 t + 2 j + e, so that a lane's sums for a pixel are one Vec8. */
+  __device__ void stage(const Gathered &a, const Phased &phased, int groups, uint4 *fragments) const {
+    const int g = threadIdx.x % 32 / 4, j = threadIdx.x / 32 % 4;
+    const int sources = is_dgrad ? place.rows : place.channel_pitch,
+              targets = is_dgrad ? place.channel_pitch : place.rows;
+    const int by_source = is_dgrad ? place.pitch : 1, by_target = is_dgrad ? 1 : place.pitch;
+    for (int group = 0; group < groups; group++) {
+      const Phased::Channel target = phased.channel(group * SIDE + g / 2 * VEC + 2 * j + g % 2);
+#pragma unroll 4
+      for (int step = threadIdx.x / 128; step < a.steps; step += BLOCK_THREADS / 128) {
+        const FastDivmod::Result k = a.tap_vecs.divmod(4 * step + threadIdx.x % 4),
+                                 tap = a.window_width.divmod(k.quotient);
+        const int down = phased.y.tap(tap.quotient, target.phase.y),
+                  across = phased.x.tap(tap.remainder, target.phase.x);
+        const bool exists = target.exists && target.own < targets && down >= 0 && across >= 0;
+        const int first = (down * phased.x.taps + across) * place.channel_pitch + target.own * by_target;
+        auto value = [&](int i) -> uint32_t {
+          const int source = k.remainder * VEC + i;
+          return exists && source < sources ? weights[first + source * by_source] : 0;
+        };
+        auto pair = [&](int i) { return value(i) | value(i + 1) << 16; };
+        fragments[(group * a.steps + step) * 128 + threadIdx.x % 128] = {pair(0), pair(2), pair(4), pair(6)};
+      }
+    }
+    __syncthreads();
+  }
+};
+
+/* Hands a warp's sums for one group to the epilogue. `first` is the tile's first pixel. */
+template <class Epilogue>
+__device__ void store_group(const Gathered &a, const Phased &phased, int first, int group,
+                            const float (&sums)[2][4][4], const Epilogue &epilogue) {
+  const int lane = threadIdx.x % 32;
+  const Phased::Channel channel = phased.channel(group * SIDE + lane % 4 * VEC);
+  Coord coords[4];
+  bool exists[4];
+  typename Epilogue::Fetched fetched[4] = {};
+#pragma unroll
+  for (int i = 0; i < 4; i++) {
+    const auto [row, within] = a.map.pixels.divmod(first + lane / 4 + 8 * i);
+    const auto [down, across] = a.map.width.divmod(within);
+    const int y = phased.y.target(down, channel.phase.y), x = phased.x.target(across, channel.phase.x);
+    coords[i] = {row, y * phased.x.targets + x, channel.own};
+    exists[i] = channel.exists && row < epilogue.out.rows && y >= 0 && x >= 0;
+    if (exists[i]) fetched[i] = epilogue.fetch(coords[i]);
+  }
+#pragma unroll
+  for (int i = 0; i < 4; i++) {
+    Vec8 v;
+#pragma unroll
+    for (int c = 0; c < VEC; c++) v[c] = sums[i / 2][c / 2][i % 2 * 2 + c % 2];
+    if (exists[i]) epilogue.store(coords[i], v, fetched[i]);
+  }
 }
 
 /* A convolution's forward, or its dgrad. */
-template <bool DGRAD, class Epilogue>
+template <int GROUPS, class Epilogue>
 __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_SM)
-    narrow_conv_kernel(Gathered<DGRAD> a, const uint16_t *weights, WeightLayout place, Epilogue epilogue) {
+    narrow_conv_kernel(Gathered a, Phased phased, Filter filter, Parts source, Parts kept,
+                       Epilogue epilogue) {
   extern __shared__ uint4 fragments[];
-  const int lane = threadIdx.x % 32, groups = divide_up<int>(epilogue.out.channel_pitch, SIDE);
+  const int lane = threadIdx.x % 32, groups = round_up(phased.groups(), GROUPS), round = gridDim.x * WARPS;
+  if constexpr (std::is_same_v<Epilogue, BackwardEpilogue>) epilogue.out.type = epilogue.kept.type = DT_BF16;
   await_previous_kernel();
-  stage_weights(a, weights, place, groups * a.steps * 128, fragments);
+  filter.stage(a, phased, groups, fragments);
 
 #pragma unroll 1
-  for (int first = (blockIdx.x * WARPS + uniform_warp()) * SIDE; first < a.map.targets;
-       first += gridDim.x * WARPS * SIDE) {
+  for (int tile = blockIdx.x * WARPS + uniform_warp(); tile < a.tiles(); tile += round) {
+    source.prefetch(tile + round), kept.prefetch(tile);
     Anchor anchors[4];
-    a.find_anchors(first, anchors);
+    a.find_anchors(tile * SIDE, anchors);
 #pragma unroll 1
-    for (int group = 0; group < groups; group++) {
-      float sums[2][4][4] = {}; /* [16 pixels][MMA] */
+    for (int group = 0; group < groups; group += GROUPS) {
+      float sums[GROUPS][2][4][4] = {}; /* [group][16 pixels][MMA] */
 #pragma unroll 2
       for (int step = 0; step < a.steps; step++) {
         const Tap tap = a.column(step);
         const uint4 pixels[] = {a.load(anchors[0], tap), a.load(anchors[1], tap), a.load(anchors[2], tap),
                                 a.load(anchors[3], tap)};
 #pragma unroll
-        for (int j = 0; j < 4; j++) {
-          const uint4 b = fragments[((group * a.steps + step) * 4 + j) * 32 + lane];
-          mma_vec8(sums[0][j], pixels[0], pixels[1], b);
-          mma_vec8(sums[1][j], pixels[2], pixels[3], b);
+        for (int n = 0; n < 4 * GROUPS; n++) {
+          const uint4 b = fragments[(((group + n / 4) * a.steps + step) * 4 + n % 4) * 32 + lane];
+          mma_vec8(sums[n / 4][0][n % 4], pixels[0], pixels[1], b);
+          mma_vec8(sums[n / 4][1][n % 4], pixels[2], pixels[3], b);
         }
       }
-
-      const int channel = group * SIDE + lane % 4 * VEC, pitch = epilogue.out.channel_pitch;
       with_specialized<DT_BF16>(epilogue, [&](const Epilogue &folded) {
 #pragma unroll
-        for (int i = 0; i < 4; i++) {
-          const int pixel = first + lane / 4 + 8 * i;
-          const FastDivmod::Result place_in_rows = a.map.pixels.divmod(pixel);
-          Vec8 v;
-#pragma unroll
-          for (int c = 0; c < VEC; c++) v[c] = sums[i / 2][c / 2][i % 2 * 2 + c % 2];
-          if (pixel < a.map.targets && channel < pitch)
-            folded.store({place_in_rows.quotient, place_in_rows.remainder, channel}, v);
-        }
+        for (int n = 0; n < GROUPS; n++) store_group(a, phased, tile * SIDE, group + n, sums[n], folded);
       });
       __syncwarp();
     }
@@ -132,52 +252,67 @@ __device__ void transpose_pixels(uint4 early, uint4 late, uint2 (&fragments)[4])
   fragments[3] = {transpose_8x8(early.w), transpose_8x8(late.w)};
 }
 
-/* dw = dy' im2col(x). A warp has one step by one group of dy's channels, in one of split-K's partials. */
+/* dw = dy' im2col(x). A warp has one step by all of dy's channels, in one of split-K's partials. */
+template <int GROUPS>
 __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_SM)
-    narrow_wgrad_kernel(Gathered<false> x, Tensor dy, WeightLayout place, SplitK split_k) {
+    narrow_wgrad_kernel(Gathered x, Parts x_parts, Parts dy, WeightLayout place, SplitK split_k) {
   const int lane = threadIdx.x % 32, g = lane / 4, t = lane % 4, item = blockIdx.x * WARPS + uniform_warp();
-  const int groups = divide_up<int>(place.rows, SIDE), dy_vecs = place.rows / VEC;
-  const int step = item % x.steps, group = item / x.steps % groups, split = item / x.steps / groups;
+  const int dy_vecs = place.rows / VEC, step = item % x.steps, split = item / x.steps;
   const Tap tap = x.column(step);
   await_previous_kernel();
   if (split >= split_k.count) return;
 
-  float sums[2][4][4] = {}; /* [dy's fragments 2 m and 2 m + 1][x's fragment] */
+  float sums[GROUPS][2][4][4] = {}; /* [group][dy's fragments 2 m and 2 m + 1][x's fragment] */
 #pragma unroll 1
-  for (int first = split * SIDE; first < x.map.targets; first += split_k.count * SIDE) {
+  for (int tile = split; tile < x.tiles(); tile += split_k.count) {
+    if (step == 0) x_parts.prefetch(tile + 2 * split_k.count), dy.prefetch(tile + 2 * split_k.count);
     Anchor anchors[4];
-    uint4 xs[4], dys[4];
-    x.find_anchors(first, anchors);
+    uint4 xs[4], dys[GROUPS][4];
 #pragma unroll
-    for (int i = 0; i < 4; i++) {
-      const int pixel = first + g + 8 * i, vec = 4 * group + t;
-      xs[i] = x.load(anchors[i], tap);
-      dys[i] = pixel < x.map.targets && vec < dy_vecs
-                   ? static_cast<const uint4 *>(dy.data)[pixel * dy_vecs + vec]
-                   : uint4{};
+    for (int i = 0; i < 4 * GROUPS; i++) {
+      const int pixel = tile * SIDE + g + 8 * (i % 4), vec = i / 4 * 4 + t;
+      dys[i / 4][i % 4] = pixel < x.map.targets && vec < dy_vecs ? dy.vecs[pixel * dy_vecs + vec] : uint4{};
     }
+    x.find_anchors(tile * SIDE, anchors);
+#pragma unroll
+    for (int i = 0; i < 4; i++) xs[i] = x.load(anchors[i], tap);
 #pragma unroll
     for (int half = 0; half < 2; half++) {
       uint2 a[4], b[4];
-      transpose_pixels(dys[2 * half], dys[2 * half + 1], a);
       transpose_pixels(xs[2 * half], xs[2 * half + 1], b);
 #pragma unroll
-      for (int j = 0; j < 4; j++)
-        mma_bf16(sums[0][j], a[0], a[1], b[j]), mma_bf16(sums[1][j], a[2], a[3], b[j]);
+      for (int group = 0; group < GROUPS; group++) {
+        transpose_pixels(dys[group][2 * half], dys[group][2 * half + 1], a);
+#pragma unroll
+        for (int j = 0; j < 4; j++)
+          mma_bf16(sums[group][0][j], a[0], a[1], b[j]), mma_bf16(sums[group][1][j], a[2], a[3], b[j]);
+      }
     }
   }
 
-  /* A lane has its own Vec8 of the step again, for four of dy's channels. */
+  /* A lane has its own Vec8 of the step again, for four of a group's channels. */
   const FastDivmod::Result k = x.tap_vecs.divmod(4 * step + t);
   float *partial = split_k.values + size_t(split) * split_k.size + k.quotient * place.channel_pitch;
 #pragma unroll
-  for (int i = 0; i < 4; i++)
+  for (int n = 0; n < 4 * GROUPS; n++)
 #pragma unroll
     for (int c = 0; c < VEC; c++) {
-      const int out = group * SIDE + g / 2 * VEC + 2 * i + g % 2, in = k.remainder * VEC + c;
+      const int i = n % 4, out = n / 4 * SIDE + g / 2 * VEC + 2 * i + g % 2, in = k.remainder * VEC + c;
       if (k.quotient < x.map.geometry.taps() && out < place.rows && in < place.channel_pitch)
-        partial[out * place.pitch + in] = sums[i / 2][c / 2][i % 2 * 2 + c % 2];
+        partial[out * place.pitch + in] = sums[n / 4][i / 2][c / 2][i % 2 * 2 + c % 2];
     }
+}
+
+size_t fragment_bytes(const Gathered &a, const Phased &phased) {
+  return sizeof(uint4) * 128 * a.steps * (phased.groups() == 1 ? 1 : round_up(phased.groups(), 2));
+}
+
+/* What an epilogue reads besides its sums. */
+Tensor kept_by(const ForwardEpilogue &) { return {}; }
+Tensor kept_by(const BackwardEpilogue &epilogue) {
+  Tensor kept = epilogue.out;
+  kept.data = epilogue.kept.data;
+  return epilogue.reads_kept() ? kept : Tensor{};
 }
 
 /* A transposed convolution swaps forward and dgrad, and x and dy in wgrad. */
@@ -188,33 +323,29 @@ public:
         geometry(stage_of_matrix(&plan.stages[index])), place(plan.places[index]) {
     plan.note("conv-narrow");
     if (!plan.trains(index)) return;
-    const Gathered<false> x(geometry,
-                            shaped(stage_of_matrix(&plan.stages[index]).in, plan.spec.rows, plan.type));
-    partial_warps = x.steps * divide_up<int>(place.rows, SIDE);
-    const int splits = std::clamp(plan.device->sm_count * BLOCKS_PER_SM * WARPS / partial_warps, 1,
-                                  divide_up<int>(x.map.targets, SIDE));
+    const Gathered x(geometry, shaped(stage_of_matrix(&plan.stages[index]).in, plan.spec.rows, plan.type));
+    const int splits = std::clamp(plan.device->sm_count * BLOCKS_PER_SM * WARPS / x.steps, 1, x.tiles());
     const int size = place.rows * place.pitch;
     split_k = {plan.allocate<float>(size_t(splits) * size), splits, size, place.weights};
     bias_scratch = plan.allocate<float>(bias_scratch_floats(plan.training.dy[index]));
   }
 
   dt_status forward(const Context &context) override {
-    const ForwardEpilogue epilogue = context.forward_epilogue(index);
-    return is_transposed ? run<true>(context, context.x(index), epilogue)
-                         : run<false>(context, context.x(index), epilogue);
+    return run(context, is_transposed, context.x(index), context.forward_epilogue(index));
   }
 
   dt_status dgrad(const Context &context) override {
-    const BackwardEpilogue epilogue = context.dgrad_epilogue(index);
-    return is_transposed ? run<false>(context, context.dy(index), epilogue)
-                         : run<true>(context, context.dy(index), epilogue);
+    return run(context, !is_transposed, context.dy(index), context.dgrad_epilogue(index));
   }
 
   dt_status wgrad(const Context &context) override {
     const Tensor &x = context.x(index), &dy = context.dy(index);
     const UpdateEpilogue epilogue = context.wgrad_epilogue(index);
-    DT_TRY(launch(context.stream, grid_over(size_t(split_k.count) * partial_warps * 32), narrow_wgrad_kernel,
-                  Gathered<false>(geometry, is_transposed ? dy : x), is_transposed ? x : dy, place, split_k));
+    const Gathered images(geometry, is_transposed ? dy : x);
+    DT_TRY(launch(context.stream, grid_over(size_t(split_k.count) * images.steps * 32),
+                  place.rows > SIDE ? narrow_wgrad_kernel<2> : narrow_wgrad_kernel<1>, images,
+                  Parts(images.source, images.tiles()), Parts(is_transposed ? x : dy, images.tiles()), place,
+                  split_k));
     DT_TRY(split_k_reduce(context.stream, split_k, epilogue));
     return stage_has_bias(&context.plan.stages[index])
                ? bias_gradient(context.stream, dy, bias_scratch, epilogue)
@@ -222,24 +353,23 @@ public:
   }
 
 private:
-  template <bool DGRAD, class Epilogue>
-  dt_status run(const Context &context, const Tensor &source, const Epilogue &epilogue) const {
-    const Gathered<DGRAD> a(geometry, source);
-    const int blocks = std::min(divide_up<int>(a.map.targets, WARPS * SIDE),
-                                context.stream.device->sm_count * BLOCKS_PER_SM);
-    const size_t shared_bytes =
-        sizeof(uint4) * 128 * a.steps * divide_up<int>(epilogue.out.channel_pitch, SIDE);
-    return launch(context.stream, {unsigned(blocks), BLOCK_THREADS, shared_bytes},
-                  narrow_conv_kernel<DGRAD, Epilogue>, a,
-                  static_cast<const uint16_t *>(context.plan.weights.operand.address(place.weights)), place,
-                  epilogue);
+  template <class Epilogue>
+  dt_status run(const Context &context, bool is_dgrad, const Tensor &source, const Epilogue &epilogue) const {
+    const Phased phased(geometry, is_dgrad, epilogue.out.channel_pitch);
+    const Gathered a(phased.plain(), source);
+    const Filter filter = {static_cast<const uint16_t *>(context.plan.weights.operand.address(place.weights)),
+                           place, is_dgrad};
+    const int blocks =
+        std::min(divide_up<int>(a.tiles(), WARPS), context.stream.device->sm_count * BLOCKS_PER_SM);
+    return launch(context.stream, {unsigned(blocks), BLOCK_THREADS, fragment_bytes(a, phased)},
+                  phased.groups() > 1 ? narrow_conv_kernel<2, Epilogue> : narrow_conv_kernel<1, Epilogue>, a,
+                  phased, filter, Parts(source, a.tiles()), Parts(kept_by(epilogue), a.tiles()), epilogue);
   }
 
   int index;
   bool is_transposed;
   WindowGeometry geometry;
   WeightLayout place;
-  int partial_warps = 0;
   SplitK split_k = {};
   float *bias_scratch = nullptr;
 };
@@ -251,9 +381,13 @@ bool supports(const Plan &plan, int index) {
   if (!is_wanted || !stage_is_plain_conv(&s) || plan.type != DT_BF16) return false;
   const Tensor x = shaped(s.in, plan.max_rows(), plan.type), y = shaped(s.out, plan.max_rows(), plan.type);
   const int channels = std::max(x.channel_pitch, y.channel_pitch);
+  auto fits = [&](bool is_dgrad) {
+    const Phased phased(WindowGeometry(s), is_dgrad, (is_dgrad ? x : y).channel_pitch);
+    return fragment_bytes(Gathered(phased.plain(), is_dgrad ? y : x), phased) <= plan.device->shared_bytes;
+  };
   return channels <= MOST_CHANNELS && std::max(s.window.height, s.window.width) < X_MASK_SHIFT &&
          s.window.height * s.window.width * channels <= MOST_STEPS * SIDE &&
-         std::max(x.size(), y.size()) / VEC >> 30 == 0;
+         std::max(x.size(), y.size()) / VEC >> 30 == 0 && fits(false) && fits(true);
 }
 
 std::unique_ptr<Layer> make(Plan &plan, int stage) { return std::make_unique<NarrowConv>(plan, stage); }

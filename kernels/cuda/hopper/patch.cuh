@@ -77,7 +77,7 @@ struct Im2colMap {
 
 private:
   static bool is_identity(const Axis &axis) {
-    return axis.size == 1 && axis.stride.value == 1 && axis.pad == 0;
+    return axis.size == 1 && axis.stride.value == 1 && axis.pad == 0 && axis.in == axis.out;
   }
   __host__ __device__ static int target(const Axis &axis) { return DGRAD ? axis.in : axis.out; }
   __host__ __device__ static int source(const Axis &axis) { return DGRAD ? axis.out : axis.in; }
