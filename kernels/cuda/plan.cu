@@ -1,12 +1,20 @@
 /* What a plan offers its layers: memory, and each stage's tensors and epilogues. */
 #include "kernels/cuda/plan.cuh"
 
+#include "kernels/cuda/epilogue/clip.cuh"
+
 #include <algorithm>
 
 bool Plan::needs_dgrad(int stage) const {
   for (int k = 0; k < stages[stage].input_count; k++)
     if (graph_passes_back(layout.links, &stages[stage], k)) return plan_trains(&spec);
   return false;
+}
+
+bool Plan::clips_by_grams(int stage) const {
+  return spec.optimizer.clip > 0 && !spec.general_path && type == DT_BF16 && !spec.gather.is_sequence &&
+         stages[stage].kind == STAGE_DENSE && trains(stage) && stage_route(&schedule, stage) == ROUTE_LOCAL &&
+         clip_grams_are_faster(spec.rows, places[stage]);
 }
 
 int Plan::wgrad_rows(int stage) const {
@@ -74,7 +82,8 @@ BackwardEpilogue Context::dgrad_epilogue(int stage, int which) const {
 UpdateEpilogue Context::wgrad_epilogue(int stage) const {
   /* A shard's moments do not lie where its weights do. */
   const bucket &its = plan.schedule.buckets[plan.schedule.bucket_of[stage]];
-  return {update_is_fused(&plan.spec, &plan.schedule, stage) ? Array{} : plan.deferred,
+  const bool is_fused = update_is_fused(&plan.spec, &plan.schedule, stage) || plan.clips_by_grams(stage);
+  return {is_fused ? Array{} : plan.deferred,
           plan.weights,
           plan.moment.of(its),
           plan.second_moment.of(its),
@@ -83,5 +92,6 @@ UpdateEpilogue Context::wgrad_epilogue(int stage) const {
           plan.spec.optimizer.weight_decay,
           plan.spec.optimizer.nesterov,
           step,
-          fault};
+          fault,
+          plan.clip_scale};
 }

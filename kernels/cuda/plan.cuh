@@ -148,7 +148,11 @@ struct backend_executor {
     float *sums;
     size_t count;
   } low_halves;
-  float *clip_scale, *clip_norms; /* the norms are [ranks that share them out][buckets][CLIP_BLOCKS] */
+  std::vector<SpanTable>
+      stored; /* for each bucket: this rank's parameters whose gradients wait in `deferred` */
+  float *clip_scale;
+  float *clip_norms; /* [ranks that share them out][buckets][CLIP_BLOCKS], and then [stages that clip by
+                        Grams][tiles] */
 
   /* Launches. */
   Stream main, side; /* `main` is the device's stream of steps */
@@ -172,6 +176,9 @@ struct backend_executor {
   /* Whether its own kernels go back through its activation and dropout. Its dy is then the gradient at its
    * output. */
   bool applies_own_slope(int stage) const { return stages[stage].kind == STAGE_BATCHNORM; }
+  /* Whether its gradient's norm comes from Gram matrices (epilogue/clip.cuh). Its wgrad then waits for the
+   * scale, and ends in the update. */
+  bool clips_by_grams(int stage) const;
   int wgrad_rows(int stage) const;
   int max_rows() const { return spec.rows > spec.eval_rows ? spec.rows : spec.eval_rows; }
   bool exchanges() const { return schedule.transfer_count > 0; }

@@ -285,6 +285,9 @@ const net_case net_cases[] = {
     /* Other GPUs, and a build for them, take this one through short_wgrad.cu. */
     {"large-short-gradient", "dense:333 tanh dense:70 sigmoid dense:40", {290}, .rows = 203, .every_mode = true,
      PATHS("gradient-cublas", "gradient-64x64", "gradient-64x64")},
+    /* In bf16, `clip` takes the first two gradients' norms from Gram matrices. */
+    {"large-clipped", "dense:1030 tanh dropout:0.2 dense:530,bias=false tanh dense:40", {520}, .rows = 37, .every_mode = true,
+     .gpu_only = true},
     {"large-many-rows", "dense:200 tanh dropout:0.1 dense:40", {30}, .rows = 4300, .every_mode = true,
      DENSE_PATH("gradient-64x64-parts")},
     {"large-conv", "conv:64,k=5,pad=2 tanh avgpool:3,stride=2 conv:64,k=5,pad=2 tanh conv:72,k=3 tanh dense:10",

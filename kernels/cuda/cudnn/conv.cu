@@ -106,8 +106,7 @@ public:
       DT_TRY(copy_filter(context, dw.data, place.pitch, packed[CONV_WGRAD], packed_pitch));
     if (stage_has_bias(&context.plan.stages[index]))
       DT_TRY(bias_gradient(context.stream, context.dy(index), bias_scratch, epilogue));
-    return update_range(context.stream, dw.from(-place.weights), place.weights, place.biases, nullptr,
-                        epilogue);
+    return update_matrix(context.stream, dw.from(-place.weights), place, epilogue);
   }
 
 private:

@@ -22,16 +22,21 @@ struct UpdateEpilogue {
   float weight_decay;
   bool nesterov;
   const step_args *step;
-  float *fault; /* set where a gradient is not finite */
+  float *fault;       /* set where a gradient is not finite */
+  const float *scale; /* of a gradient that is applied; NULL without clipping */
 
   __device__ Fetched fetch(size_t at) const {
     return deferred.data ? Fetched{} : Fetched{weights.fetch(at), moment.fetch(at), second_moment.fetch(at)};
   }
 
-  __device__ void store(size_t at, const Vec8 &gradient, const Fetched &old) const {
+  __device__ void store(size_t at, Vec8 gradient, const Fetched &old) const {
     if (at >= end) return;
     if (deferred.data) return deferred.store_full_sectors(at, gradient);
 
+    if (scale) {
+#pragma unroll
+      for (int i = 0; i < VEC; i++) gradient[i] *= *scale;
+    }
     float poison = 0.f; /* 0 times a finite value is 0, and else NaN */
 #pragma unroll
     for (int i = 0; i < VEC; i++) poison = fmaf(gradient[i], 0.f, poison);
@@ -73,14 +78,20 @@ struct UpdateEpilogue {
   }
 };
 
-/* Passes gradients[first .. end), times *scale unless that is NULL, through the epilogue. */
-dt_status update_range(const Stream &stream, Array gradients, size_t first, size_t end, const float *scale,
+/* Passes the stored gradient of a stage's matrix through the epilogue. */
+dt_status update_matrix(const Stream &stream, Array gradients, const WeightLayout &place,
+                        UpdateEpilogue epilogue);
+
+/* A thread block's parameters, all of one stage. A table of them lets one kernel take many stages. */
+struct ParameterSpan {
+  enum { MOST = BLOCK_THREADS * VEC };
+  size_t first, biases, end;
+};
+
+struct SpanTable {
+  const ParameterSpan *each; /* on the device */
+  int count;
+};
+
+dt_status update_spans(const Stream &stream, Array gradients, SpanTable spans,
                        const UpdateEpilogue &epilogue);
-
-enum { CLIP_BLOCKS = 512 };
-
-/* Partial 2-norms of `count` gradients, one for each of CLIP_BLOCKS thread blocks. */
-dt_status clip_partial_norms(const Stream &stream, Array gradients, size_t count, float *norms);
-
-/* *scale = min(1, clip / (norm + 1e-6)), from `count` partial norms. */
-dt_status clip_find_scale(const Stream &stream, const float *norms, int count, float clip, float *scale);

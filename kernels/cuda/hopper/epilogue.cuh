@@ -112,10 +112,18 @@ struct WgradOp {
       __builtin_assume(folded.epilogue.weights.remainder != nullptr);
     else
       folded.epilogue.weights.remainder = nullptr;
+    return folded;
+  }
+
+  template <class Body>
+  __device__ void with_constants(const step_args &step, Body body) const {
+    WgradOp folded = typed();
+    folded.epilogue.step = &step;
+    folded.epilogue.biases = folded.epilogue.end = SIZE_MAX; /* only weights come this way */
     if (epilogue.deferred.data) return body(folded);
     folded.epilogue.deferred.data = nullptr;
-    if (epilogue.second_moment.words) return body(folded);
-    folded.epilogue.second_moment.words = nullptr;
+    if (epilogue.second_moment.words || epilogue.scale) return body(folded);
+    folded.epilogue.second_moment.words = nullptr, folded.epilogue.scale = nullptr;
     body(folded);
   }
 };

@@ -45,7 +45,7 @@ dt_status CublasDense::wgrad(const Context &context) {
                          epilogue));
   DT_TRY(cublas_gemm(context.stream, context.plan.spec.precision, wgrad_gemm(context),
                      {dw.from(place.weights), place.pitch}));
-  return direct ? DT_OK : update_range(context.stream, dw, place.weights, place.biases, nullptr, epilogue);
+  return direct ? DT_OK : update_matrix(context.stream, dw, place, epilogue);
 }
 
 std::unique_ptr<Layer> make_dense(Plan &plan, int stage) {

@@ -143,7 +143,7 @@ dt_status Gru::wgrad(const Context &context) {
   DT_TRY(
       cublas_gemm(context.stream, context.plan.spec.precision, gemm, {dw.from(place.weights), place.pitch}));
   if (epilogue.deferred.data == dw.data) return DT_OK;
-  return update_range(context.stream, dw, place.weights, place.biases, nullptr, epilogue);
+  return update_matrix(context.stream, dw, place, epilogue);
 }
 
 std::unique_ptr<Layer> make_gru(Plan &plan, int stage) { return std::make_unique<Gru>(plan, stage); }

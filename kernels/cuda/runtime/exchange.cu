@@ -2,6 +2,8 @@
  * applied on the side stream, and the last one on the main stream. */
 #include "kernels/cuda/runtime/exchange.cuh"
 
+#include "kernels/cuda/epilogue/clip.cuh"
+
 #include <algorithm>
 #include <utility>
 
@@ -24,15 +26,36 @@ static int ranks_with_norms(const Plan &plan) {
   return schedule_is_sharded(&plan.schedule) ? plan.spec.ranks->size : 1;
 }
 
+static SpanTable list_stored(Plan &plan, const bucket &b) {
+  std::vector<ParameterSpan> spans;
+  for (int i = b.lowest; i <= b.highest; i++) {
+    if (!plan.trains(i) || update_is_fused(&plan.spec, &plan.schedule, i) || plan.clips_by_grams(i)) continue;
+    const WeightLayout &place = plan.places[i];
+    const size_t end = std::min(place.end, b.own.first + b.own.count);
+    for (size_t first = std::max(place.weights, b.own.first); first < end; first += ParameterSpan::MOST)
+      spans.push_back({first, place.biases, std::min(first + ParameterSpan::MOST, end)});
+  }
+  return {plan.upload(spans), int(spans.size())};
+}
+
+/* How many partial norms come before those of a stage that clips by Grams. */
+static int norms_before(const Plan &plan, int stage) {
+  int count = ranks_with_norms(plan) * plan.schedule.bucket_count * CLIP_BLOCKS;
+  for (int i = 0; i < stage; i++) count += plan.clips_by_grams(i) ? clip_gram_norm_count(plan.spec.rows) : 0;
+  return count;
+}
+
 void exchange_allocate(Plan &plan) {
   const bool halved = plan.exchanges() && plan.spec.wire == DT_BF16;
   plan.deferred = halved ? Array{plan.allocate<__nv_bfloat16>(plan.schedule.trained), DT_BF16}
                          : Array{plan.gradients, DT_F32};
   if (schedule_is_sharded(&plan.schedule) && plan.weights.remainder) list_low_halves(plan);
+  for (int b = 0; b < plan.schedule.bucket_count; b++)
+    plan.stored.push_back(list_stored(plan, plan.schedule.buckets[b]));
   if (plan.spec.optimizer.clip == 0) return;
   plan.clip_scale = plan.allocate<float>(1);
-  plan.clip_norms =
-      plan.allocate<float>(size_t(ranks_with_norms(plan)) * plan.schedule.bucket_count * CLIP_BLOCKS);
+  plan.clip_norms = plan.allocate<float>(norms_before(plan, plan.spec.stage_count));
+  if (norms_before(plan, plan.spec.stage_count) > norms_before(plan, 0)) plan.note("clip-grams");
 }
 
 /* NCCL's collectives share one stream, which keeps them in order. MPI's progress thread waits for a stream to
@@ -156,34 +179,37 @@ dt_status Exchange::await(int index, const Stream &stream) {
   return over_low_halves(plan, stream.without_overlap(), unpack_low_halves);
 }
 
-/* Shards' norms travel rather than their squares, which might not fit a float. */
+dt_status find_gram_norms(const Context &context, int stage) {
+  const Plan &plan = context.plan;
+  return clip_gram_norms(context.stream, context.x(stage), context.dy(stage),
+                         stage_has_bias(&plan.stages[stage]), plan.clip_norms + norms_before(plan, stage));
+}
+
 dt_status Exchange::clip() {
   DT_TRY(join_side_stream(plan, step.stream));
   const bool is_sharded = schedule_is_sharded(&plan.schedule);
-  const int own = plan.schedule.bucket_count * CLIP_BLOCKS, all = own * ranks_with_norms(plan);
-  float *norms = plan.clip_norms + (is_sharded ? plan.spec.ranks->rank * own : 0);
-  for (int b = 0; b < plan.schedule.bucket_count; b++) {
-    const parameter_range range = plan.schedule.buckets[b].own;
-    DT_TRY(clip_partial_norms(next().stream, plan.deferred.from(range.first), range.count,
-                              norms + b * CLIP_BLOCKS));
-  }
+  const int buckets = plan.schedule.bucket_count;
+  float *norms = plan.clip_norms + (is_sharded ? plan.spec.ranks->rank * buckets * CLIP_BLOCKS : 0);
+  for (int b = 0; b < buckets; b++)
+    if (plan.stored[b].count > 0)
+      DT_TRY(clip_partial_norms(next().stream, plan.deferred, plan.stored[b], norms + b * CLIP_BLOCKS));
   if (is_sharded) {
-    const collective call = {COLLECTIVE_ALLGATHER, plan.clip_norms, size_t(all), DT_F32};
+    const collective call = {COLLECTIVE_ALLGATHER, plan.clip_norms, size_t(norms_before(plan, 0)), DT_F32};
     DT_TRY(collective_run(plan.spec.ranks, &call, opaque(step.stream.handle)));
     main_has_waited = true;
   }
-  return clip_find_scale(next().stream, plan.clip_norms, all, plan.spec.optimizer.clip, plan.clip_scale);
+  return clip_find_scale(next().stream, plan.clip_norms, norms_before(plan, plan.spec.stage_count),
+                         plan.spec.optimizer.clip, plan.clip_scale);
 }
 
-dt_status Exchange::update(const Context &context, const bucket &b) {
-  for (int i = b.highest; i >= b.lowest; i--) {
-    const size_t first = std::max(plan.places[i].weights, b.own.first),
-                 end = std::min(plan.places[i].end, b.own.first + b.own.count);
-    if (!plan.trains(i) || first >= end) continue;
-    UpdateEpilogue epilogue = context.wgrad_epilogue(i);
-    epilogue.deferred = {};
-    DT_TRY(update_range(context.stream, plan.deferred, first, end, plan.clip_scale, epilogue));
-  }
+dt_status Exchange::update(const Context &context, int index) {
+  const bucket &b = plan.schedule.buckets[index];
+  UpdateEpilogue epilogue = context.wgrad_epilogue(b.lowest);
+  epilogue.deferred = {};
+  if (plan.stored[index].count > 0)
+    DT_TRY(update_spans(context.stream, plan.deferred, plan.stored[index], epilogue));
+  for (int i = b.highest; i >= b.lowest; i--)
+    if (plan.clips_by_grams(i)) DT_TRY(plan.layers[i]->wgrad(context));
   return DT_OK;
 }
 
@@ -210,7 +236,7 @@ dt_status Exchange::run(const exchange_task &task) {
   case TASK_AWAIT: return await(task.transfer, context_for(task).stream);
   case TASK_WGRAD: return plan.layers[plan.schedule.buckets[task.bucket].lowest]->wgrad(context_for(task));
   case TASK_CLIP: return clip();
-  case TASK_UPDATE: return update(context_for(task), plan.schedule.buckets[task.bucket]);
+  case TASK_UPDATE: return update(context_for(task), task.bucket);
   }
   __builtin_unreachable();
 }

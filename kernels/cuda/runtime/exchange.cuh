@@ -20,6 +20,9 @@ dt_status record_timestamp(const Stream &stream, unsigned long long *stamp);
 /* Runs a collective on floats, on the plan's main stream. With one rank it does nothing. Collective. */
 dt_status run_collective(Plan &plan, collective_kind kind, void *floats, size_t count);
 
+/* Takes the place of wgrad in backward, for a stage that clips by Grams. */
+dt_status find_gram_norms(const Context &context, int stage);
+
 /* Goes through one step's tasks. Collective. */
 class Exchange {
 public:
@@ -42,7 +45,7 @@ private:
   dt_status send(int index);
   dt_status await(int index, const Stream &stream);
   dt_status clip();
-  dt_status update(const Context &context, const bucket &b);
+  dt_status update(const Context &context, int bucket);
 
   const Context &step;
   Plan &plan;

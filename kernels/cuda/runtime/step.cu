@@ -72,10 +72,13 @@ static dt_status wgrad(const Context &context, int stage) {
   Plan &plan = context.plan;
   if (stage_route(&plan.schedule, stage) == ROUTE_FACTORS)
     return DT_OK; /* it waits for the other ranks' rows */
-  if (!plan.needs_dgrad(stage)) return plan.layers[stage]->wgrad(context);
+  auto run = [&](const Context &on) {
+    return plan.clips_by_grams(stage) ? find_gram_norms(on, stage) : plan.layers[stage]->wgrad(on);
+  };
+  if (!plan.needs_dgrad(stage)) return run(context);
   DT_TRY(stream_after(plan, plan.side.handle, context.stream.handle));
   plan.side_is_busy = true;
-  return plan.layers[stage]->wgrad(context.on(plan.side));
+  return run(context.on(plan.side));
 }
 
 static dt_status backward(const Context &context, Exchange &exchange) {
