@@ -40,7 +40,10 @@ static __device__ float head_output(const Head &head, int row, int output) {
 }
 
 /* A block for each row. Its second reading of the weights and the input comes from L1. */
+template <dt_type TYPE>
 static __global__ void __launch_bounds__(512) head_kernel(Head head, BackwardEpilogue epilogue) {
+  head.input.type = head.dy.type = head.weights.operand.type = epilogue.out.type = epilogue.kept.type = TYPE;
+  head.targets.type = DT_F32;
   __shared__ float z[MAX_OUTPUTS], targets[MAX_OUTPUTS], dy[MAX_OUTPUTS];
   await_previous_kernel();
   const int row = blockIdx.x, outputs = head.loss.outputs, thread = threadIdx.x;
@@ -55,7 +58,7 @@ static __global__ void __launch_bounds__(512) head_kernel(Head head, BackwardEpi
   __syncthreads();
 
   if (thread < 32) {
-    const float loss = head.loss.of_row(z, targets, [&](int j, float dz) {
+    const float loss = head.loss.of_usual_row<1>(z, targets, [&](int j, float dz) {
       dz = live ? dz * weight : 0.f;
       dy[j] = head.dy.type == DT_BF16 ? __bfloat162float(__float2bfloat16_rn(dz)) : dz;
       head.dy.store_one(head.dy.index({row, 0, j}), dz);
@@ -93,5 +96,6 @@ dt_status head_forward_and_dgrad(const Context &context) {
   const Head head = {context.x(last),   context.targets, context.dy(last), plan.weights,
                      plan.places[last], plan.loss,       context.step,     context.row_losses};
   return launch(context.stream, {unsigned(context.pass.rows), 32u * std::clamp(plan.loss.outputs, 4, 16)},
-                head_kernel, head, context.dgrad_epilogue(last));
+                plan.type == DT_BF16 ? head_kernel<DT_BF16> : head_kernel<DT_F32>, head,
+                context.dgrad_epilogue(last));
 }

@@ -39,38 +39,59 @@ dt_status loss_sum_outputs(const Stream &stream, const Loss &loss, const Tensor 
                 loss, z, targets, step, sums);
 }
 
-/* blockDim.x threads for each of blockDim.y rows. */
-static __global__ void loss_backward_kernel(Loss loss, Tensor z, Tensor targets, const step_args *step,
-                                            const float *output_sums, Tensor dy, float *row_losses) {
-  __shared__ float partials[MAX_WARPS];
-  const int row = blockIdx.x * blockDim.y + threadIdx.y, warp = threadIdx.x / 32, warps = blockDim.x / 32;
-  if (threadIdx.x == 0 && row < z.rows)
-    prefetch_to_l2(floats_of(targets, row), targets.pitch() * sizeof(float));
+/* blockDim.x threads for each of blockDim.y rows. All of the block's teams reduce together. */
+struct BlockTeam {
+  __device__ int rank() const { return threadIdx.x; }
+  __device__ int size() const { return blockDim.x; }
+  __device__ float sum(float value) const {
+    return size() == 32 ? warp_sum(value) : warp_sum(of_warps(warp_sum(value), 0.f));
+  }
+  __device__ float largest(float value) const {
+    value = WarpTeam().largest(value);
+    return size() == 32 ? value : WarpTeam().largest(of_warps(value, -CUDART_INF_F));
+  }
+
+private:
+  /* Gives lane l the value of the team's warp l, or `none`. */
+  __device__ float of_warps(float value, float none) const {
+    __shared__ float values[MAX_WARPS];
+    const unsigned warps = blockDim.x / 32, lane = threadIdx.x % 32;
+    __syncthreads(); /* an earlier call may still be reading */
+    if (lane == 0) values[threadIdx.y * warps + threadIdx.x / 32] = value;
+    __syncthreads();
+    return lane < warps ? values[threadIdx.y * warps + lane] : none;
+  }
+};
+
+/* A team past the last row repeats that, and stores nothing. */
+static __global__ void __launch_bounds__(32 * MAX_WARPS, 2)
+    loss_backward_kernel(Loss loss, Tensor z, Tensor targets, const step_args *step, const float *output_sums,
+                         Tensor dy, float *row_losses) {
+  const int wanted = blockIdx.x * blockDim.y + threadIdx.y, row = min(wanted, z.rows - 1);
+  if (threadIdx.x == 0) prefetch_to_l2(floats_of(targets, row), targets.pitch() * sizeof(float));
   await_previous_kernel();
   const bool live = row < step->rows;
   const float weight = step->row_weight;
+  const Array own_dy = dy.from(dy.index({row, 0, 0}));
   auto emit = [&](int j, float dz) {
-    if (output_sums) dz *= loss_likelihood_factor(loss.exponent, output_sums[j], output_sums[loss.outputs]);
-    dy.store_one(dy.index({row, 0, j}), live ? dz * weight : 0.f);
+    if (loss.kind == LOSS_LIKELIHOOD)
+      dz *= loss_likelihood_factor(loss.exponent, output_sums[j], output_sums[loss.outputs]);
+    if (row == wanted) own_dy.store_one(j, live ? dz * weight : 0.f);
   };
-  const float partial =
-      row < z.rows ? loss.of_row(floats_of(z, row), floats_of(targets, row), emit, warp, warps) : 0.f;
-  float *of_row = partials + threadIdx.y * warps;
-  if (threadIdx.x % 32 == 0) of_row[warp] = partial;
-  __syncthreads();
-  if (warp > 0 || row >= z.rows) return;
-  const float value = warp_sum(int(threadIdx.x) < warps ? of_row[threadIdx.x] : 0.f);
-  if (threadIdx.x == 0) row_losses[row] = live ? value : 0.f;
+  const float value = loss.of_usual_row<4>(floats_of(z, row), floats_of(targets, row), emit, BlockTeam());
+  if (threadIdx.x == 0 && row == wanted) row_losses[row] = live ? value : 0.f;
 }
 
 /* Few rows get a thread for each output, as they are latency-bound. Many fill the GPU with fewer, and share
- * blocks, whose scheduling would take longer than their work. */
+ * blocks, whose scheduling would take longer than their work. But long rows get more, so that those in flight
+ * stay in L2 from one pass to the next. */
 dt_status loss_backward(const Stream &stream, const Loss &loss, const Tensor &z, const Tensor &targets,
                         const step_args *step, const float *output_sums, const Tensor &dy,
                         float *row_losses) {
   const int sm_count = stream.device->sm_count;
   const int warps =
-      std::min({divide_up(loss.outputs, 32), std::max(1, 64 * sm_count / z.rows), int(MAX_WARPS)});
+      std::min({divide_up(loss.outputs, 32), std::max(divide_up(loss.outputs, 512), 32 * sm_count / z.rows),
+                int(MAX_WARPS)});
   const int rows = std::max(1, std::min(z.rows / (4 * sm_count), MAX_WARPS / 2 / warps));
   return launch(stream, {unsigned(divide_up(z.rows, rows)), dim3(32 * warps, rows)}, loss_backward_kernel,
                 loss, z, targets, step, output_sums, dy, row_losses);
@@ -83,7 +104,8 @@ static __global__ void loss_evaluate_kernel(Loss loss, Tensor z, Tensor targets,
   if (row >= z.rows) return;
   float *outputs = floats_of(z, row);
   loss.weight_of_0 = loss.weight_of_1 = 1.f;
-  const float value = targets.data ? loss.of_row(outputs, floats_of(targets, row), [](int, float) {}) : 0.f;
+  const float value =
+      targets.data ? loss.of_usual_row<4>(outputs, floats_of(targets, row), [](int, float) {}) : 0.f;
 
   float largest = -CUDART_INF_F;
   int guess = 0;

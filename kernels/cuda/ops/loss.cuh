@@ -1,10 +1,23 @@
-/* A row's loss and its gradient at the logits z, by one warp. Softmax is fused with cross-entropy, by
+/* A row's loss and its gradient at the logits z. Softmax is fused with cross-entropy, by
  * log-sum-exp. */
 #pragma once
 
 #include "kernels/cuda/epilogue/activation.cuh"
 
 #include <math_constants.h>
+
+/* The threads that share a row. Each gets the result of a reduction, which goes in a fixed order. */
+struct WarpTeam {
+  __device__ int rank() const { return threadIdx.x % 32; }
+  __device__ int size() const { return 32; }
+  __device__ float sum(float value) const { return warp_sum(value); }
+  __device__ float largest(float value) const {
+#pragma unroll
+    for (int distance = 16; distance > 0; distance /= 2)
+      value = fmaxf(value, __shfl_xor_sync(~0u, value, distance));
+    return value;
+  }
+};
 
 /* The last stage's activation belongs to the loss, which needs its input to be exact. */
 struct Loss {
@@ -26,37 +39,58 @@ struct Loss {
   }
 
   /* z is a row before the last activation, t its targets. Calls emit(j, d loss / d z[j]) for each output, on
-   * lane j % 32, and gives every lane the row's loss. Where `warps` share the row, each gets a partial sum of
-   * the loss. */
-  template <class Targets, class Emit>
-  __device__ float of_row(const float *z, const Targets &t, Emit emit, int warp = 0, int warps = 1) const {
-    loss_row row = common();
-    if (kind == LOSS_XENT) add_softmax(z, t, row);
-    float sum = 0.f;
+   * the team's thread j % size, and gives every thread the row's loss. */
+  template <int IN_FLIGHT = 1, class Targets, class Emit, class Team = WarpTeam>
+  __device__ float of_row(const float *z, const Targets &t, Emit emit, const Team &team = {}) const {
+    auto for_outputs = [&](auto use) {
 #pragma unroll 1
-    for (int j = 32 * warp + threadIdx.x % 32; j < outputs; j += 32 * warps) {
-      const loss_term term = of_output(row, z[j], t[j]);
+      for (int first = team.rank(); first < outputs; first += IN_FLIGHT * team.size()) {
+        float2 loaded[IN_FLIGHT];
+#pragma unroll
+        for (int i = 0; i < IN_FLIGHT; i++) {
+          const int j = min(first + i * team.size(), outputs - 1);
+          loaded[i] = {z[j], t[j]};
+        }
+#pragma unroll
+        for (int i = 0; i < IN_FLIGHT; i++)
+          if (const int j = first + i * team.size(); j < outputs) use(j, loaded[i].x, loaded[i].y);
+      }
+    };
+
+    loss_row row = common();
+    if (kind == LOSS_XENT) {
+      float largest = -CUDART_INF_F, powers = 0.f, targets = 0.f;
+      for_outputs([&](int, float logit, float target) {
+        largest = fmaxf(largest, activation_value(last, logit)), targets += target;
+      });
+      row.largest = team.largest(largest);
+      for_outputs(
+          [&](int, float logit, float) { powers += expf(activation_value(last, logit) - row.largest); });
+      row.log_sum = logf(team.sum(powers)), row.target_sum = team.sum(targets);
+    }
+    float sum = 0.f;
+    for_outputs([&](int j, float logit, float target) {
+      const loss_term term = of_output(row, logit, target);
       sum += term.loss;
       emit(j, term.dz);
-    }
-    return warp_sum(sum);
+    });
+    return team.sum(sum);
   }
 
-private:
-  template <class Targets>
-  __device__ void add_softmax(const float *z, const Targets &t, loss_row &row) const {
-    float largest = -CUDART_INF_F, sum = 0.f, target_sum = 0.f;
-#pragma unroll 1
-    for (int j = threadIdx.x % 32; j < outputs; j += 32)
-      largest = fmaxf(largest, activation_value(last, z[j]));
-    for (int distance = 16; distance > 0; distance /= 2)
-      largest = fmaxf(largest, __shfl_xor_sync(~0u, largest, distance));
-#pragma unroll 1
-    for (int j = threadIdx.x % 32; j < outputs; j += 32) {
-      sum += expf(activation_value(last, z[j]) - largest);
-      target_sum += t[j];
-    }
-    row.largest = largest, row.log_sum = logf(warp_sum(sum)), row.target_sum = warp_sum(target_sum);
+  /* The same, with the usual losses compiled apart: their kinds' branches take longer than their arithmetic.
+   */
+  template <int IN_FLIGHT, class Emit, class Team = WarpTeam>
+  __device__ float of_usual_row(const float *z, const float *t, Emit emit, const Team &team = {}) const {
+    auto as = [&](loss_kind its_kind, activation_kind its_last) {
+      Loss known = *this;
+      known.kind = its_kind, known.last.kind = its_last;
+      return known.of_row<IN_FLIGHT>(z, t, emit, team);
+    };
+    if (kind == LOSS_XENT && last.kind == ACTIVATION_NONE) return as(LOSS_XENT, ACTIVATION_NONE);
+    if (kind == LOSS_MSE && last.kind == ACTIVATION_NONE) return as(LOSS_MSE, ACTIVATION_NONE);
+    if (kind == LOSS_SSE && last.kind == ACTIVATION_NONE) return as(LOSS_SSE, ACTIVATION_NONE);
+    if (kind == LOSS_SSE && last.kind == ACTIVATION_SIGMOID) return as(LOSS_SSE, ACTIVATION_SIGMOID);
+    return of_row(z, t, emit, team);
   }
 };
 
