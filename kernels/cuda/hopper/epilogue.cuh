@@ -44,11 +44,17 @@ struct TensorOp {
     return epilogue.dropout.threshold ? *epilogue.dropout.draws.step : step_args{};
   }
 
+  /* With what follows from TYPE as constants. */
+  __device__ TensorOp typed() const {
+    TensorOp folded = *this;
+    if constexpr (!IS_FORWARD) folded.epilogue.out.type = folded.epilogue.kept.type = TYPE;
+    return folded;
+  }
+
   template <class Body>
   __device__ void with_constants(const step_args &step, Body body) const {
-    TensorOp folded = *this;
+    TensorOp folded = typed();
     folded.epilogue.dropout.draws.step = &step;
-    if constexpr (!IS_FORWARD) folded.epilogue.out.type = folded.epilogue.kept.type = TYPE;
     const activation_kind kind = epilogue.activation.kind;
     const bool is_cheap = kind == ACTIVATION_SIGMOID || kind == ACTIVATION_RELU || kind == ACTIVATION_TANH;
     if (epilogue.out.pixels > 1 || epilogue.out.type != TYPE || !is_cheap) return body(folded);
@@ -102,11 +108,8 @@ struct WgradOp {
 
   __device__ step_args read_step() const { return *epilogue.step; }
 
-  template <class Body>
-  __device__ void with_constants(const step_args &step, Body body) const {
+  __device__ WgradOp typed() const {
     WgradOp folded = *this;
-    folded.epilogue.step = &step;
-    folded.epilogue.biases = folded.epilogue.end = SIZE_MAX; /* only weights come this way */
     folded.epilogue.weights.operand.type = TYPE;
     if constexpr (TYPE == DT_BF16)
       __builtin_assume(folded.epilogue.weights.remainder != nullptr);

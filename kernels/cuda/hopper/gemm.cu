@@ -18,29 +18,56 @@
 /* A consumer thread keeps its column and goes down the block's rows, with the epilogue's loads some rows
  * ahead. */
 template <class Mainloop, class Op>
-static __device__ void run_epilogue(const Mainloop &tile, const Op &op) {
-  constexpr int VECS = Mainloop::TILE_N / VEC, STRIDE = CONSUMER_THREADS / VECS, AHEAD = Op::PREFETCH_DEPTH;
+struct EpilogueColumn {
+  static constexpr int VECS = Mainloop::TILE_N / VEC, STRIDE = CONSUMER_THREADS / VECS,
+                       ROWS = Mainloop::TILE_M / STRIDE,
+                       AHEAD = Op::PREFETCH_DEPTH < ROWS ? Op::PREFETCH_DEPTH : ROWS;
+  const Mainloop &tile;
   const int offset = threadIdx.x % VECS * VEC, column = tile.column + offset, first = threadIdx.x / VECS;
   const int top = tile.first_owned_row(),
             end = column < tile.params.n ? min(tile.owned_rows(), tile.params.m - top) : 0;
-
   typename Op::Fetched fetched[AHEAD];
-#pragma unroll
-  for (int i = 0; i < AHEAD; i++)
-    if (first + i * STRIDE < end) fetched[i] = op.fetch(top + first + i * STRIDE, column);
-  tile.await_accumulators();
 
-#pragma unroll 1
-  for (int next = first; next < end; next += AHEAD * STRIDE) {
+  __device__ explicit EpilogueColumn(const Mainloop &its_tile) : tile(its_tile) {}
+
+  __device__ void fetch_first(const Op &op) {
 #pragma unroll
-    for (int i = 0; i < AHEAD; i++) {
-      const int row = next + i * STRIDE;
-      if (row < end) op.store(top + row, column, tile.accumulators_at(row, offset), fetched[i]);
-      if (!Op::FETCH_IS_PER_COLUMN && row + AHEAD * STRIDE < end)
-        fetched[i] = op.fetch(top + row + AHEAD * STRIDE, column);
-    }
+    for (int i = 0; i < AHEAD; i++)
+      if (first + i * STRIDE < end) fetched[i] = op.fetch(top + first + i * STRIDE, column);
   }
-  tile.await_cluster();
+
+  __device__ void store(const Op &op) {
+    tile.await_accumulators();
+#pragma unroll 1
+    for (int next = first; next < end; next += AHEAD * STRIDE) {
+#pragma unroll
+      for (int i = 0; i < AHEAD; i++) {
+        const int row = next + i * STRIDE;
+        if (row < end) op.store(top + row, column, tile.accumulators_at(row, offset), fetched[i]);
+        if (!Op::FETCH_IS_PER_COLUMN && AHEAD < ROWS && row + AHEAD * STRIDE < end)
+          fetched[i] = op.fetch(top + row + AHEAD * STRIDE, column);
+      }
+    }
+    tile.await_cluster();
+  }
+};
+
+/* A small tile is bound by latency, and has the registers for its epilogue's loads to arrive during the
+ * mainloop. */
+template <class Mainloop, class Op>
+static __device__ void run_consumer(const Mainloop &tile, const Op &op, int warp) {
+  constexpr bool FETCHES_EARLY = Mainloop::TILE_M == BOX;
+  const step_args step = op.read_step(); /* arrives during the mainloop */
+  EpilogueColumn<Mainloop, Op> epilogue(tile);
+  if (FETCHES_EARLY)
+    epilogue.fetch_first(op.typed());
+  else if (const int row = tile.row + threadIdx.x; threadIdx.x < Mainloop::TILE_M && row < tile.params.m)
+    op.prefetch(row, tile.column, min(int(Mainloop::TILE_N), tile.params.n - tile.column));
+  tile.consume(warp, Op::IS_WGRAD ? 32 : 0);
+  op.with_constants(step, [&](const Op &folded) {
+    if (!FETCHES_EARLY) epilogue.fetch_first(folded);
+    epilogue.store(folded);
+  });
 }
 #endif
 
@@ -64,20 +91,14 @@ static __global__ void __launch_bounds__(CONSUMER_THREADS + 64, Tiling::BLOCKS_P
   await_previous_kernel();
 
   if (warp < CONSUMER_THREADS / 32) {
-    const step_args step = op.read_step(); /* arrives during the mainloop */
-    if (const int row = tile.first_owned_row() + threadIdx.x;
-        int(threadIdx.x) < tile.owned_rows() && row < params.m)
-      op.prefetch(row, tile.column, min(int(Tiling::TILE_N), params.n - tile.column));
-    tile.consume(warp, Op::IS_WGRAD ? 32 : 0);
-    op.with_constants(step, [&](const Op &folded) { run_epilogue(tile, folded); });
+    run_consumer(tile, op, warp);
   } else if (warp == CONSUMER_THREADS / 32) {
     if (!elect_one()) return;
     PipelineState pipe;
     tile.producer_mainloop(a, b, pipe);
     tile.producer_tail(pipe);
   } else if constexpr (Op::IS_WGRAD) {
-    tile.reduce_rows_of_a(
-        [&](int row, const Vec8 &sum) { op.epilogue.store(op.epilogue.biases + row, sum); });
+    tile.reduce_rows_of_a(op.epilogue, op.epilogue.biases);
   }
 #endif
 }

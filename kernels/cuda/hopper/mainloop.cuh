@@ -229,14 +229,17 @@ struct Mainloop : Tiling {
     }
   }
 
-  /* The bias gradient, by one warp of wgrad: calls store_sums(r, sums over k of A's rows r to r + 7). The
-   * blocks of a row of tiles all see the same A, and divide its rows among them. */
-  template <class Store>
-  __device__ void reduce_rows_of_a(Store store_sums) const {
+  /* The bias gradient, by one warp of wgrad: the sum over k of A's row r goes to the epilogue at `first` + r.
+   * The blocks of a row of tiles all see the same A, and divide its rows among them. */
+  template <class Epilogue>
+  __device__ void reduce_rows_of_a(const Epilogue &epilogue, size_t first) const {
     int vecs = TILE_M / VEC; /* this block's: a power of two */
     while (vecs > 1 && vecs / 2 * gridDim.x >= TILE_M / VEC) vecs /= 2;
     const int lane = threadIdx.x % 32, vec = blockIdx.x * vecs + (lane & (vecs - 1));
     const bool wanted = vec < TILE_M / VEC && row + vec * VEC < params.m;
+    const size_t at = first + row + vec * VEC;
+    const bool stores = wanted && lane < vecs && at < epilogue.end;
+    const typename Epilogue::Fetched old = stores ? epilogue.fetch(at) : typename Epilogue::Fetched{};
 
     Vec8 sum = {};
     PipelineState pipe;
@@ -253,7 +256,7 @@ struct Mainloop : Tiling {
 #pragma unroll
       for (int i = 0; i < VEC; i++) sum[i] += __shfl_xor_sync(~0u, sum[i], distance);
     }
-    if (wanted && lane < vecs) store_sums(row + vec * VEC, sum);
+    if (stores) epilogue.store(at, sum, old);
   }
 
   /* ---- Accumulators for the epilogue, and the cluster split-K reduction. By all consumers ---- */

@@ -32,7 +32,7 @@ static int choose_cluster_splits(size_t tiles, size_t sms, int k) {
 
 /* Global split-K costs a reduction kernel, so it must shorten a block's mainloop by a lot. */
 static int choose_global_splits(size_t tiles, size_t sms, int k) {
-  const int global_splits = std::min(int(sms / tiles), k / LONG_K);
+  const int global_splits = std::min(int(sms / tiles), k / MIN_K_PER_SPLIT);
   return global_splits > 1 && k - k / global_splits > LONG_K ? global_splits : 1;
 }
 
