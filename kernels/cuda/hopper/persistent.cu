@@ -157,7 +157,7 @@ static __global__ void __launch_bounds__(THREADS, 1)
 template <class Tiling, class Op>
 dt_status run_persistent(const Stream &stream, const Gemm &gemm, const Op &op) {
   const int cluster_tiles = divide_up(gemm.m, 2 * Tiling::TILE_M) * divide_up<int>(gemm.n, Tiling::TILE_N);
-  const int waves = divide_up(cluster_tiles, stream.device->sm_count / 2);
+  const int waves = divide_up(cluster_tiles, (stream.device->sm_count - stream.busy_sms) / 2);
   const Grid grid = {dim3(divide_up(cluster_tiles, waves), 2), THREADS, SmemLayout<Tiling>::BYTES, {1, 2, 1}};
 
   CUtensorMap a, b;
