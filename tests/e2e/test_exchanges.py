@@ -190,7 +190,7 @@ def test_factors_sends_a_tenth_of_the_bytes_and_train_says_so(dtrain, tmp_path):
 
 
 def test_bench_times_every_exchange_and_names_the_fastest_exact_one(dtrain, device):
-    keys = {"net": "dense:600 relu dense:400", "input_shape": 500, "bunch": 16, "optimizer": "adamw", "sync_every": 2}
+    keys = {"net": "dense:640 relu dense:448", "input_shape": 512, "bunch": 16, "optimizer": "adamw", "sync_every": 2}
     result = dtrain(
         "bench", ranks=4, exchange="all", steps=2, device=device, threads=1, precision="fp32", **keys
     ).json()
@@ -199,9 +199,9 @@ def test_bench_times_every_exchange_and_names_the_fastest_exact_one(dtrain, devi
     assert result["us_per_step"] == each[result["exchange"]]["us_per_step"]
     assert result["us_per_step"] == min(each[name]["us_per_step"] for name in each if name != "block")
 
-    gradient, factors = 4 * (501 * 600 + 601 * 400), 4 * 16 * (500 + 600 + 600 + 400)
+    gradient, factors = 4 * (513 * 640 + 641 * 448), 4 * 16 * (512 + 640 + 640 + 448)
     expected = [2 * gradient, 2 * 3 * gradient / keys["sync_every"], factors, 2 * gradient]
-    assert [figures["wire_bytes"] / (3 / 4) for figures in each.values()] == pytest.approx(expected, rel=0.1)
+    assert [figures["wire_bytes"] / (3 / 4) for figures in each.values()] == pytest.approx(expected, rel=0.02)
     assert each["allreduce"]["optimizer_bytes"] == pytest.approx(2 * gradient, rel=0.1)
     assert each["sharded"]["optimizer_bytes"] <= 0.3 * each["allreduce"]["optimizer_bytes"]
     assert "mpirun" in dtrain.refuses("bench", exchange="all", **keys)
