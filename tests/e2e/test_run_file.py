@@ -20,3 +20,14 @@ def test_only_a_group_that_ran_whole_passes(dtrain, tmp_path, cases, code, logge
     (tmp_path / "skips").touch()
     result = dtrain.spawn([sys.executable, ROOT / "tests/e2e/run_file.py", "group", "skips", "test_group.py"]).finish()
     assert (result.returncode, (tmp_path / "skips").read_text()) == (code, logged)
+
+
+def test_shards_share_out_the_chosen_cases(dtrain, tmp_path):
+    cases = (
+        "import pytest\n@pytest.mark.parametrize('i', range(14))\ndef test_case(i): print(i, file=open('ran', 'a'))\n"
+    )
+    (tmp_path / "test_group.py").write_text(cases)
+    command = [sys.executable, ROOT / "tests/e2e/run_file.py", "group", "skips", "test_group.py", "-k", "not 1"]
+    for shard in 1, 2, 3:
+        assert dtrain.spawn([*command, f"--shard={shard}/3"]).finish().returncode == 0
+    assert (tmp_path / "ran").read_text().split() == list("047258369")
