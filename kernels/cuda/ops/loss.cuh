@@ -82,7 +82,7 @@ struct Loss {
   template <int IN_FLIGHT, class Emit, class Team = WarpTeam>
   __device__ float of_usual_row(const float *z, const float *t, Emit emit, const Team &team = {}) const {
     auto as = [&](loss_kind its_kind, activation_kind its_last) {
-      Loss known = *this;
+      [[maybe_unused]] Loss known = *this; /* CUDA 12.2 overlooks its use */
       known.kind = its_kind, known.last.kind = its_last;
       return known.of_row<IN_FLIGHT>(z, t, emit, team);
     };
