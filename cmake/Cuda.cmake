@@ -5,8 +5,10 @@ add_custom_target(modules) # every module that this build has
 if(DEFINED ENV{CUDAARCHS})
   set(CMAKE_CUDA_ARCHITECTURES "$ENV{CUDAARCHS}" CACHE STRING "GPU architectures")
 endif()
-# Machine code for Turing, Ampere, Ada and Hopper. Later GPUs compile the PTX when they first start.
-set(CMAKE_CUDA_ARCHITECTURES "75-real;80-real;90" CACHE STRING "GPU architectures")
+# Machine code for Turing, Ampere, Ada and Hopper, and for Blackwell where the toolkit knows it. Other GPUs compile the
+# PTX when they first start.
+set(default_architectures 75-real 80-real 90)
+set(CMAKE_CUDA_ARCHITECTURES "${default_architectures}" CACHE STRING "GPU architectures")
 
 if(DTRAIN_CUDA)
   dtrain_choose_toolkit("${CMAKE_CUDA_ARCHITECTURES}")
@@ -33,8 +35,11 @@ set(CMAKE_CUDA_ARCHITECTURES ${targeted})
 enable_language(CUDA)
 find_package(CUDAToolkit REQUIRED)
 
-# Hopper's warpgroup products exist only in sm_90a, which runs wherever sm_90 does.
 set(architectures ${CMAKE_CUDA_ARCHITECTURES})
+if(architectures STREQUAL default_architectures AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
+  list(APPEND architectures 100-real 120-real)
+endif()
+# Hopper's warpgroup products exist only in sm_90a, which runs wherever sm_90 does.
 if(architectures STREQUAL "native" AND CMAKE_CUDA_ARCHITECTURES_NATIVE)
   set(architectures ${CMAKE_CUDA_ARCHITECTURES_NATIVE})
 endif()
