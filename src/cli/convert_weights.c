@@ -22,7 +22,7 @@ typedef struct {
 } weight_file;
 
 static dt_status weight_file_survey(weight_file *file, const config *settings) {
-  DT_TRY(format_detect(file->path, &file->format));
+  DT_TRY(format_detect_weights(file->path, &file->format));
   char endings[FORMAT_LIST_BYTES];
   if (!format_holds_weights(file->format))
     return DT_FAIL(DT_BAD_INPUT, "%s holds no weights: its format is %s. Data converts to %s.", file->path,

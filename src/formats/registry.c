@@ -131,3 +131,9 @@ dt_status format_detect(const char *path, const file_format **format) {
                    (*format)->name, parts.member);
   return DT_OK;
 }
+
+dt_status format_detect_weights(const char *path, const file_format **format) {
+  if (!file_is_folder(path)) return format_detect(path, format);
+  return DT_FAIL(DT_BAD_INPUT, "%s is a folder. Name the file in it, such as a run's model.safetensors.",
+                 path);
+}

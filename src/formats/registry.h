@@ -44,6 +44,9 @@ member_path format_split_path(const char *path);
  * name. */
 dt_status format_detect(const char *path, const file_format **format);
 
+/* The same where weights or a model are wanted, which a folder is not. */
+dt_status format_detect_weights(const char *path, const file_format **format);
+
 /* The format that a path's ending stands for: that of a file to be written. NULL for none or a foreign one.
  */
 const file_format *format_from_name(const char *path);

@@ -7,7 +7,7 @@
 dt_status detect_model(const char *path, bool *described) {
   *described = false;
   const file_format *format;
-  DT_TRY(format_detect(path, &format));
+  DT_TRY(format_detect_weights(path, &format));
   if (format->holds != HOLDS_TENSORS) return DT_OK;
   safetensors file;
   dt_status status = safetensors_open(path, &file);
@@ -19,7 +19,7 @@ dt_status detect_model(const char *path, bool *described) {
 dt_status detect_and_read_model(const char *path, model *m) {
   memset(m, 0, sizeof *m);
   const file_format *format;
-  DT_TRY(format_detect(path, &format));
+  DT_TRY(format_detect_weights(path, &format));
   if (format->dense)
     return DT_FAIL(DT_BAD_INPUT,
                    "%s has weights but does not describe a net. Make a model of it: dtrain convert %s "

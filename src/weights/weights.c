@@ -74,7 +74,7 @@ static dt_status stack_of_tensors(const safetensors *file, const char *names, de
 
 dt_status weights_load(model *m, const char *path, weights_share share, const char *names) {
   const file_format *format;
-  DT_TRY(format_detect(path, &format));
+  DT_TRY(format_detect_weights(path, &format));
   if (!format_holds_weights(format)) {
     char list[FORMAT_LIST_BYTES];
     return DT_FAIL(DT_BAD_INPUT, "%s holds no weights: its format is %s. Give a %s file.", path, format->name,
@@ -108,7 +108,7 @@ dt_status weights_save(const model *m, const char *path, const file_format *form
 dt_status weights_dense_shapes(const char *path, const char *names, dense_stack *shapes) {
   *shapes = (dense_stack){0};
   const file_format *format;
-  DT_TRY(format_detect(path, &format));
+  DT_TRY(format_detect_weights(path, &format));
   dt_status status = DT_OK;
   if (format->holds == HOLDS_DENSE_LAYERS) {
     status = format->dense->read(path, shapes);

@@ -119,6 +119,18 @@ def test_inputs_of_another_kind_or_layout(dtrain):
     assert_allclose(predict(dtrain, model, "planar.npy", layout="chw"), expected, atol=1e-5)
 
 
+def test_a_run_s_folder_is_not_taken_for_its_model(dtrain):
+    train(dtrain, normal(8, 5), normal(8, 2), net="dense:2")
+    for words in (
+        ["predict", "run", "x.npy", "out.npy"],
+        ["eval", "run", "x=x.npy", "y=y.npy"],
+        ["convert", "run", "out.onnx"],
+        ["enhance", "run", "in.wav", "out.wav"],
+        ["train", "init=run", "train_x=x.npy", "train_y=y.npy", "net=dense:2", "out=next"],
+    ):
+        assert "run is a folder. Name the file in it" in dtrain.refuses(*words)
+
+
 def test_bad_arguments_to_eval(dtrain):
     model, _ = linear(dtrain, 5, 4)
     np.save("x.npy", normal(6, 5))
