@@ -1,5 +1,6 @@
 /* Atomic replacement, and seeded round trips of every format. */
 #include "base/random.h"
+#include "src/formats/media/sound_part.h"
 #include "src/formats/model/norm.h"
 #include "src/formats/model/safetensors.h"
 #include "src/formats/tables/table_writer.h"
@@ -239,6 +240,24 @@ static void test_tensors_come_back_aligned(void **state) {
   }
 }
 
+/* Its writer's count of bytes has wrapped round to 4. The file is sparse. */
+static void test_a_wav_past_4_gib_is_read_that_far_with_a_warning(void **state) {
+  (void)state;
+  char start[100] = "RIFF\x28\0\0\0WAVEfmt \x10\0\0\0\1\0\1\0\x80\x3e\0\0\0\x7d\0\0\2\0\x10\0data\4\0\0\0";
+  memset(start + 44, 1, sizeof start - 44);
+  OK(file_replace("long.wav", start, sizeof start));
+  assert_int_equal(truncate("long.wav", 44 + (INT64_C(1) << 32) + 4), 0);
+  file_reader file;
+  sound_part part;
+  uint32_t size;
+  OK(file_open("long.wav", &file));
+  assert_true(sound_part_find(&file, 0, &part));
+  OK(sound_part_read(&file, &part, 40, &size, sizeof size));
+  file_close(&file);
+  assert_int_equal(size, UINT32_MAX - 1);
+  assert_true(part.fault && strstr(part.fault, "only the first 4 GiB"));
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(test_a_dead_writer_s_temporary_file_does_not_block),
@@ -250,6 +269,7 @@ int main(void) {
       cmocka_unit_test(test_dense_weights_come_back),
       cmocka_unit_test(test_statistics_come_back),
       cmocka_unit_test(test_tensors_come_back_aligned),
+      cmocka_unit_test(test_a_wav_past_4_gib_is_read_that_far_with_a_warning),
   };
   return cmocka_run_group_tests(tests, enter_folder, remove_folder);
 }
