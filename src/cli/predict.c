@@ -8,9 +8,8 @@ dt_status command_predict(config *settings, comm *ranks) {
   (void)ranks;
   const char *inputs = settings->operands[1], *out = settings->operands[2];
   if (!csv_is_named(out))
-    DT_TRY(format_check_ending(
-        out, &npy_format,
-        "a .npy or .csv file; dtrain convert makes pfile, IDX and HTK files of a .npy file"));
+    DT_TRY(format_check_ending(out, &npy_format,
+                               "a .npy or .csv file; dtrain convert makes other formats of a .npy file"));
   DT_TRY(file_check_output(out, settings->overwrite));
   model m;
   dt_status status = detect_and_read_model(settings->operands[0], &m);

@@ -42,7 +42,8 @@ static dt_status choose_columns(const conversion *c, file_list *from) {
 
 static row_form choose_form(const conversion *c, const file_list *from) {
   row_form row = from->row;
-  if (c->layout.format->holds == HOLDS_STATISTICS || c->layout.format == &htk_format) row.kind = ELEMENT_REAL;
+  if (c->layout.format->holds == HOLDS_STATISTICS || c->layout.format->writer->floats_only)
+    row.kind = ELEMENT_REAL;
   /* A pfile's integers are labels, which one column of them is likely to be, and many are not. */
   if (c->layout.format == &pfile_format && row.kind != ELEMENT_REAL)
     row.kind = row.width == 1 || from->marks_sentences ? ELEMENT_INTEGER : ELEMENT_REAL;

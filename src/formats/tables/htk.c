@@ -93,6 +93,8 @@ const file_format htk_format = {
     .endings = {".htk", ".lsp", ".lps", ".fea", ".mfc"},
     .match = match,
     .reader = &(const table_reader_ops){.open = open_table, .read = strided_read, .close = strided_close},
-    .writer = &(const table_writer_ops){.max_rows = INT32_MAX, .start = write_header, .append = append},
+    .writer =
+        &(const table_writer_ops){
+            .max_rows = INT32_MAX, .floats_only = true, .start = write_header, .append = append},
     .has_byte_order = true,
 };

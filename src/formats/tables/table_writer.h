@@ -40,6 +40,7 @@ struct table_writer {
 
 typedef struct table_writer_ops {
   int64_t max_rows;
+  bool floats_only;
   dt_status (*start)(table_writer *w); /* the file is open and empty */
   dt_status (*append)(table_writer *w, const void *values, int64_t count);
   dt_status (*end_sentence)(table_writer *w); /* only for a format that marks them */
