@@ -112,7 +112,8 @@ static inline bool output_is_factor(const plan_spec *spec, const exchange_schedu
   return false;
 }
 
-/* Whether this stage's wgrad ends in its update, so that the gradient never reaches memory. */
+/* Whether this stage's wgrad ends in its update, so that the gradient never reaches memory. Under clipping, a
+ * backend that knows the gradient's norm beforehand may run that wgrad as the TASK_UPDATE. */
 static inline bool update_is_fused(const plan_spec *spec, const exchange_schedule *schedule, int index) {
   bucket_route route = stage_route(schedule, index);
   return spec->optimizer.clip == 0 && (route == ROUTE_LOCAL || route == ROUTE_FACTORS);
