@@ -27,8 +27,8 @@ struct Pass {
   /* Training only, and only for the stages that need their dy. */
   std::vector<Tensor> dy;
   std::vector<void *> z; /* shaped like y, for an activation that keeps its input */
-  /* For each input that has other readers too. In backward's order, each adds its gradient to the sum of
-   * those before it. The last sum lies in that input's dy, where its epilogue then runs. */
+  /* For each input. Where it has several readers, each adds its gradient to the sum of those before it in
+   * backward. The last sum lies in that input's dy, where its epilogue then runs. */
   struct RunningSum {
     Tensor sum;
     void *before; /* NULL for the first */

@@ -41,7 +41,7 @@ struct Stream {
   void *workspace;      /* BLAS_WORKSPACE_BYTES or more, for one GEMM at a time; NULL where none runs */
   bool overlaps = true; /* kernels are launched with PDL; see await_previous_kernel */
   unsigned *tile_counter = nullptr; /* for a dynamic tile scheduler: zero between kernels */
-  int busy_sms = 0; /* NCCL may hold so many, and a static tile scheduler leaves them out of its grid */
+  int busy_sms = 0; /* NCCL may hold so many, and a persistent kernel leaves them out of its grid */
 
   Stream without_overlap() const {
     Stream plain = *this;

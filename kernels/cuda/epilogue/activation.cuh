@@ -129,7 +129,7 @@ struct ForwardEpilogue {
   }
 };
 
-/* out = a stage's dy, given the gradient at its output. */
+/* out = a stage's dy, given the gradient at its output; or a running sum of its readers' gradients. */
 struct BackwardEpilogue {
   using Fetched = RawVec8;
 

@@ -1,4 +1,5 @@
-/* Squares are summed in double: a gradient that needs clipping may overflow a float when squared. */
+/* Squares are summed in double: a gradient that needs clipping may overflow a float when squared. The Gram
+ * matrices are floats, so a row of x or dy with a norm past 1e19 overflows them. */
 #include "kernels/cuda/epilogue/clip.cuh"
 
 #include "kernels/cuda/core/mma.cuh"
@@ -64,6 +65,8 @@ __global__ void __launch_bounds__(GRAM_THREADS)
     norms[blockIdx.x * (blockIdx.x + 1) / 2 + blockIdx.y] = float(copysign(sqrt(fabs(sum)), sum));
 }
 
+/* A norm that is NaN gives such a scale, which ends the run: the gradient itself may be finite, and must not
+ * pass unclipped. */
 __global__ void __launch_bounds__(BLOCK_THREADS)
     clip_scale_kernel(const float *norms, int count, float clip, float *scale) {
   await_previous_kernel();

@@ -7,8 +7,9 @@
 #include <type_traits>
 
 /* Calls use(epilogue). An epilogue branches on runtime settings, and where a thread stores several Vec8s,
- * branching round the unused code takes longer than the work. So one that stores TYPE after a ReLU or
- * nothing, without dropout, is handed over with those as constants. Its padding is zero without a mask. */
+ * branching round the unused code takes longer than the work. So one that stores TYPE after a ReLU, an
+ * addition or nothing, without dropout, is handed over with those as constants. Its padding is zero without a
+ * mask. */
 template <dt_type TYPE, class Epilogue, class Use>
 __device__ void with_specialized(const Epilogue &epilogue, Use use) {
   constexpr bool IS_BACKWARD = std::is_same_v<Epilogue, BackwardEpilogue>;

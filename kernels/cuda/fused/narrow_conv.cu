@@ -25,20 +25,21 @@ enum { SIDE = 32, WARPS = BLOCK_THREADS / 32, BLOCKS_PER_SM = 2, MOST_CHANNELS =
 struct PhasedAxis {
   Axis plain;
   FastDivmod phases;
-  int taps, targets; /* the layer's own */
-  int first_tap, by_phase, by_tap, first_target;
+  int taps, targets;               /* the layer's own */
+  int first_tap, by_phase, by_tap; /* its tap = first_tap + by_phase phase + by_tap plain_tap */
+  int first_target;                /* its target = first_target + phases plain_target + phase */
 
-  /* With `fold` times the fewest phases. */
-  PhasedAxis(const Axis &axis, bool is_dgrad, int fold) : taps(axis.size) {
+  /* A pixel spans so many of the layer's strides. */
+  PhasedAxis(const Axis &axis, bool is_dgrad, int strides) : taps(axis.size) {
     const int stride = axis.stride.value, reach = divide_up(axis.size, stride);
     if (is_dgrad) {
-      phases = stride * fold, targets = axis.in, first_target = -(axis.pad % stride);
+      phases = stride * strides, targets = axis.in, first_target = -(axis.pad % stride);
       first_tap = stride * (reach - 1), by_phase = 1, by_tap = -stride;
-      plain = {axis.out, 0, reach + fold - 1, reach - 1 - axis.pad / stride, fold, 1};
+      plain = {axis.out, 0, reach + strides - 1, reach - 1 - axis.pad / stride, strides, 1};
     } else {
-      phases = fold, targets = axis.out, first_target = 0;
+      phases = strides, targets = axis.out, first_target = 0;
       first_tap = 0, by_phase = -stride, by_tap = 1;
-      plain = {axis.in, 0, axis.size + stride * (fold - 1), axis.pad, stride * fold, 1};
+      plain = {axis.in, 0, axis.size + stride * (strides - 1), axis.pad, stride * strides, 1};
     }
     plain.out = divide_up(targets - first_target, phases.value);
   }
@@ -62,8 +63,8 @@ struct Phased {
 
   Phased(const WindowGeometry &geometry, bool is_dgrad, int target_pitch)
       : y(geometry.y, is_dgrad, 1), x(geometry.x, is_dgrad, 1), pitch(target_pitch) {
-    const PhasedAxis folded(geometry.x, is_dgrad, std::max(SIDE / channels(), 1));
-    if (folded.plain.size < X_MASK_SHIFT) x = folded;
+    const PhasedAxis wider(geometry.x, is_dgrad, std::max(SIDE / channels(), 1));
+    if (wider.plain.size < X_MASK_SHIFT) x = wider;
   }
 
   WindowGeometry plain() const {
@@ -125,13 +126,13 @@ struct Gathered {
   }
 };
 
-/* A tensor in as many equal parts as there are tiles. A tile reads near its own part, and the grid works on
- * neighbouring tiles. So to prefetch the parts of its next round hides DRAM's latency. */
-struct Parts {
+/* A tensor in as many equal slices as there are tiles. A tile reads near its own slice, and the grid works on
+ * neighbouring tiles. So to prefetch the slices of its next round hides DRAM's latency. */
+struct Slices {
   const uint4 *vecs;
   int count, each;
 
-  Parts(const Tensor &tensor, int tiles)
+  Slices(const Tensor &tensor, int tiles)
       : vecs(static_cast<const uint4 *>(tensor.data)), count(int(tensor.size() / VEC)),
         each(divide_up(count, tiles)) {}
 
@@ -206,7 +207,7 @@ __device__ void store_group(const Gathered &a, const Phased &phased, int first, 
 /* A convolution's forward, or its dgrad. */
 template <int GROUPS, class Epilogue>
 __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_SM)
-    narrow_conv_kernel(Gathered a, Phased phased, Filter filter, Parts source, Parts kept,
+    narrow_conv_kernel(Gathered a, Phased phased, Filter filter, Slices source, Slices kept,
                        Epilogue epilogue) {
   extern __shared__ uint4 fragments[];
   const int lane = threadIdx.x % 32, groups = round_up(phased.groups(), GROUPS), round = gridDim.x * WARPS;
@@ -255,7 +256,7 @@ __device__ void transpose_pixels(uint4 early, uint4 late, uint2 (&fragments)[4])
 /* dw = dy' im2col(x). A warp has one step by all of dy's channels, in one of split-K's partials. */
 template <int GROUPS>
 __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_SM)
-    narrow_wgrad_kernel(Gathered x, Parts x_parts, Parts dy, WeightLayout place, SplitK split_k) {
+    narrow_wgrad_kernel(Gathered x, Slices x_slices, Slices dy, WeightLayout place, SplitK split_k) {
   const int lane = threadIdx.x % 32, g = lane / 4, t = lane % 4, item = blockIdx.x * WARPS + uniform_warp();
   const int dy_vecs = place.rows / VEC, step = item % x.steps, split = item / x.steps;
   const Tap tap = x.column(step);
@@ -265,7 +266,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_SM)
   float sums[GROUPS][2][4][4] = {}; /* [group][dy's fragments 2 m and 2 m + 1][x's fragment] */
 #pragma unroll 1
   for (int tile = split; tile < x.tiles(); tile += split_k.count) {
-    if (step == 0) x_parts.prefetch(tile + 2 * split_k.count), dy.prefetch(tile + 2 * split_k.count);
+    if (step == 0) x_slices.prefetch(tile + 2 * split_k.count), dy.prefetch(tile + 2 * split_k.count);
     Anchor anchors[4];
     uint4 xs[4], dys[GROUPS][4];
 #pragma unroll
@@ -344,8 +345,8 @@ public:
     const Gathered images(geometry, is_transposed ? dy : x);
     DT_TRY(launch(context.stream, grid_over(size_t(split_k.count) * images.steps * 32),
                   place.rows > SIDE ? narrow_wgrad_kernel<2> : narrow_wgrad_kernel<1>, images,
-                  Parts(images.source, images.tiles()), Parts(is_transposed ? x : dy, images.tiles()), place,
-                  split_k));
+                  Slices(images.source, images.tiles()), Slices(is_transposed ? x : dy, images.tiles()),
+                  place, split_k));
     DT_TRY(split_k_reduce(context.stream, split_k, epilogue));
     return stage_has_bias(&context.plan.stages[index])
                ? bias_gradient(context.stream, dy, bias_scratch, epilogue)
@@ -363,7 +364,7 @@ private:
         std::min(divide_up<int>(a.tiles(), WARPS), context.stream.device->sm_count * BLOCKS_PER_SM);
     return launch(context.stream, {unsigned(blocks), BLOCK_THREADS, fragment_bytes(a, phased)},
                   phased.groups() > 1 ? narrow_conv_kernel<2, Epilogue> : narrow_conv_kernel<1, Epilogue>, a,
-                  phased, filter, Parts(source, a.tiles()), Parts(kept_by(epilogue), a.tiles()), epilogue);
+                  phased, filter, Slices(source, a.tiles()), Slices(kept_by(epilogue), a.tiles()), epilogue);
   }
 
   int index;
@@ -374,7 +375,7 @@ private:
   float *bias_scratch = nullptr;
 };
 
-/* Vec8s are indexed by an int. */
+/* Past MOST_STEPS a layer is no longer bound by memory. Vec8s are indexed by an int. */
 bool supports(const Plan &plan, int index) {
   const stage s = stage_of_matrix(&plan.stages[index]);
   const bool is_wanted = plan.spec.gather.is_sequence || plan.stages[index].kind == STAGE_UPCONV;

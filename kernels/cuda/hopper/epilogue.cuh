@@ -31,7 +31,7 @@ struct TensorOp {
     epilogue.out.store_full_sectors(epilogue.out.index(coord), epilogue.apply(coord, sum, fetched));
   }
 
-  /* dgrad reads the saved activations, long since evicted from L2. Prefetched now, they are back when the
+  /* dgrad reads `kept`, mostly activations long since evicted from L2. Prefetched now, they are back when the
    * mainloop ends. */
   __device__ void prefetch(int row, int column, int count) const {
     if constexpr (!IS_FORWARD)

@@ -31,7 +31,7 @@ struct Im2colMap {
   WindowGeometry geometry;
   FastDivmod pixels, width; /* of a target image */
   int targets;              /* pixels over all rows */
-  bool is_pointwise;        /* 1x1, stride 1, no padding: im2col is the identity */
+  bool is_pointwise;        /* 1x1, stride 1, no padding, equal extents: im2col is the identity */
 
   Im2colMap(const WindowGeometry &geometry, int rows)
       : geometry(geometry), pixels(target(geometry.y) * target(geometry.x)), width(target(geometry.x)),

@@ -154,6 +154,8 @@ static __global__ void __launch_bounds__(THREADS, 1)
 #endif
 }
 
+/* A cluster that cannot start delays no tile, but it holds up the launch of later kernels. So the grid leaves
+ * out the SMs that NCCL is expected to hold. */
 template <class Tiling, class Op>
 dt_status run_persistent(const Stream &stream, const Gemm &gemm, const Op &op) {
   const int cluster_tiles = divide_up(gemm.m, 2 * Tiling::TILE_M) * divide_up<int>(gemm.n, Tiling::TILE_N);

@@ -17,9 +17,9 @@ namespace {
 
 enum { BLOCKS_PER_SM = 3, MAX_STRIP_VECS = 8, MIN_ROUNDS = 2, PIPE_WORDS = 8 };
 
-/* A reduction sweeps the tensor backward. It then starts where the kernel before it ended, and ends where the
- * next starts: both find that in L2. */
-enum Sweep { FORWARD, BACKWARD };
+/* A reduction sweeps the tensor from its end. It then starts where the kernel before it ended, and ends where
+ * the next starts: both find that in L2. */
+enum Sweep { ASCENDING, DESCENDING };
 
 /* The loads that a block has in flight, and afterwards the scratch of its reduction. */
 __shared__ union {
@@ -46,7 +46,7 @@ struct Tile {
     constexpr int WORDS = VEC * value_bytes(TYPE) / sizeof(uint4), STAGES = PIPE_WORDS / (INPUTS * WORDS);
     const int own = channel(), round = strip_vecs.divide(BLOCK_THREADS) * gridDim.y;
     const int first = strip_vecs.divide(blockIdx.y * BLOCK_THREADS + threadIdx.x);
-    auto pixel_at = [&](int n) { return sweep == BACKWARD ? all_pixels - 1 - n : n; };
+    auto pixel_at = [&](int n) { return sweep == DESCENDING ? all_pixels - 1 - n : n; };
     auto slot = [&](int stage, int input, int word) -> uint4 & {
       return memory.pipe[(stage * INPUTS + input) * WORDS + word][threadIdx.x];
     };
@@ -187,7 +187,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_SM)
   Vec8 sum = {}, squares = {};
   if (tile.channel() < tile.pitch) {
     const Vec8 shift = x.load(tile.channel());
-    tile.for_pixels<TYPE>(BACKWARD, {x.data}, [&](Coord coord, const Vec8 *values) {
+    tile.for_pixels<TYPE>(DESCENDING, {x.data}, [&](Coord coord, const Vec8 *values) {
       if (coord.row >= rows) return;
       const Vec8 &value = values[0];
 #pragma unroll
@@ -227,9 +227,9 @@ __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_SM)
     sum.store(coord, v, {});
   };
   if constexpr (ADDS)
-    tile.for_pixels<TYPE>(FORWARD, {x.data, addend.data}, normalise);
+    tile.for_pixels<TYPE>(ASCENDING, {x.data, addend.data}, normalise);
   else
-    tile.for_pixels<TYPE>(FORWARD, {x.data}, normalise);
+    tile.for_pixels<TYPE>(ASCENDING, {x.data}, normalise);
 }
 
 /* Partials of the weight's gradient, sum(dz * x^), and of the bias's, sum(dz). */
@@ -241,7 +241,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_SM)
   Vec8 of_weight = {}, of_bias = {};
   if (tile.channel() < tile.pitch) {
     const Affine affine(norm, tile.channel(), norm.of_forward(tile));
-    tile.for_pixels<TYPE>(BACKWARD, {x.data, dy.data}, [&](Coord coord, const Vec8 *values) {
+    tile.for_pixels<TYPE>(DESCENDING, {x.data, dy.data}, [&](Coord coord, const Vec8 *values) {
       const Vec8 &value = values[0], dz = affine.dz(forward, coord, value, values[1]);
 #pragma unroll
       for (int i = 0; i < VEC; i++) of_weight[i] += dz[i] * (value[i] - affine.mean[i]), of_bias[i] += dz[i];
@@ -273,7 +273,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_SM)
       along[i] = along[i] / count * inverse_deviation(statistics.variance[i]), mean_dz[i] /= count;
   }
   const int rows = step->rows;
-  tile.for_pixels<TYPE>(FORWARD, {x.data, dy.data}, [&](Coord coord, const Vec8 *values) {
+  tile.for_pixels<TYPE>(ASCENDING, {x.data, dy.data}, [&](Coord coord, const Vec8 *values) {
     const Vec8 &value = values[0];
     Vec8 v = affine.dz(forward, coord, value, values[1]);
 #pragma unroll

@@ -92,8 +92,9 @@ static void allocate_forward(Plan &plan, Pass &pass, int rows, bool trains) {
   }
 }
 
-/* The gradient at an input of STAGE_ADD is that stage's dy, and shares its memory unless it is to be changed.
- */
+/* The gradient at an input of STAGE_ADD is that stage's dy, and shares its memory unless an epilogue or an
+ * earlier reader's gradient changes it. While the loop goes through a stage's readers, that stage's dy is the
+ * latest of their running sums. */
 static void allocate_backward(Plan &plan, Pass &pass) {
   const int count = plan.spec.stage_count;
   auto by_factors = [&](int stage) { return stage_route(&plan.schedule, stage) == ROUTE_FACTORS; };
@@ -114,8 +115,8 @@ static void allocate_backward(Plan &plan, Pass &pass) {
       const bool is_unchanged = plan.applies_own_slope(from) ||
                                 (below.activation.kind == ACTIVATION_NONE && !below.dropout.threshold);
       void *const before = pass.dy[from].data;
-      const bool is_whole = plan.layout.links[from].readers == 1;
-      const bool is_shared = s.kind == STAGE_ADD && (is_whole ? is_unchanged && !by_factors(from) : !before);
+      const bool is_alone = plan.layout.links[from].readers == 1;
+      const bool is_shared = s.kind == STAGE_ADD && (is_alone ? is_unchanged && !by_factors(from) : !before);
       pass.dy[from] = is_shared ? pass.dy[i] : allocated_dy(from);
       pass.dx[i][k] = {pass.dy[from], before};
     }

@@ -67,7 +67,8 @@ static dt_status forward_and_loss(const Context &context, Exchange &exchange) {
 /* No stage below needs a wgrad's result, so it runs on the side stream beside the dgrads: it is memory-bound,
  * and they are latency- or compute-bound. On one rank the side stream is left running, and the next gather
  * takes the rest of the GPU. So a wgrad that reads the gathered rows stays on the main stream, as does the
- * lowest, which has nothing left to hide behind. */
+ * lowest, which has nothing left to hide behind. A stage that clips by Grams finds its norm here instead,
+ * and Exchange::update runs its wgrad. */
 static dt_status wgrad(const Context &context, int stage) {
   Plan &plan = context.plan;
   if (stage_route(&plan.schedule, stage) == ROUTE_FACTORS)
