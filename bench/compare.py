@@ -158,6 +158,7 @@ def main() -> None:
     args.workloads = [name for word in args.workloads for name in (FAMILY if word == "family" else [word])]
     if unknown := [name for name in args.workloads if name not in WORKLOADS]:
         parser.error(f"no workload is called {unknown[0]}")
+    subprocess.run([args.dtrain, "--version"], stdout=subprocess.DEVNULL, check=True)  # before minutes of compiling
     on_gpu = args.device == "cuda"
     args.precisions = args.precisions or (["bf16", "tf32"] if on_gpu else ["fp32"])
     with ExitStack() as cleanup:

@@ -20,7 +20,7 @@ from workloads import WORKLOADS
 
 TIMES = Path(__file__).with_name("free_wire.json")
 ROWS, RANKS, NODE = (128, 1024, 8192), (8, 64), 8
-COLUMNS = [("allreduce", "fp32"), ("allreduce", "bf16"), ("factors", "bf16"), ("sharded", "bf16")]
+COLUMNS = [("allreduce", "fp32"), ("allreduce", "bf16"), ("factors", "fp32"), ("factors", "bf16"), ("sharded", "bf16")]
 
 # Microseconds among 8 H100s with NVLink, by the MiB of the whole buffer (NVIDIA's aiconfigurator-core 0.12.0).
 NCCL_MIB = np.array([0.5, 4, 32, 64])
