@@ -30,6 +30,7 @@ struct Stem {
 
   __host__ __device__ int tiles() const { return divide_up<int>(map.targets, BOX); }
 
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
   /* The `share`-th of `shares` runs of tiles. Neighbouring tiles read much the same pixels. */
   __device__ Span run(int share, int shares) const {
     return {int(size_t(tiles()) * share / shares), int(size_t(tiles()) * (share + 1) / shares)};
@@ -53,6 +54,7 @@ struct Stem {
     if (first + count <= size_t(x.rows) * x.pixels)
       prefetch_to_l2(static_cast<const uint4 *>(x.data) + first, unsigned(count * sizeof(uint4)));
   }
+#endif
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
