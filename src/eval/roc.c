@@ -32,17 +32,22 @@ static int64_t key_of(const roc *self, const float *scores, int64_t row, int c) 
   return (int64_t)c << 32 | (bits >> 31 ? ~bits : bits | 1u << 31);
 }
 
-/* The first of keys low .. high - 1 that is not below `key`, or `high`. */
+enum { SEARCHES = 16, CACHED_ROWS = 4096 };
+
+/* For each wanted key, the first of keys low .. high - 1 that is not below it, or `high`. The searches go
+ * side by side and without branches, so that their cache misses overlap. */
+static void find_keys(const int64_t *keys, int64_t low, int64_t high, const int64_t *wanted, int count,
+                      int64_t *found) {
+  for (int i = 0; i < count; i++) found[i] = low;
+  for (int64_t left = high - low; left > 0; left /= 2)
+    for (int i = 0; i < count; i++)
+      found[i] += (left - left / 2) & -(int64_t)(keys[found[i] + left / 2] < wanted[i]);
+}
+
 static int64_t find_key(const int64_t *keys, int64_t low, int64_t high, int64_t key) {
-  if (low == high || key <= keys[low]) return low; /* as for most wrong classes of a good model */
-  while (low < high) {
-    int64_t middle = (low + high) / 2;
-    if (keys[middle] < key)
-      low = middle + 1;
-    else
-      high = middle;
-  }
-  return low;
+  int64_t found;
+  find_keys(keys, low, high, &key, 1, &found);
+  return found;
 }
 
 void roc_note(roc *self, int64_t first_row, int64_t rows, const int32_t *labels, const float *scores) {
@@ -64,22 +69,40 @@ dt_status roc_sort(roc *self) {
 }
 
 /* A row outside the class turns into a false positive evenly over the steps of the rows that it ties with. */
-static void rank_key(roc *self, int c, int64_t key) {
-  int64_t start = self->starts[c], end = self->starts[c + 1], positives = end - start;
-  if (positives == 0) return;
-  int64_t first_tie = find_key(self->keys, start, end, key);
-  int64_t above = end - find_key(self->keys, first_tie, end, key + 1), not_below = end - first_tie;
-  self->half_pairs[c] += above + not_below;
-  if (above == positives) return;
-  int64_t first = above * ROC_STEPS / positives, last = max64(not_below * ROC_STEPS / positives, first + 1);
-  self->bends[c][first] += 1 / (double)(last - first);
-  self->bends[c][last] -= 1 / (double)(last - first);
+static void rank_keys(roc *self, int c, const int64_t *wanted, int count) {
+  int64_t start = self->starts[c], end = self->starts[c + 1], positives = end - start, found[SEARCHES];
+  find_keys(self->keys, start, end, wanted, count, found);
+  for (int i = 0; i < count; i++) {
+    bool ties = found[i] < end && self->keys[found[i]] == wanted[i];
+    int64_t not_below = end - found[i],
+            above = ties ? end - find_key(self->keys, found[i], end, wanted[i] + 1) : not_below;
+    self->half_pairs[c] += above + not_below;
+    int64_t first = above * ROC_STEPS / positives, last = max64(not_below * ROC_STEPS / positives, first + 1);
+    self->bends[c][first] += 1 / (double)(last - first);
+    self->bends[c][last] -= 1 / (double)(last - first);
+  }
 }
 
+static void rank_class(roc *self, int c, int64_t first, int64_t end, const int32_t *labels,
+                       const float *scores) {
+  int64_t positives = self->starts[c + 1] - self->starts[c], wanted[SEARCHES];
+  int count = 0;
+  for (int64_t row = first; row < end && positives > 0; row++) {
+    if (labels[row] == c) continue;
+    wanted[count] = key_of(self, scores, row, c);
+    if (wanted[count] < self->keys[self->starts[c]]) /* as for most wrong classes of a good model */
+      self->half_pairs[c] += 2 * positives;
+    else if (++count == SEARCHES)
+      rank_keys(self, c, wanted, count), count = 0;
+  }
+  rank_keys(self, c, wanted, count);
+}
+
+/* A class at a time, whose keys then stay in the cache. */
 void roc_rank(roc *self, int64_t rows, const int32_t *labels, const float *scores) {
-  for (int64_t row = 0; row < rows; row++)
+  for (int64_t first = 0; first < rows; first += CACHED_ROWS)
     for (int c = first_scored_class(self); c < self->classes; c++)
-      if (c != labels[row]) rank_key(self, c, key_of(self, scores, row, c));
+      rank_class(self, c, first, min64(first + CACHED_ROWS, rows), labels, scores);
 }
 
 dt_status roc_finish(roc *self, double *area, double false_rates[ROC_STEPS + 1]) {
