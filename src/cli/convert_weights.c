@@ -27,7 +27,7 @@ static dt_status weight_file_survey(weight_file *file, const config *settings) {
   if (!format_holds_weights(file->format))
     return DT_FAIL(DT_BAD_INPUT, "%s holds no weights: its format is %s. Data converts to %s.", file->path,
                    file->format->name, format_list_endings(format_is_written_as_data, endings));
-  DT_TRY(detect_model(file->path, &file->described));
+  DT_TRY(detect_model(file->path, file->format, &file->described));
   file->sizes = settings->bptrain.layersizes;
   if (file->sizes.count) return DT_OK;
   dense_stack *shapes = &file->shapes;

@@ -4,10 +4,8 @@
 
 #include <string.h>
 
-dt_status detect_model(const char *path, bool *described) {
+dt_status detect_model(const char *path, const file_format *format, bool *described) {
   *described = false;
-  const file_format *format;
-  DT_TRY(format_detect_weights(path, &format));
   if (format->holds != HOLDS_TENSORS) return DT_OK;
   safetensors file;
   dt_status status = safetensors_open(path, &file);

@@ -2,10 +2,11 @@
  * not link. */
 #pragma once
 
+#include "src/formats/format.h"
 #include "src/model/model_file.h"
 
-/* Whether `path` is a model, rather than bare weights. */
-dt_status detect_model(const char *path, bool *described);
+/* Whether `path`, which is in this format, is a model rather than bare weights. */
+dt_status detect_model(const char *path, const file_format *format, bool *described);
 
 /* model_read, but a file of another format is refused by that format's name. Free the model even on failure.
  */

@@ -35,7 +35,7 @@ static dt_status read_base(setup *self) {
   bool is_described = false;
   const file_format *format;
   DT_TRY(format_detect_weights(settings->init, &format));
-  DT_TRY(detect_model(settings->init, &is_described));
+  DT_TRY(detect_model(settings->init, format, &is_described));
   if (is_described || format->holds != HOLDS_TENSORS) self->settings->unmet |= NEEDS_STATE_DICT;
   return is_described ? model_read(settings->init, &self->base) : DT_OK;
 }
