@@ -34,24 +34,30 @@ static void fill_other_shares(const Allgathers &allgathers, int ranks) {
 
 /* ---- The stand-in for NCCL: a block with all of an SM's shared memory leaves room for no other ---- */
 
-static __global__ void occupy(volatile int *has_started, const volatile int *is_released) {
-  has_started[blockIdx.x] = 1;
-  while (!*is_released) __nanosleep(20000);
+static __device__ int blocks_started;
+static __device__ volatile bool is_released;
+
+/* It spins, as NCCL's kernels do. Beside one that sleeps, other kernels end only when it wakes. */
+static __global__ void occupy() {
+  atomicAdd(&blocks_started, 1);
+  while (!is_released) continue;
 }
 
-/* Returns the flag that releases them. */
-static volatile int *occupy_sms(int count) {
-  int *flags, shared_bytes;
+static void occupy_sms(int count) {
+  int shared_bytes;
   cudaStream_t stream;
-  check(cudaMallocHost(&flags, (count + 1) * sizeof(int)));
-  std::fill_n(flags, count + 1, 0);
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   check(cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, 0));
   check(cudaFuncSetAttribute(occupy, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes));
-  occupy<<<count, 1, shared_bytes, stream>>>(flags + 1, flags);
+  occupy<<<count, 1, shared_bytes, stream>>>();
   check(cudaGetLastError());
-  for (volatile int *flag = flags + 1; flag <= flags + count; flag += *flag) continue;
-  return flags;
+  for (int started = 0; started < count;)
+    check(cudaMemcpyFromSymbol(&started, blocks_started, sizeof started));
+}
+
+static void release_sms() {
+  const bool yes = true;
+  check(cudaMemcpyToSymbol(is_released, &yes, sizeof yes));
 }
 
 /* ---- The step ---- */
@@ -87,10 +93,10 @@ int main(int argc, char **argv) {
   time_launches(trial, plan, 1);
   if (spec.exchange == EXCHANGE_FACTORS) fill_other_shares(allgathers, size);
   const int launches = std::max(2, int(5e4 / LAUNCH_MAX_STEPS / time_launches(trial, plan, 2)));
-  volatile int *is_released = occupied ? occupy_sms(occupied) : nullptr;
+  if (occupied) occupy_sms(occupied);
   std::vector<double> times;
   for (int i = 0; i < TIMINGS; i++) times.push_back(time_launches(trial, plan, launches));
-  if (is_released) *is_released = 1;
+  release_sms();
   std::sort(times.begin(), times.end());
 
   size_t wire_bytes;
