@@ -12,11 +12,13 @@ struct SplitK {
   size_t first;
 
   /* Adds up `vecs` Vec8s from `column` in a fixed order, and hands them to the epilogue. By a whole block. */
-  __device__ void sum(int column, int vecs, const UpdateEpilogue &epilogue) const {
+  __device__ void sum(int column, int vecs, UpdateEpilogue epilogue) const {
     __shared__ Vec8 scratch[BLOCK_THREADS];
     const int mine = column + threadIdx.x * VEC;
     const bool stores = int(threadIdx.x) < vecs && mine < size;
     const UpdateEpilogue::Fetched old = stores ? epilogue.fetch(first + mine) : UpdateEpilogue::Fetched{};
+    const step_args step = epilogue.deferred.data ? step_args{} : *epilogue.step; /* arrives during the sum */
+    epilogue.step = &step;
     const Vec8 total = column_sums({values, DT_F32}, count, size, column, vecs, scratch);
     if (stores) epilogue.store(first + mine, total, old);
   }

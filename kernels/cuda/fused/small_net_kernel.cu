@@ -201,7 +201,7 @@ __device__ void forward(const SmallStage *s, const step_args &step) {
 /* By one warp. */
 __device__ float loss_and_dy(const SmallNet &net, const SmallTensor &out, float row_weight) {
   float *outputs = word(out.values);
-  return net.loss.of_row(outputs, word(net.targets), [&](int j, float dz) {
+  return net.loss.of_usual_row<1>(outputs, word(net.targets), [&](int j, float dz) {
     const Planes planes = out.dy_planes;
     outputs[j] = dz * row_weight;
     if (planes.places) *word(*word<int>(planes.places) + j * planes.plane) = outputs[j];
