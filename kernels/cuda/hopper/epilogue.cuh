@@ -1,5 +1,6 @@
 /* The three GEMMs of a dense layer, as an Op each: the operands' layout, and an epilogue addressed by (row,
- * column).
+ * column). A thread fetches PREFETCH_DEPTH rows ahead, and in a small tile EARLY_DEPTH of them before the
+ * mainloop.
  *
  * An epilogue branches on its runtime settings for every Vec8. In a memory-bound kernel that is free, but
  * here too few warps run to hide a branch's latency. So with_constants() calls its body with a copy whose
@@ -19,7 +20,7 @@ struct TensorOp {
     IS_WGRAD = false,
     FETCH_IS_PER_COLUMN = IS_FORWARD
   };
-  static constexpr int PREFETCH_DEPTH = IS_FORWARD ? 1 : 4;
+  static constexpr int PREFETCH_DEPTH = IS_FORWARD ? 1 : 4, EARLY_DEPTH = PREFETCH_DEPTH;
   using Fetched = typename Epilogue::Fetched;
   Epilogue epilogue;
 
@@ -87,6 +88,8 @@ struct WgradOp {
     FETCH_IS_PER_COLUMN = false
   };
   static constexpr int PREFETCH_DEPTH = 2;
+  /* A second early row would spill, and even one slows tf32's mainloop. */
+  static constexpr int EARLY_DEPTH = TYPE == DT_BF16 ? 1 : 0;
   using Fetched = UpdateEpilogue::Fetched;
   UpdateEpilogue epilogue;
   size_t weights;

@@ -30,9 +30,10 @@ struct EpilogueColumn {
 
   __device__ explicit EpilogueColumn(const Mainloop &its_tile) : tile(its_tile) {}
 
-  __device__ void fetch_first(const Op &op) {
+  /* Of the first AHEAD rows, those from `from` up to `to`. */
+  __device__ void fetch_first(const Op &op, int from, int to) {
 #pragma unroll
-    for (int i = 0; i < AHEAD; i++)
+    for (int i = from; i < to && i < AHEAD; i++)
       if (first + i * STRIDE < end) fetched[i] = op.fetch(top + first + i * STRIDE, column);
   }
 
@@ -47,25 +48,30 @@ struct EpilogueColumn {
         if (!Op::FETCH_IS_PER_COLUMN && AHEAD < ROWS && row + AHEAD * STRIDE < end)
           fetched[i] = op.fetch(top + row + AHEAD * STRIDE, column);
       }
+      if (AHEAD == ROWS) break; /* told so, the compiler frees each row's registers once it is stored */
     }
     tile.await_cluster();
   }
 };
 
-/* A small tile is bound by latency, and has the registers for its epilogue's loads to arrive during the
- * mainloop. */
+/* A small tile is bound by latency, and has the registers for its epilogue's first loads to arrive during the
+ * mainloop. A wgrad's even go while the previous kernel runs, which never writes this stage's weights or
+ * moments. */
 template <class Mainloop, class Op>
 static __device__ void run_consumer(const Mainloop &tile, const Op &op, int warp) {
-  constexpr bool FETCHES_EARLY = Mainloop::TILE_M == BOX;
-  const step_args step = op.read_step(); /* arrives during the mainloop */
+  constexpr bool IS_SMALL = Mainloop::TILE_M == BOX;
+  constexpr int EARLY_ROWS = IS_SMALL ? Op::EARLY_DEPTH : 0;
   EpilogueColumn<Mainloop, Op> epilogue(tile);
-  if (FETCHES_EARLY)
-    epilogue.fetch_first(op.typed());
-  else if (const int row = tile.row + threadIdx.x; threadIdx.x < Mainloop::TILE_M && row < tile.params.m)
+  if (Op::IS_WGRAD) epilogue.fetch_first(op.typed(), 0, EARLY_ROWS);
+  await_previous_kernel();
+  const step_args step = op.read_step(); /* arrives during the mainloop */
+  if (!Op::IS_WGRAD) epilogue.fetch_first(op.typed(), 0, EARLY_ROWS);
+  if (const int row = tile.row + threadIdx.x;
+      !IS_SMALL && threadIdx.x < Mainloop::TILE_M && row < tile.params.m)
     op.prefetch(row, tile.column, min(int(Mainloop::TILE_N), tile.params.n - tile.column));
   tile.consume(warp, Op::IS_WGRAD ? 32 : 0);
   op.with_constants(step, [&](const Op &folded) {
-    if (!FETCHES_EARLY) epilogue.fetch_first(folded);
+    epilogue.fetch_first(folded, EARLY_ROWS, Op::PREFETCH_DEPTH);
     epilogue.store(folded);
   });
 }
@@ -88,11 +94,10 @@ static __global__ void __launch_bounds__(CONSUMER_THREADS + 64, Tiling::BLOCKS_P
     tile.init_barriers(Op::IS_WGRAD ? 1 : 0);
   }
   tile.await_barriers();
-  await_previous_kernel();
+  if (warp < CONSUMER_THREADS / 32) return run_consumer(tile, op, warp);
 
-  if (warp < CONSUMER_THREADS / 32) {
-    run_consumer(tile, op, warp);
-  } else if (warp == CONSUMER_THREADS / 32) {
+  await_previous_kernel();
+  if (warp == CONSUMER_THREADS / 32) {
     if (!elect_one()) return;
     PipelineState pipe;
     tile.producer_mainloop(a, b, pipe);
