@@ -21,6 +21,11 @@ int Plan::wgrad_rows(int stage) const {
   return stage_route(&schedule, stage) == ROUTE_FACTORS ? spec.rows * spec.ranks->size : spec.rows;
 }
 
+Plan::Side &Plan::side_of(int stage) {
+  auto is_dense = [](const ::stage &s) { return s.kind == STAGE_DENSE; };
+  return sides[is_dense(stages[stage]) ? std::count_if(stages, stages + stage, is_dense) % SIDE_STREAMS : 0];
+}
+
 dt_status Plan::share_over_bunch(Stream &stream, const collective &call) const {
   if (!bunch_ranks(&spec)) return DT_OK;
   stream = stream.without_overlap();
@@ -38,7 +43,10 @@ void *Plan::allocate_bytes(size_t bytes) {
   return memory;
 }
 
-void Plan::reserve_workspace(size_t bytes) { workspace_bytes = std::max(workspace_bytes, bytes); }
+void Plan::reserve_workspace(int stage, size_t bytes) {
+  Side &side = side_of(stage);
+  side.workspace_bytes = std::max(side.workspace_bytes, bytes);
+}
 
 void Plan::note(const std::string &word) {
   if ((" " + description + " ").find(" " + word + " ") == std::string::npos)

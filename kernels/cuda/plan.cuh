@@ -67,8 +67,8 @@ struct Context {
 /* The kernels of one stage. Its constructor takes scratch with plan.allocate and names the kernels with
  * plan.note. Each call only queues work on context.stream.
  *
- * wgrad may run on a second stream beside the layers below, so they share no scratch with it. It always
- * follows this layer's dgrad, which reads the weights that it may change. */
+ * wgrad may run on a side stream beside any other layer's kernels, so those share no scratch with it. It
+ * always follows this layer's dgrad, which reads the weights that it may change. */
 struct Layer {
   virtual ~Layer() = default;
   /* From context.x(stage) to context.forward_epilogue(stage). */
@@ -94,6 +94,8 @@ struct WholeStep {
   virtual ~WholeStep() = default;
   virtual dt_status gradients(const Context &context) = 0;
 };
+
+enum { SIDE_STREAMS = 2 };
 
 /* When a step passed each point, in nanoseconds of %globaltimer. */
 struct Timestamps {
@@ -155,8 +157,12 @@ struct backend_executor {
                         Grams][tiles] */
 
   /* Launches. */
-  Stream main, side; /* `main` is the device's stream of steps */
-  bool side_is_busy; /* with work that `main` has not been told to wait for */
+  Stream main; /* the device's stream of steps */
+  struct Side {
+    Stream stream;
+    size_t workspace_bytes = BLAS_WORKSPACE_BYTES;
+    bool is_busy; /* with work that `main` has not been told to wait for */
+  } sides[SIDE_STREAMS];
   cudaStream_t capture, exports;
   cudaEvent_t handover;                         /* see stream_after */
   cudaGraphExec_t graphs[LAUNCH_MAX_STEPS + 1]; /* by step count, captured on first use */
@@ -180,6 +186,9 @@ struct backend_executor {
    * scale, and ends in the update. */
   bool clips_by_grams(int stage) const;
   int wgrad_rows(int stage) const;
+  /* The side stream for its wgrad. Dense stages take them in turn: a small one's is latency-bound and
+   * outlasts its dgrad, so on one stream they would queue up. */
+  Side &side_of(int stage);
   int max_rows() const { return spec.rows > spec.eval_rows ? spec.rows : spec.eval_rows; }
   bool exchanges() const { return schedule.transfer_count > 0; }
 
@@ -207,9 +216,8 @@ struct backend_executor {
   size_t bytes_needed;
   cudaError_t allocation_error;
 
-  /* Makes each stream's workspace at least so large. */
-  void reserve_workspace(size_t bytes);
-  size_t workspace_bytes = BLAS_WORKSPACE_BYTES;
+  /* Makes the workspace at least so large on each stream that may run the stage. */
+  void reserve_workspace(int stage, size_t bytes);
 
   /* Adds a word to plan_describe's, once. */
   void note(const std::string &word);

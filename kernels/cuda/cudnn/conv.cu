@@ -66,7 +66,7 @@ public:
                                     plan.spec.precision};
       size_t bytes = 0;
       engine = load_cudnn()->choose(plan.cudnn.get(), &problem, pass, &bytes);
-      if (engine) plan.reserve_workspace(bytes);
+      if (engine) plan.reserve_workspace(index, bytes);
       return engine != nullptr;
     };
     takes[pass] = choose(plan.spec.rows, training[pass]) &&

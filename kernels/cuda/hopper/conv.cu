@@ -46,14 +46,14 @@ public:
     plan.note("conv-forward-" + implicit_tiles(*plan.device, geometry, x, dy, false));
     if (plan.needs_dgrad(index)) {
       plan.note("conv-backward-" + implicit_tiles(*plan.device, geometry, dy, x, true));
-      if (plan.type == DT_F32) plan.reserve_workspace(transposed_bytes(place.rows, place.pitch));
+      if (plan.type == DT_F32) plan.reserve_workspace(index, transposed_bytes(place.rows, place.pitch));
     }
     if (!plan.trains(index)) return;
     tiling = implicit_wgrad_tiling(*plan.device, geometry, x, place.rows);
     plan.note("conv-strips-" + std::to_string(tiling.warp_tiles));
     split_k = {plan.allocate<float>(size_t(tiling.splits) * place.size()), tiling.splits, place.size(),
                place.weights};
-    if (plan.type == DT_F32) plan.reserve_workspace(transposed_bytes(dy.rows * dy.pixels, place.rows));
+    if (plan.type == DT_F32) plan.reserve_workspace(index, transposed_bytes(dy.rows * dy.pixels, place.rows));
   }
 
   dt_status forward(const Context &context) override {

@@ -25,7 +25,8 @@ struct HopperDense : Dense {
 
     const TileChoice wgrad = choose(out, in, plan.wgrad_rows(stage) * frames, EPILOGUE_WGRAD);
     plan.note("gradient-" + wgrad.name());
-    if (plan.type == DT_F32) plan.reserve_workspace(transposed_bytes(plan.wgrad_rows(stage) * frames, out));
+    if (plan.type == DT_F32)
+      plan.reserve_workspace(stage, transposed_bytes(plan.wgrad_rows(stage) * frames, out));
     split_k = {nullptr, wgrad.global_splits, 0, place.weights};
     if (split_k.count == 1) return;
     split_k.size = place.size();

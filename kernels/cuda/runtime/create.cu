@@ -142,8 +142,10 @@ static dt_status create_streams(Plan &plan) {
   auto create_event = [](cudaEvent_t *event) {
     return cudaEventCreateWithFlags(event, cudaEventDisableTiming);
   };
-  for (cudaStream_t *stream : {&plan.capture, &plan.side.handle, &plan.exports})
+  for (cudaStream_t *stream : {&plan.capture, &plan.exports})
     CUDA_TRY(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking));
+  for (Plan::Side &side : plan.sides)
+    CUDA_TRY(cudaStreamCreateWithFlags(&side.stream.handle, cudaStreamNonBlocking));
   CUDA_TRY(create_event(&plan.handover));
   for (auto &snapshot : plan.snapshots) CUDA_TRY(create_event(&snapshot.taken));
   for (cudaEvent_t &event : plan.launch_ended) CUDA_TRY(create_event(&event));
@@ -180,12 +182,16 @@ static dt_status lay_out(Plan &plan) {
 
   const Pass &either = trains ? plan.training : plan.evaluation;
   void *tables = plan.allocate<int32_t>(gather_table_words(either.input, either.targets));
-  auto stream = [&](cudaStream_t handle) {
-    return Stream{plan.device, handle, plan.allocate_bytes(plan.workspace_bytes), !spec.general_path,
+  auto stream = [&](cudaStream_t handle, size_t workspace_bytes) {
+    return Stream{plan.device, handle, plan.allocate_bytes(workspace_bytes), !spec.general_path,
                   plan.allocate<unsigned>(1)};
   };
-  plan.main = stream(plan.device->steps);
-  if (trains) plan.side = stream(nullptr);
+  size_t largest_workspace = 0;
+  for (Plan::Side &side : plan.sides) {
+    if (trains) side.stream = stream(nullptr, side.workspace_bytes);
+    largest_workspace = std::max(largest_workspace, side.workspace_bytes);
+  }
+  plan.main = stream(plan.device->steps, largest_workspace);
   plan.args = plan.allocate<LaunchArgs>(1);
   plan.timestamps = plan.allocate<Timestamps>(1);
   plan.record = plan.allocate<launch_record>(1);
@@ -220,8 +226,10 @@ void cuda_destroy(Plan *plan) {
   cudaStreamSynchronize(plan->device->steps);
   for (cudaGraphExec_t graph : plan->graphs)
     if (graph) cudaGraphExecDestroy(graph);
-  for (cudaStream_t stream : {plan->capture, plan->side.handle, plan->exports})
+  for (cudaStream_t stream : {plan->capture, plan->exports})
     if (stream) cudaStreamDestroy(stream);
+  for (const Plan::Side &side : plan->sides)
+    if (side.stream.handle) cudaStreamDestroy(side.stream.handle);
   exchange_destroy_streams(*plan);
   destroy_event(plan->handover);
   for (const auto &snapshot : plan->snapshots) destroy_event(snapshot.taken);

@@ -1,5 +1,5 @@
 /* Overlaps communication with backward: collectives run on streams of their own. A bucket that has arrived is
- * applied on the side stream, and the last one on the main stream. */
+ * applied on a side stream, and the last one on the main stream. */
 #include "kernels/cuda/runtime/exchange.cuh"
 
 #include "kernels/cuda/epilogue/clip.cuh"
@@ -90,8 +90,23 @@ dt_status stream_after(Plan &plan, cudaStream_t stream, cudaStream_t before) {
   return DT_OK;
 }
 
-dt_status join_side_stream(Plan &plan, const Stream &main) {
-  return std::exchange(plan.side_is_busy, false) ? stream_after(plan, main.handle, plan.side.handle) : DT_OK;
+dt_status fork_for_wgrad(Plan &plan, int stage, Stream &stream) {
+  if (!plan.needs_dgrad(stage)) return DT_OK;
+  Plan::Side &side = plan.side_of(stage);
+  side.is_busy = true;
+  return stream_after(plan, side.stream.handle, std::exchange(stream, side.stream).handle);
+}
+
+static dt_status after_side_streams(Plan &plan, const Stream &stream) {
+  for (const Plan::Side &side : plan.sides)
+    if (side.is_busy) DT_TRY(stream_after(plan, stream.handle, side.stream.handle));
+  return DT_OK;
+}
+
+dt_status join_side_streams(Plan &plan, const Stream &main) {
+  DT_TRY(after_side_streams(plan, main));
+  for (Plan::Side &side : plan.sides) side.is_busy = false;
+  return DT_OK;
 }
 
 static __global__ void timestamp_kernel(unsigned long long *stamp) {
@@ -155,8 +170,7 @@ dt_status Exchange::send(int index) {
   Plan::InFlight &flight = plan.in_flight[index];
   const Stream stream = {plan.device, flight.stream, nullptr, false};
   DT_TRY(stream_after(plan, stream.handle, step.stream.handle));
-  if (t.what == PAYLOAD_GRADIENT && plan.side_is_busy)
-    DT_TRY(stream_after(plan, stream.handle, plan.side.handle));
+  if (t.what == PAYLOAD_GRADIENT) DT_TRY(after_side_streams(plan, stream));
   transfers_in_flight++;
   if (timestamps && transfer_is_gradient(&t) && !std::exchange(has_sent_gradient, true))
     DT_TRY(record_timestamp(stream, &timestamps->first_bucket));
@@ -186,7 +200,7 @@ dt_status find_gram_norms(const Context &context, int stage) {
 }
 
 dt_status Exchange::clip() {
-  DT_TRY(join_side_stream(plan, step.stream));
+  DT_TRY(join_side_streams(plan, step.stream));
   const bool is_sharded = schedule_is_sharded(&plan.schedule);
   const int buckets = plan.schedule.bucket_count;
   float *norms = plan.clip_norms + (is_sharded ? plan.spec.ranks->rank * buckets * CLIP_BLOCKS : 0);
@@ -204,13 +218,16 @@ dt_status Exchange::clip() {
 
 dt_status Exchange::update(const Context &context, int index) {
   const bucket &b = plan.schedule.buckets[index];
+  for (int i = b.highest; i >= b.lowest; i--) {
+    if (!plan.clips_by_grams(i)) continue;
+    Stream stream = context.stream;
+    DT_TRY(fork_for_wgrad(plan, i, stream));
+    DT_TRY(plan.layers[i]->wgrad(context.on(stream)));
+  }
+  if (plan.stored[index].count == 0) return DT_OK;
   UpdateEpilogue epilogue = context.wgrad_epilogue(b.lowest);
   epilogue.deferred = {};
-  if (plan.stored[index].count > 0)
-    DT_TRY(update_spans(context.stream, plan.deferred, plan.stored[index], epilogue));
-  for (int i = b.highest; i >= b.lowest; i--)
-    if (plan.clips_by_grams(i)) DT_TRY(plan.layers[i]->wgrad(context));
-  return DT_OK;
+  return update_spans(context.stream, plan.deferred, plan.stored[index], epilogue);
 }
 
 Context Exchange::next() {
@@ -221,13 +238,14 @@ Context Exchange::next() {
   return step.on(stream);
 }
 
-/* The side stream follows the main one through the transfers that it awaits. */
+/* A side stream follows the main one through the transfers that it awaits. */
 Context Exchange::context_for(const exchange_task &task) {
   const bool is_last = task.bucket == plan.schedule.bucket_count - 1,
              is_clipped = task.verb == TASK_UPDATE && plan.clip_scale;
   if (task.time < time_of_step_end(&plan.spec) || is_last || is_clipped) return next();
-  plan.side_is_busy = true;
-  return step.on(plan.side.without_overlap());
+  Plan::Side &side = plan.side_of(plan.schedule.buckets[task.bucket].lowest);
+  side.is_busy = true;
+  return step.on(side.stream.without_overlap());
 }
 
 dt_status Exchange::run(const exchange_task &task) {

@@ -11,8 +11,14 @@ void exchange_destroy_streams(Plan &plan);
 /* Holds later work on `stream` until the work now on `before` is done. */
 dt_status stream_after(Plan &plan, cudaStream_t stream, cudaStream_t before);
 
-/* Holds later work on `main` until the side stream is done. */
-dt_status join_side_stream(Plan &plan, const Stream &main);
+/* No stage below needs a wgrad's result, so it runs beside the dgrads and the other wgrads: this replaces the
+ * main stream by the stage's side stream, which follows it. On one rank the side streams are left running,
+ * and the next gather takes the rest of the GPU. So a wgrad that reads the gathered rows stays on the main
+ * stream, as does the lowest, which has nothing left to hide behind. */
+dt_status fork_for_wgrad(Plan &plan, int stage, Stream &stream);
+
+/* Holds later work on `main` until the side streams are done. */
+dt_status join_side_streams(Plan &plan, const Stream &main);
 
 /* Queues a kernel that writes %globaltimer. */
 dt_status record_timestamp(const Stream &stream, unsigned long long *stamp);

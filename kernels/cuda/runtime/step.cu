@@ -64,22 +64,15 @@ static dt_status forward_and_loss(const Context &context, Exchange &exchange) {
                        context.dy(last), context.row_losses);
 }
 
-/* No stage below needs a wgrad's result, so it runs on the side stream beside the dgrads: it is memory-bound,
- * and they are latency- or compute-bound. On one rank the side stream is left running, and the next gather
- * takes the rest of the GPU. So a wgrad that reads the gathered rows stays on the main stream, as does the
- * lowest, which has nothing left to hide behind. A stage that clips by Grams finds its norm here instead,
- * and Exchange::update runs its wgrad. */
+/* A stage that clips by Grams finds its norm here instead, and Exchange::update runs its wgrad. */
 static dt_status wgrad(const Context &context, int stage) {
   Plan &plan = context.plan;
   if (stage_route(&plan.schedule, stage) == ROUTE_FACTORS)
     return DT_OK; /* it waits for the other ranks' rows */
-  auto run = [&](const Context &on) {
-    return plan.clips_by_grams(stage) ? find_gram_norms(on, stage) : plan.layers[stage]->wgrad(on);
-  };
-  if (!plan.needs_dgrad(stage)) return run(context);
-  DT_TRY(stream_after(plan, plan.side.handle, context.stream.handle));
-  plan.side_is_busy = true;
-  return run(context.on(plan.side));
+  Stream stream = context.stream;
+  DT_TRY(fork_for_wgrad(plan, stage, stream));
+  return plan.clips_by_grams(stage) ? find_gram_norms(context.on(stream), stage)
+                                    : plan.layers[stage]->wgrad(context.on(stream));
 }
 
 static dt_status backward(const Context &context, Exchange &exchange) {
@@ -100,7 +93,7 @@ static dt_status backward(const Context &context, Exchange &exchange) {
 static dt_status enqueue_step(const Context &context, Timestamps *timestamps, bool is_first) {
   Plan &plan = context.plan;
   Exchange exchange(context, timestamps, is_first);
-  DT_TRY(join_side_stream(plan, context.stream));
+  DT_TRY(join_side_streams(plan, context.stream));
   if (timestamps) DT_TRY(record_timestamp(context.stream, &timestamps->start));
 
   if (plan.whole_step) {
@@ -116,7 +109,7 @@ static dt_status enqueue_step(const Context &context, Timestamps *timestamps, bo
   NvtxRange range("update");
   DT_TRY(exchange.run_until(time_of_step_end(&plan.spec)));
   if (!plan.exchanges()) return DT_OK;
-  DT_TRY(join_side_stream(plan, context.stream));
+  DT_TRY(join_side_streams(plan, context.stream));
   return timestamps ? record_timestamp(context.stream.without_overlap(), &timestamps->end) : DT_OK;
 }
 
@@ -138,5 +131,5 @@ dt_status enqueue_steps(Plan &plan, const Stream &stream, int count) {
     DT_TRY(enqueue_step(context, plan.exchanges() && k == count - 1 ? plan.timestamps : nullptr, k == 0));
     if (k == count - 1) DT_TRY(Exchange(context, nullptr, false).share_weights());
   }
-  return join_side_stream(plan, stream);
+  return join_side_streams(plan, stream);
 }
