@@ -37,7 +37,8 @@ static void fill_other_shares(const Allgathers &allgathers, int ranks) {
 static __device__ int blocks_started;
 static __device__ volatile bool is_released;
 
-/* It spins, as NCCL's kernels do. Beside one that sleeps, other kernels end only when it wakes. */
+/* It spins, as NCCL's kernels do. On an H100, a __nanosleep here delays the end of every other kernel until
+ * it wakes. */
 static __global__ void occupy() {
   atomicAdd(&blocks_started, 1);
   while (!is_released) continue;

@@ -186,8 +186,8 @@ struct backend_executor {
    * scale, and ends in the update. */
   bool clips_by_grams(int stage) const;
   int wgrad_rows(int stage) const;
-  /* The side stream for its wgrad. Dense stages take them in turn: a small one's is latency-bound and
-   * outlasts its dgrad, so on one stream they would queue up. */
+  /* The side stream for its wgrad and update. Dense stages take them in turn: a small one's wgrad is
+   * latency-bound and outlasts its dgrad, so on one stream they would queue up. Others take the first. */
   Side &side_of(int stage);
   int max_rows() const { return spec.rows > spec.eval_rows ? spec.rows : spec.eval_rows; }
   bool exchanges() const { return schedule.transfer_count > 0; }

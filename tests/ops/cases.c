@@ -225,7 +225,7 @@ const net_case net_cases[] = {
      CONV_PATH("conv-implicit")},
     {"conv-layer-one-slot", BY_LAYERS "conv:40,k=1 conv:8,k=3 tanh avgpool:2x16 dense:3", {1, 9, 100}, .rows = 3,
      CONV_PATH("conv-implicit")},
-    /* In tf32, the transposed dy outgrows the usual workspace of both streams. */
+    /* In tf32, the transposed dy outgrows the usual workspace of the main stream and the first side stream. */
     {"conv-layer-workspaces", "conv:136,k=1 tanh conv:152,k=1 tanh avgpool:8 dense:3", {2, 29, 27}, .rows = 85,
      CONV_PATH("conv-implicit")},
     {"conv-layer-batches", "conv:8,k=1 conv:2,k=16,pad=8 tanh avgpool:8 dense:3", {1, 63, 63}, .rows = 17,
@@ -290,6 +290,8 @@ const net_case net_cases[] = {
      .gpu_only = true},
     {"large-many-rows", "dense:200 tanh dropout:0.1 dense:40", {30}, .rows = 4300, .every_mode = true,
      DENSE_PATH("gradient-64x64-parts")},
+    /* In tf32, the transposed dy outgrows the second side stream's workspace. */
+    {"large-workspace", "dense:40 tanh dense:2000 tanh dense:40", {30}, .rows = 4300, .gpu_only = true},
     {"large-conv", "conv:64,k=5,pad=2 tanh avgpool:3,stride=2 conv:64,k=5,pad=2 tanh conv:72,k=3 tanh dense:10",
      {1, 20, 18}, .rows = 37, .gpu_only = true},
     {"large-zeiler", ZEILER("maxpool"), {1, 28, 28}, .rows = 32, .loss = LOSS_XENT, .labels = true, .exact = true,

@@ -78,9 +78,10 @@ __device__ inline size_t item_index() { return size_t(blockIdx.x) * BLOCK_THREAD
 /* The warp's number in its block, broadcast so that the compiler knows it to be warp-uniform. */
 __device__ inline int uniform_warp() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
 
-/* Every kernel calls this before it touches global memory. With programmatic dependent launch (PDL), a kernel
- * starts while the one before it still runs, which hides the launch; here it waits for that one's results,
- * and only then lets the next one start. So before this call, all but the previous kernel have finished.
+/* Every kernel calls this before it writes global memory, or reads what the previous kernel may write. With
+ * programmatic dependent launch (PDL), a kernel starts while the one before it still runs, which hides the
+ * launch; here it waits for that one's results, and only then lets the next one start. So before this call,
+ * all but the previous kernel have finished. A second call does nothing.
  *
  * Read what other kernels write through plain pointers: the compiler may lift a __ldg, or a load through a
  * __restrict__ pointer, above the wait. */

@@ -55,8 +55,8 @@ struct EpilogueColumn {
 };
 
 /* A small tile is bound by latency, and has the registers for its epilogue's first loads to arrive during the
- * mainloop. A wgrad's even go while the previous kernel runs, which never writes this stage's weights or
- * moments. */
+ * mainloop. A wgrad need not wait for the previous kernel to issue them: that one never writes this stage's
+ * weights or moments. */
 template <class Mainloop, class Op>
 static __device__ void run_consumer(const Mainloop &tile, const Op &op, int warp) {
   constexpr bool IS_SMALL = Mainloop::TILE_M == BOX;

@@ -94,7 +94,9 @@ dt_status fork_for_wgrad(Plan &plan, int stage, Stream &stream) {
   if (!plan.needs_dgrad(stage)) return DT_OK;
   Plan::Side &side = plan.side_of(stage);
   side.is_busy = true;
-  return stream_after(plan, side.stream.handle, std::exchange(stream, side.stream).handle);
+  DT_TRY(stream_after(plan, side.stream.handle, stream.handle));
+  stream = side.stream;
+  return DT_OK;
 }
 
 static dt_status after_side_streams(Plan &plan, const Stream &stream) {

@@ -11,10 +11,10 @@ void exchange_destroy_streams(Plan &plan);
 /* Holds later work on `stream` until the work now on `before` is done. */
 dt_status stream_after(Plan &plan, cudaStream_t stream, cudaStream_t before);
 
-/* No stage below needs a wgrad's result, so it runs beside the dgrads and the other wgrads: this replaces the
- * main stream by the stage's side stream, which follows it. On one rank the side streams are left running,
- * and the next gather takes the rest of the GPU. So a wgrad that reads the gathered rows stays on the main
- * stream, as does the lowest, which has nothing left to hide behind. */
+/* Changes `stream` from the main one to the stage's side stream, which then follows it: no other stage needs
+ * a wgrad's result. On one rank the side streams are left running, and the next gather takes the rest of the
+ * GPU. So `stream` stays as it is for a stage that reads the gathered rows, and for the lowest, which has
+ * nothing left to hide behind. */
 dt_status fork_for_wgrad(Plan &plan, int stage, Stream &stream);
 
 /* Holds later work on `main` until the side streams are done. */
