@@ -28,7 +28,11 @@ static __device__ float head_output(const Head &head, int row, int output) {
     RawVec8 raw_x[IN_FLIGHT] = {}, raw_w[IN_FLIGHT] = {};
 #pragma unroll
     for (int n = 0; n < IN_FLIGHT; n++)
-      if (const int at = first + n * 32 * VEC; at < pitch) raw_x[n] = x.fetch(at), raw_w[n] = w.fetch(at);
+      if (const int at = first + n * 32 * VEC; at < pitch) raw_w[n] = w.fetch(at);
+    await_previous_kernel();
+#pragma unroll
+    for (int n = 0; n < IN_FLIGHT; n++)
+      if (const int at = first + n * 32 * VEC; at < pitch) raw_x[n] = x.fetch(at);
 #pragma unroll
     for (int n = 0; n < IN_FLIGHT; n++) {
       const Vec8 a = x.decode(raw_x[n]), b = w.decode(raw_w[n]);
@@ -39,13 +43,13 @@ static __device__ float head_output(const Head &head, int row, int output) {
   return warp_sum(sum) + bias;
 }
 
-/* A block for each row. Its second reading of the weights and the input comes from L1. */
+/* A block for each row. Its second reading of the weights and the input comes from L1. The previous kernel is
+ * a forward, so the step, the targets and the first weights are loaded while that runs. */
 template <dt_type TYPE>
 static __global__ void __launch_bounds__(512) head_kernel(Head head, BackwardEpilogue epilogue) {
   head.input.type = head.dy.type = head.weights.operand.type = epilogue.out.type = epilogue.kept.type = TYPE;
   head.targets.type = DT_F32;
   __shared__ float z[MAX_OUTPUTS], targets[MAX_OUTPUTS], dy[MAX_OUTPUTS];
-  await_previous_kernel();
   const int row = blockIdx.x, outputs = head.loss.outputs, thread = threadIdx.x;
   const bool live = row < head.step->rows;
   const float weight = head.step->row_weight;
@@ -54,6 +58,7 @@ static __global__ void __launch_bounds__(512) head_kernel(Head head, BackwardEpi
     const float value = head_output(head, row, output);
     if (thread % 32 == 0) z[output] = value;
   }
+  await_previous_kernel(); /* for the threads that had no weights */
   if (thread < outputs) targets[thread] = target;
   __syncthreads();
 
@@ -95,7 +100,10 @@ dt_status head_forward_and_dgrad(const Context &context) {
   const int last = plan.spec.stage_count - 1;
   const Head head = {context.x(last),   context.targets, context.dy(last), plan.weights,
                      plan.places[last], plan.loss,       context.step,     context.row_losses};
-  return launch(context.stream, {unsigned(context.pass.rows), 32u * std::clamp(plan.loss.outputs, 4, 16)},
+  /* A kernel of cuDNN's may let the next one start before the gather has ended. */
+  const bool may_follow_cudnn = plan.cudnn && plan.stages[last - 1].kind == STAGE_CONV;
+  return launch(may_follow_cudnn ? context.stream.without_overlap() : context.stream,
+                {unsigned(context.pass.rows), 32u * std::clamp(plan.loss.outputs, 4, 16)},
                 plan.type == DT_BF16 ? head_kernel<DT_BF16> : head_kernel<DT_F32>, head,
                 context.dgrad_epilogue(last));
 }
