@@ -62,10 +62,12 @@ function(add_ops_test name)
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
 endfunction()
 add_ops_test(test_ops_cpu cpu)
-# A GPU's large cases keep the reference busy, so they go in shards of two threads each.
+# A GPU's large cases keep the reference busy, so they go in shards. Those start first and claim most of the cores:
+# beside a full set of other groups they near their time limit.
 foreach(shard RANGE 1 7)
   add_ops_test(test_ops_cuda_${shard} cuda --shard ${shard}/7)
-  set_tests_properties(test_ops_cuda_${shard} PROPERTIES ENVIRONMENT "OMP_NUM_THREADS=2;OMP_WAIT_POLICY=passive")
+  set_tests_properties(test_ops_cuda_${shard} PROPERTIES ENVIRONMENT "OMP_NUM_THREADS=3;OMP_WAIT_POLICY=passive"
+                                                         PROCESSORS 2 COST 2)
 endforeach()
 # Three threads cut work unevenly on any host. They may outnumber its cores, so they must not spin.
 set_tests_properties(test_ops_cpu PROPERTIES ENVIRONMENT "OMP_NUM_THREADS=3;OMP_WAIT_POLICY=passive")
