@@ -20,7 +20,7 @@ from workloads import WORKLOADS
 
 TIMES = Path(__file__).with_name("free_wire.json")
 ROWS, RANKS, NODE = (128, 1024, 8192), (8, 64), 8
-COLUMNS = [("allreduce", "fp32"), ("allreduce", "bf16"), ("factors", "fp32"), ("factors", "bf16"), ("sharded", "bf16")]
+COLUMNS = [("allreduce", "fp32"), ("allreduce", "bf16"), ("factors", "fp32"), ("sharded", "bf16")]
 
 # Microseconds among 8 H100s with NVLink, by the MiB of the whole buffer (NVIDIA's aiconfigurator-core 0.12.0).
 NCCL_MIB = np.array([0.5, 4, 32, 64])
@@ -66,14 +66,13 @@ def measure(rows: int, ranks: int, exchange: str, wire: str) -> Step:
 
 def print_table(measured: list[Step]) -> None:
     steps = {(step.rows, step.ranks, step.exchange, step.wire): step for step in measured}
-    columns = [column for column in COLUMNS if (ROWS[0], RANKS[0], *column) in steps]
-    names = [f"`{exchange}`" + (", `wire=bf16`" if wire == "bf16" else "") for exchange, wire in columns]
+    names = [f"`{exchange}`" + (", `wire=bf16`" if wire == "bf16" else "") for exchange, wire in COLUMNS]
     print("| GPUs | rows a GPU |", " | ".join(names), "| `block` |")
-    print("| --- " * (len(columns) + 3) + "|")
+    print("| --- " * (len(COLUMNS) + 3) + "|")
     for ranks in RANKS:
         for rows in ROWS:
             alone, cells = steps[rows, 1, "allreduce", "fp32"].us_per_step, []
-            for exchange, wire in columns:
+            for exchange, wire in COLUMNS:
                 step, summed = steps[rows, ranks, exchange, wire], steps[rows, ranks, "allreduce", wire]
                 has_fallen_back = exchange == "factors" and step.wire_bytes == summed.wire_bytes
                 on_wire = wire_us("allreduce" if has_fallen_back else exchange, step.wire_bytes, ranks)
