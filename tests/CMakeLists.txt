@@ -67,16 +67,17 @@ add_ops_test(test_ops_cpu cpu)
 foreach(shard RANGE 1 7)
   add_ops_test(test_ops_cuda_${shard} cuda --shard ${shard}/7)
   set_tests_properties(test_ops_cuda_${shard} PROPERTIES ENVIRONMENT "OMP_NUM_THREADS=3;OMP_WAIT_POLICY=passive"
-                                                         PROCESSORS 2 COST 2)
+                                                         PROCESSORS 2 COST 2000)
 endforeach()
 # Three threads cut work unevenly on any host. They may outnumber its cores, so they must not spin.
 set_tests_properties(test_ops_cpu PROPERTIES ENVIRONMENT "OMP_NUM_THREADS=3;OMP_WAIT_POLICY=passive")
 
-# The longest groups start first, or one of them would end the run alone.
+# The longest groups start first, or one of them would end the run alone. A COST must exceed any time limit: from its
+# second run on, CTest gives the other groups their seconds as theirs.
 set(longest e2e_install e2e_quickstart e2e_comm e2e_exchanges test_ops_cpu e2e_bptrain e2e_docs e2e_dead_ranks e2e_slurm
     e2e_resume e2e_ranks e2e_mixtures e2e_train e2e_sequences e2e_onnx e2e_pytorch e2e_image_examples e2e_library)
 foreach(name ${longest})
   if(TEST ${name})
-    set_tests_properties(${name} PROPERTIES COST 1)
+    set_tests_properties(${name} PROPERTIES COST 1000)
   endif()
 endforeach()
