@@ -3,6 +3,11 @@
 
 #include "kernels/cuda/core/tensor.cuh"
 
+/* The Vec8s of a block's strip of columns: `most`, a power of two, or the least such that holds the pitch. */
+inline int strip_vecs(int pitch, int most) {
+  return most / 2 * VEC >= pitch ? strip_vecs(pitch, most / 2) : most;
+}
+
 /* Thread t < vecs, a power of two, gets the sum over the threads t, t + vecs and so on. Called by the block's
  * first BLOCK_THREADS threads. `scratch` is shared memory for as many Vec8s. */
 __device__ inline Vec8 sum_over_threads(Vec8 sum, int vecs, Vec8 *scratch) {

@@ -53,6 +53,12 @@ struct Weights {
     *static_cast<uint4 *>(operand.address(at)) = {high[0], high[1], high[2], high[3]};
     __stcs(remainder + at / VEC, uint4{low[0], low[1], low[2], low[3]});
   }
+
+  __device__ void store_one(size_t at, float value) const {
+    if (!remainder) return operand.store_one(at, value);
+    static_cast<uint16_t *>(operand.data)[at] = (__float_as_uint(value) + 0x8000) >> 16;
+    reinterpret_cast<uint16_t *>(remainder)[at] = __float_as_uint(value);
+  }
 };
 
 /* One fp32 value a parameter, touched once a step and so streamed (__ldcs, __stcs) lest it evict the weights

@@ -49,10 +49,10 @@ struct UpdateEpilogue {
       const float rate = lr * step->adam_first, correction = step->adam_second;
 #pragma unroll
       for (int i = 0; i < VEC; i++) {
-        first[i] += float(1 - ADAMW_BETA1) * (gradient[i] - first[i]);
-        second[i] = float(ADAMW_BETA2) * second[i] + float(1 - ADAMW_BETA2) * gradient[i] * gradient[i];
+        first[i] = fmaf(float(1 - ADAMW_BETA1), gradient[i] - first[i], first[i]);
+        second[i] = fmaf(float(1 - ADAMW_BETA2) * gradient[i], gradient[i], float(ADAMW_BETA2) * second[i]);
         float deviation = fmaf(sqrt_approx(second[i]), correction, float(ADAMW_EPSILON));
-        w[i] = w[i] * (1.f - lr * decay) - rate * __fdividef(first[i], deviation);
+        w[i] = fmaf(-rate, __fdividef(first[i], deviation), w[i] * fmaf(-lr, decay, 1.f));
       }
       second_moment.store(at, second);
     } else {

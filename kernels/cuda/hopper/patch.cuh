@@ -128,7 +128,9 @@ struct SlotBarriers {
     fence_mbarrier_init();
   }
 
+  /* By a whole warp, whose lanes have all read the slot by then. */
   __device__ void release(int slot) {
+    __syncwarp();
     if (threadIdx.x % 32 == 0) empty[slot].arrive();
   }
 };

@@ -1,6 +1,7 @@
 /* Max, average and stochastic pooling (ops/pool.cuh). Forward saves the argmax: the tap that each window
  * chose. Backward is a gather, with a thread for each input Vec8 that sums dy over the windows that hold it,
  * so overlapping windows need no atomics. */
+#include "kernels/cuda/core/reduce.cuh"
 #include "kernels/cuda/core/window.cuh"
 #include "kernels/cuda/epilogue/specialize.cuh"
 #include "kernels/cuda/layers/layers.cuh"
@@ -91,6 +92,26 @@ __global__ void __launch_bounds__(BLOCK_THREADS, TYPE == DT_BF16 && NARROW ? 4 :
   if (choices) choices[item_index()] = chosen;
 }
 
+/* A thread alone would take long over a whole image. So here a block sums `vecs` Vec8s of one row's pixels.
+ */
+__global__ void __launch_bounds__(BLOCK_THREADS)
+    global_average_kernel(Tensor in, int vecs, float share, ForwardEpilogue epilogue) {
+  __shared__ Vec8 scratch[BLOCK_THREADS];
+  epilogue.weights = {};
+  const int row = blockIdx.x, first = blockIdx.y * vecs * VEC, channel = first + threadIdx.x * VEC;
+  await_previous_kernel();
+  Vec8 mean = column_sums(in.slice(row, 1), in.pixels, in.channel_pitch, first, vecs, scratch);
+#pragma unroll
+  for (int i = 0; i < VEC; i++) mean[i] *= share;
+  if (int(threadIdx.x) < vecs && channel < in.channels) epilogue.store({row, 0, channel}, mean);
+}
+
+bool is_global_average(const stage &s) {
+  const int MIN_PIXELS = 16;
+  return s.kind == STAGE_AVGPOOL && s.window.height == s.in.height && s.window.width == s.in.width &&
+         s.window.pad_y + s.window.pad_x == 0 && s.in.height * s.in.width >= MIN_PIXELS;
+}
+
 template <dt_type TYPE, bool NARROW>
 __global__ void __launch_bounds__(BLOCK_THREADS, 3)
     pool_backward(Pooling pooling, Tensor dy, ImageIndexer indexer, const Chosen<NARROW> *choices,
@@ -159,6 +180,11 @@ public:
 
   dt_status forward(const Context &context) override {
     const ForwardEpilogue epilogue = context.forward_epilogue(index);
+    if (const Tensor &x = context.x(index); is_global_average(context.plan.stages[index])) {
+      const int vecs = strip_vecs(x.channel_pitch, 32);
+      return launch(context.stream, {dim3(x.rows, divide_up(x.channel_pitch, vecs * VEC)), BLOCK_THREADS},
+                    global_average_kernel, x, vecs, pooling.share, epilogue);
+    }
     return launch(context.stream, grid_over(epilogue.out.size() / VEC), pool_forward<TYPE, NARROW>, pooling,
                   context.x(index), ImageIndexer(epilogue.out, pooling.geometry.x.out),
                   pool_draws(context.plan.stages[index], context.plan.spec.seed, context.step),

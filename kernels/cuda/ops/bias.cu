@@ -37,8 +37,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
 dt_status bias_gradient(const Stream &stream, const Tensor &dy, float *scratch,
                         const UpdateEpilogue &epilogue) {
   const int pitch = dy.channel_pitch;
-  int vecs = STRIP_VECS;
-  while (vecs / 2 * VEC >= pitch) vecs /= 2;
+  const int vecs = strip_vecs(pitch, STRIP_VECS);
   const unsigned strips = divide_up(pitch, vecs * VEC), bands = unsigned(bands_of(dy));
 
   Array values = dy;
