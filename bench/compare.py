@@ -101,9 +101,10 @@ def compile_together(args: argparse.Namespace, cleanup: ExitStack) -> Waiting:
 def take_turns(children: list["subprocess.Popen[str]"]) -> Result:
     lines = []
     for child in children:
-        output = child.communicate("go\n")[0]
-        if child.returncode:
-            raise SystemExit(f"{child.args!r} exited with {child.returncode}")
+        print("go", file=child.stdin, flush=True)
+        output = child.stdout and child.stdout.readline()
+        if not output:
+            raise SystemExit(f"{child.args!r} exited with {child.wait()}")
         lines.append(json.loads(output))
     return Result({line["precision"]: line["us_per_step"] for line in lines})
 

@@ -317,6 +317,8 @@ def main() -> None:
                 return
         result = {"precision": precision, "first_step_seconds": first, "us_per_step": microseconds_a_step(stepper)}
         print(json.dumps(result), flush=True)
+        if args.await_turn:
+            sys.stdin.read()  # leaving takes seconds, and would disturb whoever is timed next
 
 
 if __name__ == "__main__":
