@@ -90,8 +90,7 @@ BackwardEpilogue Context::dgrad_epilogue(int stage, int which) const {
 UpdateEpilogue Context::wgrad_epilogue(int stage) const {
   /* A shard's moments do not lie where its weights do. */
   const bucket &its = plan.schedule.buckets[plan.schedule.bucket_of[stage]];
-  const bool is_fused = update_is_fused(&plan.spec, &plan.schedule, stage) || plan.clips_by_grams(stage);
-  return {is_fused ? Array{} : plan.deferred,
+  return {plan.fuses_update(stage) ? Array{} : plan.deferred,
           plan.weights,
           plan.moment.of(its),
           plan.second_moment.of(its),

@@ -185,6 +185,9 @@ struct backend_executor {
   /* Whether its gradient's norm comes from Gram matrices (epilogue/clip.cuh). Its wgrad then waits for the
    * scale, and ends in the update. */
   bool clips_by_grams(int stage) const;
+  bool fuses_update(int stage) const {
+    return update_is_fused(&spec, &schedule, stage) || clips_by_grams(stage);
+  }
   int wgrad_rows(int stage) const;
   /* The side stream for its wgrad and update. Dense stages take them in turn: a small one's wgrad is
    * latency-bound and outlasts its dgrad, so on one stream they would queue up. Others take the first. */

@@ -174,11 +174,11 @@ struct BackwardEpilogue {
 
 /* Runs an epilogue as a kernel of its own, on `values` plus `addend` unless that has no data. Both are shaped
  * like the epilogue's output, and may be the same memory. */
-dt_status pointwise(const Stream &stream, Array values, Array addend, const ForwardEpilogue &epilogue);
-dt_status pointwise(const Stream &stream, Array values, Array addend, const BackwardEpilogue &epilogue);
+dt_status pointwise(const Stream &stream, Array values, const ForwardEpilogue &epilogue, Array addend = {});
+dt_status pointwise(const Stream &stream, Array values, const BackwardEpilogue &epilogue);
 
 /* Runs it in place, after a kernel that stored its plain result. */
 template <class Epilogue>
 dt_status finish(const Stream &stream, const Epilogue &epilogue) {
-  return epilogue.is_identity() ? DT_OK : pointwise(stream, epilogue.out, {}, epilogue);
+  return epilogue.is_identity() ? DT_OK : pointwise(stream, epilogue.out, epilogue);
 }

@@ -28,17 +28,16 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
   }
 }
 
-template <class Epilogue>
-static dt_status run(const Stream &stream, Array values, Array addend, const Epilogue &epilogue) {
-  return launch(stream, grid_over(divide_up<size_t>(epilogue.out.size(), 2 * VEC)),
-                addend.data ? pointwise_kernel<Epilogue, true> : pointwise_kernel<Epilogue, false>, values,
-                addend, epilogue);
+static Grid grid_for(const Tensor &out) { return grid_over(divide_up<size_t>(out.size(), 2 * VEC)); }
+
+dt_status pointwise(const Stream &stream, Array values, const ForwardEpilogue &epilogue, Array addend) {
+  return launch(stream, grid_for(epilogue.out),
+                addend.data ? pointwise_kernel<ForwardEpilogue, true>
+                            : pointwise_kernel<ForwardEpilogue, false>,
+                values, addend, epilogue);
 }
 
-dt_status pointwise(const Stream &stream, Array values, Array addend, const ForwardEpilogue &epilogue) {
-  return run(stream, values, addend, epilogue);
-}
-
-dt_status pointwise(const Stream &stream, Array values, Array addend, const BackwardEpilogue &epilogue) {
-  return run(stream, values, addend, epilogue);
+dt_status pointwise(const Stream &stream, Array values, const BackwardEpilogue &epilogue) {
+  return launch(stream, grid_for(epilogue.out), pointwise_kernel<BackwardEpilogue, false>, values, {},
+                epilogue);
 }

@@ -1,22 +1,18 @@
-/* Convolutions of at most 64 channels in bf16, plain or transposed, as implicit GEMMs by mma.sync.
- *
- * These are bound by memory, and would fill a small part of hopper/'s tiles. So nothing of an image passes
- * through shared memory: a lane's 16-byte load, one Vec8 of one tap, is its fragment (core/mma.cuh), and L1
- * serves the taps' overlap. A warp works alone, on 32 pixels by one or two *groups* of 32 channels by a
- * *step* of four such Vec8s. */
+/* The forward and dgrad of narrow_conv.cuh, and its layer. */
+#include "kernels/cuda/fused/narrow_conv.cuh"
+
 #include "kernels/cuda/core/mma.cuh"
 #include "kernels/cuda/epilogue/specialize.cuh"
-#include "kernels/cuda/epilogue/split_k.cuh"
 #include "kernels/cuda/fused/fused.cuh"
-#include "kernels/cuda/hopper/patch.cuh"
 #include "kernels/cuda/ops/bias.cuh"
 
 #include <algorithm>
 #include <type_traits>
 
+namespace narrow {
 namespace {
 
-enum { SIDE = 32, WARPS = BLOCK_THREADS / 32, BLOCKS_PER_SM = 2, MOST_CHANNELS = 64, MOST_STEPS = 18 };
+enum { MOST_CHANNELS = 64, MOST_STEPS = 18 };
 
 /* Forward and dgrad both run as a plain convolution, each of whose pixels stands for several of the target's:
  * its *phases*, side by side as channels (a sub-pixel convolution; Shi et al., 2016). A dgrad has a phase for
@@ -84,62 +80,6 @@ struct Phased {
     const auto [phase, own] = pitch.divmod(plain_channel);
     const auto [down, across] = x.phases.divmod(phase);
     return {{down, across}, own, down < y.phases.value};
-  }
-};
-
-/* The GEMM's gathered operand: a convolution's pixels by the taps' Vec8s of `source`. */
-struct Gathered {
-  Im2colMap<false> map;
-  Tensor source;
-  FastDivmod tap_vecs, window_width;
-  int steps;
-
-  Gathered(const WindowGeometry &geometry, const Tensor &source)
-      : map(geometry, source.rows), source(source), tap_vecs(source.channel_pitch / VEC),
-        window_width(geometry.x.size), steps(divide_up(geometry.taps() * source.channel_pitch, int(SIDE))) {}
-
-  /* A lane's Vec8 of a step: its shift counts Vec8s. Past the last tap, no anchor has its mask. */
-  __device__ Tap column(int step) const {
-    const auto [index, vec] = tap_vecs.divmod(4 * step + threadIdx.x % 4);
-    const auto [down, across] = window_width.divmod(index);
-    if (down >= map.geometry.y.size) return {0, ~0u};
-    const Tap tap = map.tap(down, across);
-    return {tap.shift * tap_vecs.value + vec, tap.mask};
-  }
-
-  /* Those of a lane's pixels, first + g + 8 i, and likewise in Vec8s. */
-  __device__ void find_anchors(int first, Anchor (&anchors)[4]) const {
-    const Anchor own = map.anchor(first + threadIdx.x % 32);
-#pragma unroll
-    for (int i = 0; i < 4; i++) {
-      const int lane = threadIdx.x % 32 / 4 + 8 * i;
-      anchors[i] = {__shfl_sync(~0u, own.pixel, lane) * tap_vecs.value, __shfl_sync(~0u, own.mask, lane)};
-    }
-  }
-
-  __host__ __device__ int tiles() const { return divide_up<int>(map.targets, SIDE); }
-
-  __device__ uint4 load(Anchor anchor, Tap tap) const {
-    return (anchor.mask & tap.mask) == tap.mask
-               ? static_cast<const uint4 *>(source.data)[anchor.pixel + tap.shift]
-               : uint4{};
-  }
-};
-
-/* A tensor in as many equal slices as there are tiles. A tile reads near its own slice, and the grid works on
- * neighbouring tiles. So to prefetch the slices of its next round hides DRAM's latency. */
-struct Slices {
-  const uint4 *vecs;
-  int count, each;
-
-  Slices(const Tensor &tensor, int tiles)
-      : vecs(static_cast<const uint4 *>(tensor.data)), count(int(tensor.size() / VEC)),
-        each(divide_up(count, tiles)) {}
-
-  __device__ void prefetch(int tile) const {
-    const int64_t first = int64_t(tile) * each;
-    if (threadIdx.x % 32 == 0 && first < count)
-      prefetch_to_l2(vecs + first, min(each, count - int(first)) * sizeof(uint4));
   }
 };
 
@@ -244,66 +184,6 @@ __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_SM)
   }
 }
 
-/* Turns Vec8s of pixels g and g + 8 into fragments whose k is those 16 pixels. Row g of fragment j is then
- * value 2 j + g % 2 of the Vec8s that the lanes with t = g / 2 had. */
-__device__ void transpose_pixels(uint4 early, uint4 late, uint2 (&fragments)[4]) {
-  fragments[0] = {transpose_8x8(early.x), transpose_8x8(late.x)};
-  fragments[1] = {transpose_8x8(early.y), transpose_8x8(late.y)};
-  fragments[2] = {transpose_8x8(early.z), transpose_8x8(late.z)};
-  fragments[3] = {transpose_8x8(early.w), transpose_8x8(late.w)};
-}
-
-/* dw = dy' im2col(x). A warp has one step by all of dy's channels, in one of split-K's partials. */
-template <int GROUPS>
-__global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_SM)
-    narrow_wgrad_kernel(Gathered x, Slices x_slices, Slices dy, WeightLayout place, SplitK split_k) {
-  const int lane = threadIdx.x % 32, g = lane / 4, t = lane % 4, item = blockIdx.x * WARPS + uniform_warp();
-  const int dy_vecs = place.rows / VEC, step = item % x.steps, split = item / x.steps;
-  const Tap tap = x.column(step);
-  await_previous_kernel();
-  if (split >= split_k.count) return;
-
-  float sums[GROUPS][2][4][4] = {}; /* [group][dy's fragments 2 m and 2 m + 1][x's fragment] */
-#pragma unroll 1
-  for (int tile = split; tile < x.tiles(); tile += split_k.count) {
-    if (step == 0) x_slices.prefetch(tile + 2 * split_k.count), dy.prefetch(tile + 2 * split_k.count);
-    Anchor anchors[4];
-    uint4 xs[4], dys[GROUPS][4];
-#pragma unroll
-    for (int i = 0; i < 4 * GROUPS; i++) {
-      const int pixel = tile * SIDE + g + 8 * (i % 4), vec = i / 4 * 4 + t;
-      dys[i / 4][i % 4] = pixel < x.map.targets && vec < dy_vecs ? dy.vecs[pixel * dy_vecs + vec] : uint4{};
-    }
-    x.find_anchors(tile * SIDE, anchors);
-#pragma unroll
-    for (int i = 0; i < 4; i++) xs[i] = x.load(anchors[i], tap);
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
-      uint2 a[4], b[4];
-      transpose_pixels(xs[2 * half], xs[2 * half + 1], b);
-#pragma unroll
-      for (int group = 0; group < GROUPS; group++) {
-        transpose_pixels(dys[group][2 * half], dys[group][2 * half + 1], a);
-#pragma unroll
-        for (int j = 0; j < 4; j++)
-          mma_bf16(sums[group][0][j], a[0], a[1], b[j]), mma_bf16(sums[group][1][j], a[2], a[3], b[j]);
-      }
-    }
-  }
-
-  /* A lane has its own Vec8 of the step again, for four of a group's channels. */
-  const FastDivmod::Result k = x.tap_vecs.divmod(4 * step + t);
-  float *partial = split_k.values + size_t(split) * split_k.size + k.quotient * place.channel_pitch;
-#pragma unroll
-  for (int n = 0; n < 4 * GROUPS; n++)
-#pragma unroll
-    for (int c = 0; c < VEC; c++) {
-      const int i = n % 4, out = n / 4 * SIDE + g / 2 * VEC + 2 * i + g % 2, in = k.remainder * VEC + c;
-      if (k.quotient < x.map.geometry.taps() && out < place.rows && in < place.channel_pitch)
-        partial[out * place.pitch + in] = sums[n / 4][i / 2][c / 2][i % 2 * 2 + c % 2];
-    }
-}
-
 size_t fragment_bytes(const Gathered &a, const Phased &phased) {
   return sizeof(uint4) * 128 * a.steps * (phased.groups() == 1 ? 1 : round_up(phased.groups(), 2));
 }
@@ -342,11 +222,8 @@ public:
   dt_status wgrad(const Context &context) override {
     const Tensor &x = context.x(index), &dy = context.dy(index);
     const UpdateEpilogue epilogue = context.wgrad_epilogue(index);
-    const Gathered images(geometry, is_transposed ? dy : x);
-    DT_TRY(launch(context.stream, grid_over(size_t(split_k.count) * images.steps * 32),
-                  place.rows > SIDE ? narrow_wgrad_kernel<2> : narrow_wgrad_kernel<1>, images,
-                  Slices(images.source, images.tiles()), Slices(is_transposed ? x : dy, images.tiles()),
-                  place, split_k));
+    DT_TRY(wgrad_partials(context.stream, Gathered(geometry, is_transposed ? dy : x), is_transposed ? x : dy,
+                          place, split_k));
     DT_TRY(split_k_reduce(context.stream, split_k, epilogue));
     return stage_has_bias(&context.plan.stages[index])
                ? bias_gradient(context.stream, dy, bias_scratch, epilogue)
@@ -394,5 +271,6 @@ bool supports(const Plan &plan, int index) {
 std::unique_ptr<Layer> make(Plan &plan, int stage) { return std::make_unique<NarrowConv>(plan, stage); }
 
 } // namespace
+} // namespace narrow
 
-const FastPath narrow_conv_path = {supports, make};
+const FastPath narrow_conv_path = {narrow::supports, narrow::make};

@@ -8,8 +8,8 @@ struct Add : Layer {
 
   dt_status forward(const Context &context) override {
     if (batchnorm_takes_add(context.plan, stage - 1)) return DT_OK;
-    return pointwise(context.stream, context.x(stage, 0), context.x(stage, 1),
-                     context.forward_epilogue(stage));
+    return pointwise(context.stream, context.x(stage, 0), context.forward_epilogue(stage),
+                     context.x(stage, 1));
   }
 
   /* Each input's gradient is dy itself. Where an epilogue would only copy that, the plan shares the memory.
@@ -20,7 +20,7 @@ struct Add : Layer {
       if (!graph_passes_back(plan.layout.links, &plan.stages[stage], k)) continue;
       const BackwardEpilogue epilogue = context.dgrad_epilogue(stage, k);
       if (epilogue.out.data != context.dy(stage).data)
-        DT_TRY(pointwise(context.stream, context.dy(stage), {}, epilogue));
+        DT_TRY(pointwise(context.stream, context.dy(stage), epilogue));
     }
     return DT_OK;
   }

@@ -30,7 +30,7 @@ struct Copy : Layer {
 
   template <class Epilogue>
   dt_status move(const Context &context, const Tensor &from, const Epilogue &epilogue) const {
-    if (from.channels == epilogue.out.channels) return pointwise(context.stream, from, {}, epilogue);
+    if (from.channels == epilogue.out.channels) return pointwise(context.stream, from, epilogue);
     const int frames = plan_frames(&context.plan.spec);
     return launch(context.stream, grid_over(epilogue.out.size() / VEC), reshape_kernel<Epilogue>, from,
                   from.pixels / frames, epilogue.out.pixels / frames, epilogue);

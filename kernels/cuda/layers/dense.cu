@@ -23,7 +23,7 @@ template <class Epilogue>
 dt_status CublasDense::multiply(const Context &context, const Gemm &gemm, const Epilogue &epilogue) const {
   const Array result = {accumulators ? accumulators : epilogue.out.data, DT_F32};
   DT_TRY(cublas_gemm(context.stream, context.plan.spec.precision, gemm, {result, gemm.n}));
-  return pointwise(context.stream, result, {}, epilogue);
+  return pointwise(context.stream, result, epilogue);
 }
 
 dt_status CublasDense::forward(const Context &context) {

@@ -29,7 +29,7 @@ static int ranks_with_norms(const Plan &plan) {
 static SpanTable list_stored(Plan &plan, const bucket &b) {
   std::vector<ParameterSpan> spans;
   for (int i = b.lowest; i <= b.highest; i++) {
-    if (!plan.trains(i) || update_is_fused(&plan.spec, &plan.schedule, i) || plan.clips_by_grams(i)) continue;
+    if (!plan.trains(i) || plan.fuses_update(i)) continue;
     const WeightLayout &place = plan.places[i];
     const size_t end = std::min(place.end, b.own.first + b.own.count);
     for (size_t first = std::max(place.weights, b.own.first); first < end; first += ParameterSpan::MOST)
