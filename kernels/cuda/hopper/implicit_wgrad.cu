@@ -216,7 +216,7 @@ __device__ void consume(const Params &params, SharedStorage &shared, const char 
     shared.slots.full[pipe.stage].wait(pipe.phase);
     mma_k_tile<TYPE>(warp_tiles, shared.anchors[pipe.stage], slot, shared_address(shared.zeros), acc);
     if (reduces_bias) reduce_dy<TYPE>(slot, shared.ones, bias_acc);
-    shared.slots.release(pipe.stage);
+    shared.slots.empty[pipe.stage].arrive(); /* each lane has read anchors of its own */
   }
 #pragma unroll
   for (int i = 0; i < WARP_TILES; i++)
@@ -243,8 +243,8 @@ __global__ void __launch_bounds__(MAX_THREADS, 1)
     shared.zeros[threadIdx.x % 32] = 0;
     shared.ones[threadIdx.x % 32] = TYPE == DT_BF16 ? encode_bf16_pair(1.f, 1.f) : __float_as_uint(1.f);
     fence_proxy_async();
-    shared.slots.init(params.planes + TILE_K,
-                      params.warpgroups * 4); /* an expect_tx a plane, and each anchor */
+    /* A slot is full after an expect_tx for each plane, and an arrival for each anchor. */
+    shared.slots.init(params.planes + TILE_K, params.warpgroups * WARPGROUP_THREADS);
   }
   __syncthreads();
   await_previous_kernel();

@@ -120,17 +120,16 @@ struct SlotBarriers {
   Mbarrier full[MAX_SLOTS], empty[MAX_SLOTS];
 
   /* By one warp. A slot is full when its `arrivals` and its transaction bytes have come. */
-  __device__ void init(unsigned arrivals, unsigned consumer_warps) {
+  __device__ void init(unsigned arrivals, unsigned releases) {
     if (const int slot = threadIdx.x % 32; slot < MAX_SLOTS) {
       full[slot].init(arrivals);
-      empty[slot].init(consumer_warps);
+      empty[slot].init(releases);
     }
     fence_mbarrier_init();
   }
 
-  /* By a whole warp, whose lanes have all read the slot by then. */
+  /* One arrival for a warp whose lanes read the slot together, by ldmatrix or wgmma. */
   __device__ void release(int slot) {
-    __syncwarp();
     if (threadIdx.x % 32 == 0) empty[slot].arrive();
   }
 };
