@@ -30,6 +30,14 @@ public:
     net.split_k = {plan.allocate<float>(blocks * plan.layout.floats), blocks, int(plan.layout.floats), 0};
     for (int i = 0; i < net.stages; i++)
       biases.of_stage[i] = {int(plan.places[i].biases), int(plan.places[i].end)};
+
+    int upper = 1; /* the first stage's wgrad comes after every dgrad, and so is a share by itself */
+    while (upper < net.stages && !plan.trains(upper)) upper++;
+    if (2 * blocks > plan.device->sm_count) upper = net.stages;
+    const int middle = upper < net.stages ? int(plan.places[upper].weights) : net.split_k.size;
+    net.shares[0] = {{0, upper}, {0, middle}};
+    net.shares[1] = {{upper, net.stages}, {middle, net.split_k.size}};
+    net.share_count = upper < net.stages ? 2 : 1;
   }
 
   dt_status gradients(const Context &context) override {

@@ -239,15 +239,15 @@ __device__ void backward_epilogue(const SmallStage &s, const SmallStage &below, 
 }
 
 template <bool PRECISE>
-__device__ void backward(const SmallStage *s, bool lowest, const step_args &step) {
+__device__ void backward(const SmallStage *s, bool with_dgrad, bool with_wgrad, const step_args &step) {
   if (s->weighted) {
     const int warp = threadIdx.x / 32;
-    if (!lowest) run_gemm<PRECISE>(s->dgrad, warp);
-    run_gemm<PRECISE>(s->wgrad, SMALL_NET_WARPS - 1 - warp);
+    if (with_dgrad) run_gemm<PRECISE>(s->dgrad, warp);
+    if (with_wgrad) run_gemm<PRECISE>(s->wgrad, SMALL_NET_WARPS - 1 - warp);
     __syncthreads();
-    accumulate_wgrad(*s);
+    if (with_wgrad) accumulate_wgrad(*s);
   }
-  if (!lowest) backward_epilogue(*s, s[-1], step);
+  if (with_dgrad) backward_epilogue(*s, s[-1], step);
 }
 
 template <bool PRECISE>
@@ -258,9 +258,10 @@ __device__ void train_row(const SmallNet &net, const step_args &step, float *los
     __syncthreads();
   }
   if (threadIdx.x < 32) *loss = loss_and_dy(net, stages[net.stages - 1].out, step.row_weight);
-  for (int i = net.stages - 1; i >= 0; i--) {
+  const Span own = net.share().stages;
+  for (int i = net.stages - 1; i >= own.first; i--) {
     __syncthreads();
-    backward<PRECISE>(stages + i, i == 0, step);
+    backward<PRECISE>(stages + i, i > own.first, i < own.end, step);
   }
 }
 
@@ -296,7 +297,9 @@ __device__ void load_parameters(const SmallNet &net, const Weights &weights) {
 /* Half a Vec8 a thread, so that a warp's store fills whole sectors. */
 __device__ void store_gradients(const SmallNet &net) {
   float4 *partial = reinterpret_cast<float4 *>(net.split_k.values + blockIdx.x * net.split_k.size);
-  for_items(net.split_k.size / 4, [&](int half) {
+  const Span own = net.share().parameters;
+  for_items((own.end - own.first) / 4, [&](int item) {
+    const int half = own.first / 4 + item;
     const int2 mapped = word<int2>(net.parameter_map)[half / 2];
     const float *from = word(mapped.x + net.to_gradient + half % 2 * 4 * mapped.y);
     partial[half] = mapped.y == 1 ? *reinterpret_cast<const float4 *>(from)
@@ -309,6 +312,10 @@ __device__ void store_gradients(const SmallNet &net) {
  * gather or before it, which has finished unless it is the previous kernel itself. */
 template <bool PRECISE>
 __global__ void __launch_bounds__(SMALL_NET_THREADS, 1) small_net_kernel(SmallNet net, SmallStep work) {
+  if (work.just_gathered) await_previous_kernel();
+  if (const Tensor row = work.input.slice(blockIdx.x, 1); threadIdx.x == 0)
+    prefetch_to_l2(row.data, row.pitch() * value_bytes(row.type));
+  const step_args first = *work.step;
   for_fetched(
       net.constant_words / VEC,
       [&](int vec) {
@@ -318,8 +325,6 @@ __global__ void __launch_bounds__(SMALL_NET_THREADS, 1) small_net_kernel(SmallNe
         memory[vec] = raw.first, memory[net.constant_words / VEC + vec] = raw.second;
       });
   for_items((net.words - net.constant_words) / 4, [&](int i) { word<uint4>(net.constant_words)[i] = {}; });
-  if (work.just_gathered) await_previous_kernel();
-  const step_args first = *work.step;
   __syncthreads();
 
   for (int row = blockIdx.x; row < work.input.rows; row += gridDim.x) {
@@ -343,6 +348,6 @@ __global__ void __launch_bounds__(SMALL_NET_THREADS, 1) small_net_kernel(SmallNe
 } // namespace
 
 dt_status small_net_launch(const Stream &stream, const SmallNet &net, const SmallStep &step) {
-  const Grid grid = {unsigned(net.split_k.count), SMALL_NET_THREADS, net.words * sizeof(float)};
+  const Grid grid = {dim3(net.split_k.count, net.share_count), SMALL_NET_THREADS, net.words * sizeof(float)};
   return launch(stream, grid, net.precise ? small_net_kernel<true> : small_net_kernel<false>, net, step);
 }

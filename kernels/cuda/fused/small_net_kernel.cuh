@@ -66,9 +66,15 @@ struct SmallStage {
   int pitch;     /* and how far on the next channel's does */
 };
 
+/* The wgrads of one block. Where SMs are spare, two blocks take a row: each runs forward, and the dgrads that
+ * its share needs. */
+struct WgradShare {
+  Span stages, parameters;
+};
+
 struct SmallNet {
-  const uint4
-      *constants; /* the memory's first words: the SmallStages, then tables. The rest starts as zero */
+  /* The memory's first words: the SmallStages, then tables. The rest starts as zero. */
+  const uint4 *constants;
   int constant_words, words;
   int stages;
   SmallTensor input; /* only its planes are stored */
@@ -78,7 +84,11 @@ struct SmallNet {
   int to_gradient; /* from a parameter to its gradient */
   Loss loss;
   bool precise;   /* 3xTF32 GEMMs; else plain tf32 */
-  SplitK split_k; /* a partial for each block */
+  SplitK split_k; /* a partial for each blockIdx.x */
+  WgradShare shares[2];
+  int share_count;
+
+  __device__ WgradShare share() const { return blockIdx.y ? shares[1] : shares[0]; }
 };
 
 /* What a step reads and writes in global memory, beside the partials. */
