@@ -13,7 +13,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -101,8 +101,10 @@ def compile_together(args: argparse.Namespace, cleanup: ExitStack) -> Waiting:
 def take_turns(children: list["subprocess.Popen[str]"]) -> Result:
     lines = []
     for child in children:
-        print("go", file=child.stdin, flush=True)
-        output = child.stdout and child.stdout.readline()
+        assert child.stdin and child.stdout
+        with suppress(BrokenPipeError):  # a child that has died is reported below
+            os.write(child.stdin.fileno(), b"go\n")
+        output = child.stdout.readline()
         if not output:
             raise SystemExit(f"{child.args!r} exited with {child.wait()}")
         lines.append(json.loads(output))
@@ -156,7 +158,8 @@ def main() -> None:
     parser.add_argument("--precision", dest="precisions", action="append", choices=["fp32", "tf32", "bf16"])
     parser.add_argument("--compile-together", action="store_true", help="needs about 2 GB of GPU memory a process")
     args = parser.parse_args()
-    args.workloads = [name for word in args.workloads for name in (FAMILY if word == "family" else [word])]
+    names = (name for word in args.workloads for name in (FAMILY if word == "family" else [word]))
+    args.workloads, args.peers = list(dict.fromkeys(names)), list(dict.fromkeys(args.peers or []))  # one turn each
     if unknown := [name for name in args.workloads if name not in WORKLOADS]:
         parser.error(f"no workload is called {unknown[0]}")
     subprocess.run([args.dtrain, "--version"], stdout=subprocess.DEVNULL, check=True)  # before minutes of compiling

@@ -42,6 +42,7 @@ struct UpdateEpilogue {
     for (int i = 0; i < VEC; i++) poison = fmaf(gradient[i], 0.f, poison);
     if (poison != 0.f) *fault = 1.f;
 
+    /* Multiply-adds are spelled out, so that every kernel that ends here rounds alike. */
     Vec8 w = weights.decode(old.weights), first = decode_f32(old.moment);
     const float lr = step->lr, decay = at < biases ? weight_decay : 0.f;
     if (second_moment.words) {

@@ -1,6 +1,6 @@
-/* A megakernel for a small convolutional net, which is launch-bound. One block runs a row through all of it,
- * forward, loss and backward, in fp32 shared memory. A second kernel reduces the blocks' gradients, as in
- * split-K.
+/* A megakernel for a small convolutional net, which is launch-bound. One block, or two, runs a row through
+ * all of it, forward, loss and backward, in fp32 shared memory. A second kernel reduces the blocks'
+ * gradients, as in split-K.
  *
  * The host lays that memory out and precomputes every index into tables, so the kernel knows neither windows
  * nor convolutions: only indirect GEMMs and pools. Offsets count 4-byte words from the memory's start. */

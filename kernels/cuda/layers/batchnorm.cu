@@ -240,7 +240,8 @@ __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_SM)
 /* With an addend, the result goes on through the STAGE_ADD that follows, and `sum` stores it. Rows that are
  * not live get a z of zero: statistics that are not theirs could blow them up, layer by layer.
  *
- * With the bunch's statistics, here and in dgrad, the previous kernel writes nothing else. */
+ * With the bunch's statistics, the previous kernel writes only `gathered` (in dgrad, `totals`), so the rest
+ * is loaded before the wait. */
 template <dt_type TYPE, bool ADDS>
 __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_SM)
     batchnorm_forward_kernel(Tile tile, Norm norm, Array x, const step_args *step, ForwardEpilogue epilogue,

@@ -92,8 +92,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, TYPE == DT_BF16 && NARROW ? 4 :
   if (choices) choices[item_index()] = chosen;
 }
 
-/* A thread alone would take long over a whole image. So here a block sums `vecs` Vec8s of one row's pixels.
- */
+/* A block sums `vecs` Vec8s over one row's pixels, which would take a lone thread long. */
 __global__ void __launch_bounds__(BLOCK_THREADS)
     global_average_kernel(Tensor in, int vecs, float share, ForwardEpilogue epilogue) {
   __shared__ Vec8 scratch[BLOCK_THREADS];
