@@ -41,14 +41,16 @@ struct Weights {
     return __int_as_float(__float_as_int(operand.load_one(at)) + rest);
   }
 
+  /* Its high half is the nearest bf16. */
+  __device__ static uint32_t rounded(float value) { return __float_as_uint(value) + 0x8000; }
+
   __device__ void store(size_t at, const Vec8 &v) const {
     if (!remainder) return operand.store(at, v);
     uint32_t high[VEC / 2], low[VEC / 2];
 #pragma unroll
     for (int i = 0; i < VEC / 2; i++) {
-      uint32_t even = __float_as_uint(v[2 * i]), odd = __float_as_uint(v[2 * i + 1]);
-      high[i] = __byte_perm(even + 0x8000, odd + 0x8000, 0x7632);
-      low[i] = __byte_perm(even, odd, 0x5410);
+      high[i] = __byte_perm(rounded(v[2 * i]), rounded(v[2 * i + 1]), 0x7632);
+      low[i] = __byte_perm(__float_as_uint(v[2 * i]), __float_as_uint(v[2 * i + 1]), 0x5410);
     }
     *static_cast<uint4 *>(operand.address(at)) = {high[0], high[1], high[2], high[3]};
     __stcs(remainder + at / VEC, uint4{low[0], low[1], low[2], low[3]});
@@ -56,7 +58,7 @@ struct Weights {
 
   __device__ void store_one(size_t at, float value) const {
     if (!remainder) return operand.store_one(at, value);
-    static_cast<uint16_t *>(operand.data)[at] = (__float_as_uint(value) + 0x8000) >> 16;
+    static_cast<uint16_t *>(operand.data)[at] = rounded(value) >> 16;
     reinterpret_cast<uint16_t *>(remainder)[at] = __float_as_uint(value);
   }
 };

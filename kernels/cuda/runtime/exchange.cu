@@ -84,7 +84,8 @@ void exchange_destroy_streams(Plan &plan) {
 
 /* ---- Order and time ---- */
 
-dt_status stream_after(Plan &plan, cudaStream_t stream, cudaStream_t before) {
+/* Holds later work on `stream` until the work now on `before` is done. */
+static dt_status stream_after(Plan &plan, cudaStream_t stream, cudaStream_t before) {
   CUDA_TRY(cudaEventRecord(plan.handover, before));
   CUDA_TRY(cudaStreamWaitEvent(stream, plan.handover));
   return DT_OK;

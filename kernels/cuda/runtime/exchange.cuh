@@ -8,9 +8,6 @@ void exchange_allocate(Plan &plan);
 dt_status exchange_create_streams(Plan &plan);
 void exchange_destroy_streams(Plan &plan);
 
-/* Holds later work on `stream` until the work now on `before` is done. */
-dt_status stream_after(Plan &plan, cudaStream_t stream, cudaStream_t before);
-
 /* Changes `stream` from the main one to the stage's side stream, which then follows it: no other stage needs
  * a wgrad's result. On one rank the side streams are left running, and the next gather takes the rest of the
  * GPU. So `stream` stays as it is for a stage that reads the gathered rows, and for the lowest, which has
