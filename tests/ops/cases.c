@@ -191,6 +191,8 @@ const net_case net_cases[] = {
     {"conv-depthwise", "conv:37,k=1 tanh conv:37,k=3x2,stride=2x1,pad=2x1,dilation=2x1,groups=37,bias=false tanh dropout:0.2 "
      "conv:37,k=3,groups=37 tanh dense:4", {2, 9, 8}, .rows = 9},
     {"pool-global", "conv:70,k=2 residual( maxpool:global | avgpool:global ) dense:4", {2, 5, 6}, .rows = 7},
+    /* Its window has more cells than a byte could name. */
+    {"pool-global-wide", "conv:10,k=2 tanh avgpool:global gelu dropout:0.2 dense:4", {2, 19, 18}, .rows = 5, ONE_PATH("pool-global")},
     {"scale", "scale:3 dense:19 scale:-0.4 dropout:0.3 tanh scale:2 dense:7 scale:0.125", {11}, .rows = 9, .loss = LOSS_XENT, .labels = true},
 
     /* A GPU's convolution and pooling layers. */

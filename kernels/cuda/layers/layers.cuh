@@ -21,5 +21,7 @@ bool batchnorm_takes_add(const Plan &plan, int stage);
 /* Refuses a convolution that make_conv's kernels could not index. */
 dt_status conv_check_size(const stage &s);
 
+/* An average over a whole image, summed by a block. */
+extern const FastPath global_average_path;
 /* The same pools, for windows whose choice of a cell fits in a byte. */
 extern const FastPath narrow_pool_path;

@@ -105,12 +105,6 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
   if (int(threadIdx.x) < vecs && channel < in.channels) epilogue.store({row, 0, channel}, mean);
 }
 
-bool is_global_average(const stage &s) {
-  const int MIN_PIXELS = 16;
-  return s.kind == STAGE_AVGPOOL && s.window.height == s.in.height && s.window.width == s.in.width &&
-         s.window.pad_y + s.window.pad_x == 0 && s.in.height * s.in.width >= MIN_PIXELS;
-}
-
 template <dt_type TYPE, bool NARROW>
 __global__ void __launch_bounds__(BLOCK_THREADS, 3)
     pool_backward(Pooling pooling, Tensor dy, ImageIndexer indexer, const Chosen<NARROW> *choices,
@@ -179,11 +173,6 @@ public:
 
   dt_status forward(const Context &context) override {
     const ForwardEpilogue epilogue = context.forward_epilogue(index);
-    if (const Tensor &x = context.x(index); is_global_average(context.plan.stages[index])) {
-      const int vecs = strip_vecs(x.channel_pitch, 32);
-      return launch(context.stream, {dim3(x.rows, divide_up(x.channel_pitch, vecs * VEC)), BLOCK_THREADS},
-                    global_average_kernel, x, vecs, pooling.share, epilogue);
-    }
     return launch(context.stream, grid_over(epilogue.out.size() / VEC), pool_forward<TYPE, NARROW>, pooling,
                   context.x(index), ImageIndexer(epilogue.out, pooling.geometry.x.out),
                   pool_draws(context.plan.stages[index], context.plan.spec.seed, context.step),
@@ -198,7 +187,7 @@ public:
                   ImageIndexer(epilogue.out, pooling.geometry.x.in), choices, epilogue);
   }
 
-private:
+protected:
   int index;
   Pooling pooling;
   /* After a ReLU only positive cells are chosen. They have a slope of 1 and were not dropped, so backward
@@ -206,6 +195,32 @@ private:
   bool skips_relu;
   Chosen<NARROW> *choices = nullptr;
 };
+
+/* An average makes no choices, so its backward is narrow whatever the window. */
+template <dt_type TYPE>
+struct GlobalAverage : Pool<TYPE, true> {
+  using Pool<TYPE, true>::Pool;
+
+  dt_status forward(const Context &context) override {
+    const Tensor &x = context.x(this->index);
+    const int vecs = strip_vecs(x.channel_pitch, 32);
+    return launch(context.stream, {dim3(x.rows, divide_up(x.channel_pitch, vecs * VEC)), BLOCK_THREADS},
+                  global_average_kernel, x, vecs, this->pooling.share, context.forward_epilogue(this->index));
+  }
+};
+
+bool is_global_average(const Plan &plan, int stage) {
+  const int MIN_PIXELS = 16;
+  const ::stage &s = plan.stages[stage];
+  return s.kind == STAGE_AVGPOOL && s.window.height == s.in.height && s.window.width == s.in.width &&
+         s.window.pad_y + s.window.pad_x == 0 && s.in.height * s.in.width >= MIN_PIXELS;
+}
+
+std::unique_ptr<Layer> make_global_average(Plan &plan, int stage) {
+  plan.note("pool-global");
+  if (plan.type == DT_BF16) return std::make_unique<GlobalAverage<DT_BF16>>(plan, stage);
+  return std::make_unique<GlobalAverage<DT_F32>>(plan, stage);
+}
 
 template <bool NARROW>
 std::unique_ptr<Layer> make_typed(Plan &plan, int stage) {
@@ -224,4 +239,5 @@ bool is_narrow(const Plan &plan, int stage) {
 
 std::unique_ptr<Layer> make_pool(Plan &plan, int stage) { return make_typed<false>(plan, stage); }
 
+const FastPath global_average_path = {is_global_average, make_global_average};
 const FastPath narrow_pool_path = {is_narrow, make_typed<true>};

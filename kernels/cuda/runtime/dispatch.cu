@@ -7,9 +7,9 @@
 #include "kernels/cuda/layers/layers.cuh"
 #include "kernels/cuda/runtime/runtime.cuh"
 
-static const FastPath *const fast_paths[] = {&hopper_dense_path, &short_wgrad_path, &narrow_conv_path,
-                                             &hopper_stem_path,  &hopper_conv_path, &hopper_gru_path,
-                                             &narrow_pool_path};
+static const FastPath *const fast_paths[] = {&hopper_dense_path,   &short_wgrad_path, &narrow_conv_path,
+                                             &hopper_stem_path,    &hopper_conv_path, &hopper_gru_path,
+                                             &global_average_path, &narrow_pool_path};
 
 static std::unique_ptr<Layer> make_own_layer(Plan &plan, int stage) {
   for (const FastPath *path : fast_paths)
