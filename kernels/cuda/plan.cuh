@@ -78,6 +78,8 @@ struct Layer {
   /* The gradient of every parameter, padding included, to context.wgrad_epilogue(stage). Called only where
    * plan.trains(stage). */
   virtual dt_status wgrad(const Context &) { return DT_OK; }
+  /* Whether that is one kernel, which heeds Stream::is_independent, and is short enough to gain by it. */
+  virtual bool can_pair_wgrad() const { return false; }
 };
 
 using LayerMaker = std::unique_ptr<Layer>(Plan &plan, int stage);

@@ -42,6 +42,7 @@ struct Stream {
   bool overlaps = true; /* kernels are launched with PDL; see await_previous_kernel */
   unsigned *tile_counter = nullptr; /* for a dynamic tile scheduler: zero between kernels */
   int busy_sms = 0; /* NCCL may hold so many, and a persistent kernel leaves them out of its grid */
+  bool is_independent = false; /* of the kernel before; see start_next_kernel */
 
   Stream without_overlap() const {
     Stream plain = *this;
@@ -88,6 +89,15 @@ __device__ inline int uniform_warp() { return __shfl_sync(~0u, threadIdx.x / 32,
 __device__ inline void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   cudaGridDependencySynchronize();
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+}
+
+/* In its place, in a kernel that is independent of the previous one. The two then run side by side, and to
+ * later kernels they count as one. For that, one of its threads must call await_previous_kernel in the end.
+ */
+__device__ inline void start_next_kernel() {
+#if __CUDA_ARCH__ >= 900
   cudaTriggerProgrammaticLaunchCompletion();
 #endif
 }

@@ -54,6 +54,14 @@ struct EpilogueColumn {
   }
 };
 
+template <class Op>
+static __device__ void await_operands(const GemmParams &params) {
+  if (Op::IS_WGRAD && params.is_independent)
+    start_next_kernel();
+  else
+    await_previous_kernel();
+}
+
 /* A small tile is bound by latency, and has the registers for its epilogue's first loads to arrive during the
  * mainloop. A wgrad need not wait for the previous kernel to issue them: that one never writes this stage's
  * weights or moments. */
@@ -63,7 +71,7 @@ static __device__ void run_consumer(const Mainloop &tile, const Op &op, int warp
   constexpr int EARLY_ROWS = IS_SMALL ? Op::EARLY_DEPTH : 0;
   EpilogueColumn<Mainloop, Op> epilogue(tile);
   if (Op::IS_WGRAD) epilogue.fetch_first(op.typed(), 0, EARLY_ROWS);
-  await_previous_kernel();
+  await_operands<Op>(tile.params);
   const step_args step = op.read_step(); /* arrives during the mainloop */
   if (!Op::IS_WGRAD) epilogue.fetch_first(op.typed(), 0, EARLY_ROWS);
   if (const int row = tile.row + threadIdx.x;
@@ -96,12 +104,14 @@ static __global__ void __launch_bounds__(CONSUMER_THREADS + 64, Tiling::BLOCKS_P
   tile.await_barriers();
   if (warp < CONSUMER_THREADS / 32) return run_consumer(tile, op, warp);
 
-  await_previous_kernel();
+  await_operands<Op>(params);
   if (warp == CONSUMER_THREADS / 32) {
     if (!elect_one()) return;
     PipelineState pipe;
     tile.producer_mainloop(a, b, pipe);
     tile.producer_tail(pipe);
+    const bool is_last_block = blockIdx.x == gridDim.x - 1 && blockIdx.y == gridDim.y - 1;
+    if (Op::IS_WGRAD && is_last_block) await_previous_kernel(); /* in case it is independent */
   } else if constexpr (Op::IS_WGRAD) {
     tile.reduce_rows_of_a(op.epilogue, op.epilogue.biases);
   }
@@ -115,7 +125,8 @@ static dt_status run_tiles(const Stream &stream, const Gemm &gemm, const Op &op,
   const int k_splits = choice.cluster_splits * choice.global_splits;
   const int pipe_stages = std::min({int(MAX_PIPE_STAGES), choice.pipe_bytes / Tiling::PIPE_STAGE_BYTES,
                                     std::max(2, divide_up(gemm.k, line_values(Op::TYPE) * k_splits))});
-  const GemmParams params = {gemm.m, gemm.n, gemm.k, pipe_stages, choice.cluster_splits, choice.multicast};
+  const GemmParams params = {
+      gemm.m, gemm.n, gemm.k, pipe_stages, choice.cluster_splits, choice.multicast, stream.is_independent};
   const dim3 cluster(1, choice.multicast ? 2 : 1, choice.cluster_splits);
   const dim3 blocks(divide_up<int>(gemm.n, Tiling::TILE_N),
                     round_up<int>(divide_up<int>(gemm.m, Tiling::TILE_M), cluster.y), k_splits);

@@ -14,6 +14,7 @@ struct GemmParams {
   int m, n, k;
   int pipe_stages, cluster_splits;
   bool multicast;
+  bool is_independent; /* as the stream is. Only a wgrad heeds it */
 };
 
 template <int TILE_M_, int TILE_N_, int BLOCKS_PER_SM_>
