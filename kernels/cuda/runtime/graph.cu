@@ -51,6 +51,12 @@ static __global__ void __launch_bounds__(BLOCK_THREADS)
   record->overlap_seconds = gridDim.x * seconds_between(at.first_bucket, at.backward_end);
 }
 
+/* To pinned memory. A copy engine would hold up the next launch for longer. */
+static __global__ void send_record_kernel(const float *record, float *collected) {
+  await_previous_kernel();
+  collected[threadIdx.x] = record[threadIdx.x];
+}
+
 static dt_status enqueue_launch(Plan &plan, const Stream &stream, int count) {
   DT_TRY(enqueue_steps(plan, stream, count));
   return launch(plan.exchanges() ? stream.without_overlap() : stream, {unsigned(count), BLOCK_THREADS},
@@ -89,9 +95,11 @@ dt_status cuda_launch(Plan *plan, int slot, const slab *data, const step_args *s
     DT_TRY(enqueue_launch(*plan, plan->main, count));
   }
 
-  DT_TRY(run_collective(*plan, COLLECTIVE_ALLREDUCE, plan->record, sizeof(launch_record) / sizeof(float)));
-  CUDA_TRY(cudaMemcpyAsync(&plan->collected[slot], plan->record, sizeof(launch_record),
-                           cudaMemcpyDeviceToHost, stream));
+  const unsigned floats = sizeof(launch_record) / sizeof(float);
+  DT_TRY(run_collective(*plan, COLLECTIVE_ALLREDUCE, plan->record, floats));
+  DT_TRY(launch(plan->main.without_overlap(), {1, floats}, send_record_kernel,
+                reinterpret_cast<const float *>(plan->record),
+                reinterpret_cast<float *>(&plan->collected[slot])));
   CUDA_TRY(cudaEventRecord(plan->launch_ended[slot], stream));
   return DT_OK;
 }
