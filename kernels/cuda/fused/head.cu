@@ -113,8 +113,10 @@ dt_status head_forward_and_dgrad(const Context &context) {
                      plan.places[last], plan.loss,       context.step,     context.row_losses};
   /* A kernel of cuDNN's may let the next one start before the gather has ended. */
   const bool may_follow_cudnn = plan.cudnn && plan.stages[last - 1].kind == STAGE_CONV;
+  /* Forward has work for a warp an output, and dgrad for a thread a Vec8. */
+  const unsigned warps = std::clamp(std::max(plan.loss.outputs, head.place.pitch / (32 * VEC)), 4, 16);
   return launch(may_follow_cudnn ? context.stream.without_overlap() : context.stream,
-                {unsigned(context.pass.rows), 32u * std::clamp(plan.loss.outputs, 4, 16), staged_bytes(plan)},
+                {unsigned(context.pass.rows), 32 * warps, staged_bytes(plan)},
                 plan.type == DT_BF16 ? head_kernel<DT_BF16> : head_kernel<DT_F32>, head,
                 context.dgrad_epilogue(last));
 }
