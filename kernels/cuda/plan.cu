@@ -100,5 +100,6 @@ UpdateEpilogue Context::wgrad_epilogue(int stage) const {
           plan.spec.optimizer.nesterov,
           step,
           fault,
-          plan.clip_scale};
+          plan.clip_scale,
+          plan.type == DT_BF16 && plan.layout.floats * type_bytes(DT_BF16) > plan.device->l2_bytes};
 }

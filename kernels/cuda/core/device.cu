@@ -49,6 +49,7 @@ static dt_status describe(Device &device) {
   snprintf(device.name, sizeof device.name, "%.*s", int(sizeof device.name) - 1, properties.name);
   memcpy(device.uuid, properties.uuid.bytes, sizeof device.uuid);
   device.sm_count = properties.multiProcessorCount;
+  device.l2_bytes = properties.l2CacheSize;
   device.shared_bytes = properties.sharedMemPerBlockOptin;
 
   if (properties.major * 10 + properties.minor < 75)

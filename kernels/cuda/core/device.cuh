@@ -15,7 +15,8 @@ dt_status blas_status(cublasStatus_t status, const char *call);
 struct Device : backend_device {
   int index;
   int sm_count;
-  size_t shared_bytes;    /* the most that one block may ask for */
+  size_t shared_bytes; /* the most that one block may ask for */
+  size_t l2_bytes;
   bool has_pdl;           /* programmatic dependent launch: Hopper or later, and compiled for it */
   bool has_warpgroup_mma; /* this is Hopper, and the code was compiled for sm_90a */
   cublasLtHandle_t blas;

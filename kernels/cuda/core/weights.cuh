@@ -19,9 +19,11 @@ struct Weights {
   Array operand;    /* what GEMMs read */
   uint4 *remainder; /* NULL where the operand is fp32 */
 
-  __device__ RawVec8 fetch(size_t at) const {
+  /* Only an update wants the remainder, so it is streamed as the moments are. With `streams` so is the
+   * operand. */
+  __device__ RawVec8 fetch(size_t at, bool streams = false) const {
     const uint4 *words = static_cast<const uint4 *>(operand.address(at));
-    return {words[0], __ldcs(remainder ? remainder + at / VEC : words + 1)};
+    return {streams ? __ldcs(words) : *words, __ldcs(remainder ? remainder + at / VEC : words + 1)};
   }
 
   __device__ Vec8 decode(const RawVec8 &raw) const {
@@ -44,7 +46,7 @@ struct Weights {
   /* Its high half is the nearest bf16. */
   __device__ static uint32_t rounded(float value) { return __float_as_uint(value) + 0x8000; }
 
-  __device__ void store(size_t at, const Vec8 &v) const {
+  __device__ void store(size_t at, const Vec8 &v, bool streams = false) const {
     if (!remainder) return operand.store(at, v);
     uint32_t high[VEC / 2], low[VEC / 2];
 #pragma unroll
@@ -52,7 +54,11 @@ struct Weights {
       high[i] = __byte_perm(rounded(v[2 * i]), rounded(v[2 * i + 1]), 0x7632);
       low[i] = __byte_perm(__float_as_uint(v[2 * i]), __float_as_uint(v[2 * i + 1]), 0x5410);
     }
-    *static_cast<uint4 *>(operand.address(at)) = {high[0], high[1], high[2], high[3]};
+    uint4 *const words = static_cast<uint4 *>(operand.address(at));
+    if (streams)
+      __stcs(words, uint4{high[0], high[1], high[2], high[3]});
+    else
+      *words = {high[0], high[1], high[2], high[3]};
     __stcs(remainder + at / VEC, uint4{low[0], low[1], low[2], low[3]});
   }
 

@@ -24,9 +24,11 @@ struct UpdateEpilogue {
   const step_args *step;
   float *fault;       /* set where a gradient is not finite */
   const float *scale; /* of a gradient that is applied; NULL without clipping */
+  bool streams;       /* bf16 weights that outgrow L2: trying to keep them there only slows DRAM */
 
   __device__ Fetched fetch(size_t at) const {
-    return deferred.data ? Fetched{} : Fetched{weights.fetch(at), moment.fetch(at), second_moment.fetch(at)};
+    return deferred.data ? Fetched{}
+                         : Fetched{weights.fetch(at, streams), moment.fetch(at), second_moment.fetch(at)};
   }
 
   __device__ void store(size_t at, Vec8 gradient, const Fetched &old) const {
@@ -67,7 +69,7 @@ struct UpdateEpilogue {
       }
     }
     if (moment.words) moment.store(at, first);
-    weights.store(at, w);
+    weights.store(at, w, streams);
   }
 
   __device__ void store(size_t at, const Vec8 &gradient) const { store(at, gradient, fetch(at)); }
