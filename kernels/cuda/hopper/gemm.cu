@@ -90,7 +90,7 @@ static __global__ void __launch_bounds__(CONSUMER_THREADS + 64, Tiling::BLOCKS_P
     gemm_kernel(const __grid_constant__ CUtensorMap a, const __grid_constant__ CUtensorMap b,
                 GemmParams params, Op op) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  extern __shared__ char memory[];
+  extern __shared__ __align__(SWIZZLE_BYTES) char memory[];
   __shared__ PipelineBarriers barriers;
   const Mainloop<Tiling, Op> tile(params, barriers, memory);
   const int warp = uniform_warp();

@@ -33,12 +33,12 @@ struct Mainloop : Tiling {
 
   const GemmParams &params;
   PipelineBarriers &barriers;
-  char *smem;
+  char *smem;                                /* aligned to SWIZZLE_BYTES */
   int row, column, first_k_tile, end_k_tile; /* the block's range of k */
 
   __device__ Mainloop(const GemmParams &whole, PipelineBarriers &its_barriers, char *memory)
-      : params(whole), barriers(its_barriers), smem(memory + -shared_address(memory) % SWIZZLE_BYTES),
-        row(blockIdx.y * TILE_M), column(blockIdx.x * TILE_N) {
+      : params(whole), barriers(its_barriers), smem(memory), row(blockIdx.y * TILE_M),
+        column(blockIdx.x * TILE_N) {
     const unsigned boxes = divide_up<unsigned>(params.k, TILE_K);
     auto start_of = [&](unsigned z) {
       return splits_k() ? boxes * z >> split_bits() : boxes * z / gridDim.z;

@@ -17,7 +17,7 @@ struct SmemLayout {
     PIPE_STAGES = (160 << 10) / Tiling::PIPE_STAGE_BYTES, /* what the widest staging leaves of 227 KB */
     PIPE_BYTES = PIPE_STAGES * Tiling::PIPE_STAGE_BYTES,
     STAGING_PITCH = Tiling::ACC_PITCH * 2, /* bytes */
-    BYTES = SWIZZLE_BYTES + PIPE_BYTES + Tiling::TILE_M * STAGING_PITCH,
+    BYTES = PIPE_BYTES + Tiling::TILE_M * STAGING_PITCH,
   };
 };
 
@@ -129,13 +129,18 @@ static __global__ void __launch_bounds__(THREADS, 1)
     persistent_kernel(const __grid_constant__ CUtensorMap a, const __grid_constant__ CUtensorMap b,
                       GemmParams params, unsigned *tile_counter, Op op) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  extern __shared__ char memory[];
+  extern __shared__ __align__(SWIZZLE_BYTES) char memory[];
   __shared__ PipelineBarriers barriers;
   __shared__ TileScheduler scheduler;
   params.pipe_stages = SmemLayout<Tiling>::PIPE_STAGES, params.multicast = true; /* as constants */
   Mainloop<Tiling, Op> tile(params, barriers, memory);
   const int warp = uniform_warp();
-  if (warp == CONSUMER_THREADS / 32 && elect_one()) scheduler.posted.init(1), tile.init_barriers(0);
+  if (warp == CONSUMER_THREADS / 32 && elect_one()) {
+    prefetch_tensor_map(a);
+    prefetch_tensor_map(b);
+    scheduler.posted.init(1);
+    tile.init_barriers(0);
+  }
   tile.await_barriers();
   await_previous_kernel();
 

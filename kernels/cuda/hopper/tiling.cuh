@@ -35,7 +35,7 @@ struct Tiling {
                                                              : ACC_BYTES;
   }
   static size_t shared_bytes(const GemmParams &params) {
-    return SWIZZLE_BYTES + partials_offset(params) + (params.cluster_splits > 1 ? ACC_BYTES : 0);
+    return partials_offset(params) + (params.cluster_splits > 1 ? ACC_BYTES : 0);
   }
 };
 
