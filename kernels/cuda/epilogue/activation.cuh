@@ -67,16 +67,29 @@ __device__ inline float tanh_approx(float z) {
   return z;
 }
 
-/* Calls `each(a, i)` over a Vec8 with a's kind a constant, which keeps the branch outside the loop. */
+#define PLUS_ONE(kind, source) +1
+enum { ACTIVATION_KINDS = ACTIVATIONS(PLUS_ONE) };
+
+/* Calls use(a), with a's kind a constant. It bisects, since a chain of tests becomes a jump table, which a
+ * short kernel waits for in constant memory. */
+template <int FIRST = 0, int END = ACTIVATION_KINDS, class Use>
+__device__ __forceinline__ void with_constant_kind(activation a, Use use) {
+  constexpr int MIDDLE = (FIRST + END) / 2;
+  if constexpr (END == FIRST + 1)
+    use(activation{activation_kind(FIRST), a.argument});
+  else if (a.kind < MIDDLE)
+    with_constant_kind<FIRST, MIDDLE>(a, use);
+  else
+    with_constant_kind<MIDDLE, END>(a, use);
+}
+
+/* Calls `each(a, i)` over a Vec8, with the branch on a's kind outside the loop. */
 template <class Each>
 __device__ void for_vec(activation a, Each each) {
-  auto over = [&](activation_kind constant) {
+  with_constant_kind(a, [&](activation constant) {
 #pragma unroll
-    for (int i = 0; i < VEC; i++) each(activation{constant, a.argument}, i);
-  };
-#define OVER_KIND(its_kind, source)                                                                          \
-  if (a.kind == its_kind) return over(its_kind);
-  ACTIVATIONS(OVER_KIND)
+    for (int i = 0; i < VEC; i++) each(constant, i);
+  });
 }
 
 /* out = dropout(activation(z)), with z = accumulator + bias */

@@ -5,7 +5,8 @@
  * An epilogue branches on its runtime settings for every Vec8. In a memory-bound kernel that is free, but
  * here too few warps run to hide a branch's latency. So with_constants() calls its body with a copy whose
  * settings are compile-time constants, for each common case, and the compiler folds the branches away. The
- * copy reads the step's arguments from registers. */
+ * copy reads the step's arguments from registers. It is all inlined, as a call would serialise the body's
+ * wgmma. */
 #pragma once
 
 #include "kernels/cuda/epilogue/activation.cuh"
@@ -53,22 +54,17 @@ struct TensorOp {
   }
 
   template <class Body>
-  __device__ void with_constants(const step_args &step, Body body) const {
+  __device__ __forceinline__ void with_constants(const step_args &step, Body body) const {
     TensorOp folded = typed();
     folded.epilogue.dropout.draws.step = &step;
-    const activation_kind kind = epilogue.activation.kind;
-    const bool is_cheap = kind == ACTIVATION_SIGMOID || kind == ACTIVATION_RELU || kind == ACTIVATION_TANH;
-    if (epilogue.out.pixels > 1 || epilogue.out.type != TYPE || !is_cheap) return body(folded);
+    if (epilogue.out.pixels > 1 || epilogue.out.type != TYPE) return body(folded);
     folded.epilogue.out.pixels = 1;
     folded.epilogue.out.type = TYPE;
-    /* A call would serialise the body's wgmma. */
-    auto with = [&](activation_kind constant) __attribute__((always_inline)) {
-      folded.epilogue.activation.kind = constant;
-      body(folded);
-    };
-    if (kind == ACTIVATION_SIGMOID) return with(ACTIVATION_SIGMOID);
-    if (kind == ACTIVATION_RELU) return with(ACTIVATION_RELU);
-    if (kind == ACTIVATION_TANH) return with(ACTIVATION_TANH);
+    with_constant_kind(
+        epilogue.activation, [&](activation constant) __attribute__((always_inline)) {
+          folded.epilogue.activation = constant;
+          body(folded);
+        });
   }
 };
 

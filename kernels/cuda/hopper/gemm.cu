@@ -66,7 +66,7 @@ static __device__ void await_operands(const GemmParams &params) {
  * mainloop. A wgrad need not wait for the previous kernel to issue them: that one never writes this stage's
  * weights or moments. */
 template <class Mainloop, class Op>
-static __device__ void run_consumer(const Mainloop &tile, const Op &op, int warp) {
+static __device__ __forceinline__ void run_consumer(const Mainloop &tile, const Op &op, int warp) {
   constexpr bool IS_SMALL = Mainloop::TILE_M == BOX;
   constexpr int EARLY_ROWS = IS_SMALL ? Op::EARLY_DEPTH : 0;
   EpilogueColumn<Mainloop, Op> epilogue(tile);
@@ -78,10 +78,11 @@ static __device__ void run_consumer(const Mainloop &tile, const Op &op, int warp
       !IS_SMALL && threadIdx.x < Mainloop::TILE_M && row < tile.params.m)
     op.prefetch(row, tile.column, min(int(Mainloop::TILE_N), tile.params.n - tile.column));
   tile.consume(warp, Op::IS_WGRAD ? 32 : 0);
-  op.with_constants(step, [&](const Op &folded) {
-    epilogue.fetch_first(folded, EARLY_ROWS, Op::PREFETCH_DEPTH);
-    epilogue.store(folded);
-  });
+  op.with_constants(
+      step, [&](const Op &folded) __attribute__((always_inline)) {
+        epilogue.fetch_first(folded, EARLY_ROWS, Op::PREFETCH_DEPTH);
+        epilogue.store(folded);
+      });
 }
 #endif
 

@@ -146,8 +146,9 @@ static __global__ void __launch_bounds__(THREADS, 1)
 
   if (warp < CONSUMER_THREADS / 32) {
     warpgroup_reg_alloc<232>(); /* accumulators and an epilogue at once */
-    op.with_constants(op.read_step(),
-                      [&](const Op &folded) { consume_tiles(scheduler, tile, folded, warp); });
+    op.with_constants(
+        op.read_step(), [&](const Op &folded)
+                            __attribute__((always_inline)) { consume_tiles(scheduler, tile, folded, warp); });
   } else {
     warpgroup_reg_dealloc<40>();
     if (warp > CONSUMER_THREADS / 32 || !elect_one()) return;
