@@ -19,8 +19,7 @@ struct HopperDense : Dense {
     plan.note("dense-wgmma");
     if (rows > 0 && !(plan.fuses_head && stage == plan.spec.stage_count - 1)) {
       plan.note("forward-" + choose(rows, out, in, epilogue_storing(plan.training.y[stage].type)).name());
-      if (plan.needs_dgrad(stage))
-        plan.note("backward-" + choose(rows, in, out, epilogue_storing(plan.type)).name());
+      if (plan.needs_dgrad(stage)) plan.note("backward-" + choose(rows, in, out, EPILOGUE_DGRAD).name());
     }
     if (!plan.trains(stage)) return;
 

@@ -164,7 +164,7 @@ dt_status hopper_forward(const Stream &stream, const Gemm &gemm, const ForwardEp
 }
 
 dt_status hopper_dgrad(const Stream &stream, const Gemm &gemm, const BackwardEpilogue &epilogue) {
-  return run_typed<DgradOp>(stream, gemm, epilogue_storing(epilogue.out.type), epilogue);
+  return run_typed<DgradOp>(stream, gemm, EPILOGUE_DGRAD, epilogue);
 }
 
 dt_status hopper_wgrad(const Stream &stream, const Gemm &gemm, const SplitK &split_k,

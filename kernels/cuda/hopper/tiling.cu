@@ -72,6 +72,10 @@ TileChoice choose_tiles(const Device &device, dt_type type, int m, int n, int k,
    * tiles gain nothing. */
   if (!is_long || epilogue == EPILOGUE_FP32 || type == DT_F32)
     return {TileChoice::MEDIUM, HALF_SM_PIPE, is_long};
+  /* In one wave, a large tile has no next one to hide its epilogue. A dgrad does better to share SMs with a
+   * wgrad. */
+  if (epilogue == EPILOGUE_DGRAD && tile_count<LargeTiles>(m, n) <= sms)
+    return {TileChoice::MEDIUM, HALF_SM_PIPE, true};
   return choose_for_many_waves(m, n, sms);
 }
 

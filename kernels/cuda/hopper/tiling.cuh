@@ -57,9 +57,9 @@ struct TileChoice {
   std::string name() const;
 };
 
-/* What the epilogue writes. Broad and large tiles are for bf16 operands with EPILOGUE_BF16, and run in
- * persistent.cu. Everything else runs in gemm.cu. */
-enum EpilogueKind { EPILOGUE_BF16, EPILOGUE_FP32, EPILOGUE_WGRAD };
+/* What the epilogue writes: a forward's output in either type, dx, or weights. Broad and large tiles run in
+ * persistent.cu, for bf16 operands and a bf16 result. Everything else runs in gemm.cu. */
+enum EpilogueKind { EPILOGUE_BF16, EPILOGUE_FP32, EPILOGUE_DGRAD, EPILOGUE_WGRAD };
 inline EpilogueKind epilogue_storing(dt_type type) { return type == DT_BF16 ? EPILOGUE_BF16 : EPILOGUE_FP32; }
 
 TileChoice choose_tiles(const Device &device, dt_type type, int m, int n, int k, EpilogueKind epilogue);
