@@ -17,6 +17,12 @@ bool Plan::clips_by_grams(int stage) const {
          clip_grams_are_faster(spec.rows, places[stage]);
 }
 
+bool Plan::overlaps_wgrads(int lower) const {
+  auto can_overlap = [&](int stage) { return layers[stage]->wgrad_can_overlap && !clips_by_grams(stage); };
+  return device->has_pdl && !exchanges() && lower >= 0 && lower + 1 < spec.stage_count &&
+         !needs_dgrad(lower) && needs_dgrad(lower + 1) && can_overlap(lower) && can_overlap(lower + 1);
+}
+
 int Plan::wgrad_rows(int stage) const {
   return stage_route(&schedule, stage) == ROUTE_FACTORS ? spec.rows * spec.ranks->size : spec.rows;
 }

@@ -78,8 +78,9 @@ struct Layer {
   /* The gradient of every parameter, padding included, to context.wgrad_epilogue(stage). Called only where
    * plan.trains(stage). */
   virtual dt_status wgrad(const Context &) { return DT_OK; }
-  /* Whether that is one kernel, which heeds Stream::is_independent, and is short enough to gain by it. */
-  virtual bool can_pair_wgrad() const { return false; }
+
+  /* Whether wgrad is one kernel, which heeds Stream::is_independent and gains by it. */
+  bool wgrad_can_overlap = false;
 };
 
 using LayerMaker = std::unique_ptr<Layer>(Plan &plan, int stage);
@@ -190,6 +191,10 @@ struct backend_executor {
   bool fuses_update(int stage) const {
     return update_is_fused(&spec, &schedule, stage) || clips_by_grams(stage);
   }
+  /* Whether the wgrads of `lower`, which needs no dgrad, and of the stage above it overlap by PDL on the main
+   * stream. Neither has a dgrad left to hide behind, and this takes less time than a side stream's fork and
+   * join. */
+  bool overlaps_wgrads(int lower) const;
   int wgrad_rows(int stage) const;
   /* The side stream for its wgrad and update. Dense stages take them in turn: a small one's wgrad is
    * latency-bound and outlasts its dgrad, so on one stream they would queue up. Others take the first. */

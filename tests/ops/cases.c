@@ -255,7 +255,7 @@ const net_case net_cases[] = {
     {"net-lenet", LENET, {1, 28, 28}, .rows = 50, .loss = LOSS_SSE, .rule = RULE_PLAIN, .labels = true, .bytes = true,
      SMALL_NET_PATH},
     {"net-mlp", "dense:1000 sigmoid dense:10 sigmoid", {784}, .rows = 100, .loss = LOSS_SSE, .rule = RULE_PLAIN,
-     .labels = true, .bytes = true, .gpu_only = true},
+     .labels = true, .bytes = true, DENSE_PATHS("head", "gradient-overlapped")},
 
     /* Sizes at which a GPU's kernels work in many tiles. */
     {"large-128", "dropout:0.1 dense:1000 sigmoid dropout:0.2 dense:520 sigmoid dropout:0.2 dense:257", {77},
@@ -274,7 +274,7 @@ const net_case net_cases[] = {
      DENSE_PATHS("forward-128x128-paired", "forward-128x192-paired")},
     {"large-broad-back-in-rounds", "dense:1790 silu dropout:0.2 dense:1030", {9}, .rows = 2310,
      DENSE_PATHS("backward-128x128-paired", "backward-128x192-paired")},
-    {"large-tiles", "dense:2520 tanh dropout:0.2 dense:1030", {9}, .rows = 1030, DENSE_PATH("backward-128x128-paired")},
+    {"large-one-wave", "dense:2520 tanh dropout:0.2 dense:1030", {9}, .rows = 1030, DENSE_PATH("backward-128x128-paired")},
     {"large-tiles-in-rounds", "dense:3700 tanh dropout:0.2 dense:70 sigmoid dense:40", {1030}, .rows = 1540,
      DENSE_PATHS("forward-128x128-paired", "forward-128x256-paired")},
     {"large-tiles-back-in-rounds", "dense:3700 sigmoid dropout:0.2 dense:1030", {9}, .rows = 1540,

@@ -80,10 +80,11 @@ __device__ inline size_t item_index() { return size_t(blockIdx.x) * BLOCK_THREAD
 /* The warp's number in its block, broadcast so that the compiler knows it to be warp-uniform. */
 __device__ inline int uniform_warp() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
 
-/* Every kernel calls this before it writes global memory, or reads what the previous kernel may write. With
+/* A kernel calls this before it writes global memory, or reads what the previous kernel may write. With
  * programmatic dependent launch (PDL), a kernel starts while the one before it still runs, which hides the
  * launch; here it waits for that one's results, and only then lets the next one start. So before this call,
- * all but the previous kernel have finished. A second call does nothing.
+ * all but the previous kernel have finished, or the previous two after start_next_kernel. A second call does
+ * nothing.
  *
  * Read what other kernels write through plain pointers: the compiler may lift a __ldg, or a load through a
  * __restrict__ pointer, above the wait. */
@@ -94,9 +95,9 @@ __device__ inline void await_previous_kernel() {
 #endif
 }
 
-/* In its place, in a kernel that is independent of the previous one. The two then run side by side, and to
- * later kernels they count as one. For that, one of its threads must call await_previous_kernel in the end.
- */
+/* In place of await_previous_kernel, where a kernel shares nothing with the previous one. The two then run
+ * side by side, and to later kernels they count as one. For that its end must imply the other's, so one of
+ * its threads still calls await_previous_kernel, last of all. */
 __device__ inline void start_next_kernel() {
 #if __CUDA_ARCH__ >= 900
   cudaTriggerProgrammaticLaunchCompletion();

@@ -67,8 +67,8 @@ __device__ inline float tanh_approx(float z) {
   return z;
 }
 
-#define PLUS_ONE(kind, source) +1
-enum { ACTIVATION_KINDS = ACTIVATIONS(PLUS_ONE) };
+#define COUNT_ACTIVATION(kind, source) +1
+enum { ACTIVATION_KINDS = ACTIVATIONS(COUNT_ACTIVATION) };
 
 /* Calls use(a), with a's kind a constant. It bisects, since a chain of tests becomes a jump table, which a
  * short kernel waits for in constant memory. */

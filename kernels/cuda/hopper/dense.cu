@@ -9,7 +9,6 @@
 namespace {
 struct HopperDense : Dense {
   SplitK split_k = {};
-  bool has_short_wgrad = false;
 
   HopperDense(Plan &plan, int index) : Dense(plan, index) {
     const int rows = plan.training.frames, in = place.pitch, out = place.rows;
@@ -27,7 +26,8 @@ struct HopperDense : Dense {
     plan.note("gradient-" + wgrad.name());
     if (plan.type == DT_F32)
       plan.reserve_workspace(stage, transposed_bytes(plan.wgrad_rows(stage) * frames, out));
-    has_short_wgrad = plan.type == DT_BF16 && wgrad.global_splits == 1 && !wgrad.multicast;
+    /* Neither a transpose before it nor a reduction after it, and not so large that it multicasts. */
+    wgrad_can_overlap = plan.type == DT_BF16 && wgrad.global_splits == 1 && !wgrad.multicast;
     split_k = {nullptr, wgrad.global_splits, 0, place.weights};
     if (split_k.count == 1) return;
     split_k.size = place.size();
@@ -49,7 +49,6 @@ struct HopperDense : Dense {
     if (context.plan.type == DT_F32) DT_TRY(store_transposed(context.stream, gemm.a, gemm.m, gemm.k));
     return hopper_wgrad(context.stream, gemm, split_k, context.wgrad_epilogue(stage));
   }
-  bool can_pair_wgrad() const override { return has_short_wgrad; }
 };
 
 bool supports(const Plan &plan, int stage) {

@@ -112,7 +112,7 @@ static __global__ void __launch_bounds__(CONSUMER_THREADS + 64, Tiling::BLOCKS_P
     tile.producer_mainloop(a, b, pipe);
     tile.producer_tail(pipe);
     const bool is_last_block = blockIdx.x == gridDim.x - 1 && blockIdx.y == gridDim.y - 1;
-    if (Op::IS_WGRAD && is_last_block) await_previous_kernel(); /* in case it is independent */
+    if (Op::IS_WGRAD && params.is_independent && is_last_block) await_previous_kernel();
   } else if constexpr (Op::IS_WGRAD) {
     tile.reduce_rows_of_a(op.epilogue, op.epilogue.biases);
   }

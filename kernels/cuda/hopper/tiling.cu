@@ -5,7 +5,8 @@
 
 /* Shared memory for the pipeline. With an SM for every tile it takes over half of the SM's: else the block
  * scheduler puts two blocks on some SMs and none on others. With more tiles, two blocks share an SM, and each
- * one's epilogue overlaps the other's mainloop. */
+ * one's epilogue overlaps the other's mainloop. Two of 128x128 take exactly 196 KB. A byte more, and the SM's
+ * L1 shrinks from 60 KB to 28. */
 enum { HALF_SM_PIPE = 100 << 10, SMALL_TILE_PIPE = 128 << 10, WHOLE_SM_PIPE = 200 << 10 };
 
 enum {

@@ -59,6 +59,7 @@ dt_status choose_kernels(Plan &plan) {
     for (shape s : {plan.stages[i].in, plan.stages[i].out}) DT_TRY(check_pixels(plan.spec, s));
     if (const stage s = stage_of_matrix(&plan.stages[i]); s.kind == STAGE_CONV) DT_TRY(conv_check_size(s));
     plan.layers.push_back(make_layer(plan, i));
+    if (plan.overlaps_wgrads(i - 1)) plan.note("gradient-overlapped");
   }
   if (fuses) plan.whole_step = make_small_net(plan);
   return DT_OK;

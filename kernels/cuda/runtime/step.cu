@@ -75,19 +75,9 @@ static dt_status wgrad(const Context &context, int stage) {
                                     : plan.layers[stage]->wgrad(context.on(stream));
 }
 
-/* The last two wgrads, of stage `lower` and the one above it, have no dgrad left to hide behind. They can
- * overlap by PDL on the main stream, which takes less time than to fork and join a side stream. */
-static bool pairs_wgrads(const Plan &plan, int lower) {
-  auto can_pair = [&](int stage) {
-    return plan.layers[stage]->can_pair_wgrad() && !plan.clips_by_grams(stage);
-  };
-  return plan.device->has_pdl && !plan.exchanges() && lower >= 0 && lower + 1 < plan.spec.stage_count &&
-         !plan.needs_dgrad(lower) && plan.needs_dgrad(lower + 1) && can_pair(lower) && can_pair(lower + 1);
-}
-
-/* The upper one leads, while its dgrad has left its weights in L2. But the second starts a launch's latency
- * later, which costs nothing if it is much the smaller. */
-static dt_status paired_wgrads(const Context &context, int lower) {
+/* The upper one leads, while its weights are in L2 from its dgrad. But a small one loses nothing by starting
+ * late, and gives way to a much larger one. */
+static dt_status overlapped_wgrads(const Context &context, int lower) {
   const Plan &plan = context.plan;
   int first = lower + 1, second = lower;
   if (plan.places[first].size() < plan.places[second].size() / 4) std::swap(first, second);
@@ -106,9 +96,9 @@ static dt_status backward(const Context &context, Exchange &exchange) {
     if (plan.layout.links[i].readers > 1) DT_TRY(finish(context.stream, context.backward_epilogue(i)));
     if (plan.needs_dgrad(i) && !(i == last && plan.fuses_head))
       DT_TRY(plan.layers[i]->dgrad(exchange.next()));
-    if (pairs_wgrads(plan, i))
-      DT_TRY(paired_wgrads(context, i));
-    else if (plan.trains(i) && !pairs_wgrads(plan, i - 1))
+    if (plan.overlaps_wgrads(i))
+      DT_TRY(overlapped_wgrads(context, i));
+    else if (plan.trains(i) && !plan.overlaps_wgrads(i - 1)) /* or it waits for the stage below */
       DT_TRY(wgrad(context, i));
     DT_TRY(exchange.run_until(time_after_backward(&plan.spec, i)));
   }
