@@ -23,5 +23,5 @@ dt_status conv_check_size(const stage &s);
 
 /* An average over a whole image, summed by a block. */
 extern const FastPath global_average_path;
-/* The same pools, for windows whose choice of a cell fits in a byte. */
+/* Any pool whose choice of a cell fits in a byte. */
 extern const FastPath narrow_pool_path;
